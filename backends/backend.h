@@ -1,0 +1,80 @@
+// What an engine module offers to the executor. Everything passed in has been through core/validate.h.
+//
+// An engine is loaded once per process. Each device is used by one thread, and its calls take effect in the order in
+// which they were made; `run` may return before its work is done.
+#pragma once
+
+#include "core/error.h"
+#include "core/graph.h"
+
+typedef struct tw_device tw_device;
+typedef struct tw_buffer tw_buffer;
+typedef struct tw_program tw_program;
+
+typedef struct {
+    const char *ggml_prefix;             // the llama.cpp to host, or NULL to look for one
+    int threads;                         // for work on the CPU
+    void (*last_words)(const char *why); // called when a library is about to abort the process
+} tw_engine_options;
+
+typedef struct {
+    char name[32]; // "CUDA0"
+    char description[128];
+    bool is_cpu;       // its memory is the machine's, which the executor measures itself
+    bool exact_sizes;  // no tensor needs slack
+    bool whole_writes; // rearranges weights, so a write or read of them must not be cut into chunks
+    uint64_t alignment;
+    uint64_t max_buffer; // the size above which a client should split an allocation
+} tw_device_info;
+
+typedef enum {
+    TW_SUPPORT_NONE,
+    TW_SUPPORT_FALLBACK, // the device refuses it, and the worker's CPU steps in
+    TW_SUPPORT_DEVICE,
+} tw_support;
+
+// Told where each tensor of a model file lies. False stops the listing.
+typedef bool tw_model_visitor(void *context, const char *name, uint64_t offset, uint64_t size);
+
+typedef struct {
+    bool (*load)(const tw_engine_options *options, tw_error *error);
+    size_t (*device_count)(void);
+    void (*describe)(size_t index, tw_device_info *info);
+
+    // The ggml whose foreign ops and types the vocabulary holds, or "".
+    const char *(*ggml_version)(void);
+    const tw_vocabulary *(*vocabulary)(void);
+
+    // Optional. Lists the tensors of a GGUF file.
+    bool (*list_model)(const char *path, tw_model_visitor *visit, void *context);
+
+    bool (*open)(size_t index, tw_device **device, tw_error *error);
+    void (*close)(tw_device *device); // after its programs and buffers are gone
+    void (*memory)(size_t index, uint64_t *free_bytes, uint64_t *total_bytes);
+
+    // A new buffer holds nothing of any other process's data.
+    bool (*allocate)(tw_device *device, uint64_t size, tw_buffer **buffer, tw_error *error);
+    void (*release)(tw_device *device, tw_buffer *buffer); // after the programs that use it are gone
+    void (*clear)(tw_device *device, tw_buffer *buffer, uint8_t value);
+
+    // These finish with `data` before they return. The engine initialises a tensor when it first meets it.
+    bool (*write)(tw_device *device, tw_buffer *buffer, const tw_region *region, const void *data, tw_error *error);
+    bool (*read)(tw_device *device, tw_buffer *buffer, const tw_region *region, void *data, tw_error *error);
+    bool (*fill)(tw_device *device, tw_buffer *buffer, const tw_region *region, uint8_t value, tw_error *error);
+    bool (*copy)(tw_device *device, tw_buffer *from_buffer, const tw_region *from, tw_buffer *to_buffer,
+                 const tw_region *to, tw_error *error);
+
+    // Answers for the last tensor of a graph without buffers: who would compute it, and the slack that it needs.
+    bool (*query)(tw_device *device, const tw_graph *graph, tw_support *support, uint64_t *slack, tw_error *error);
+
+    // `buffers` is indexed by handle. Neither it nor the graph is needed after the call.
+    bool (*compile)(tw_device *device, const tw_graph *graph, tw_buffer *const *buffers, tw_program **program,
+                    tw_error *error);
+    bool (*run)(tw_device *device, tw_program *program, tw_error *error);
+    void (*discard)(tw_device *device, tw_program *program);
+    void (*wait)(tw_device *device);
+} tw_engine;
+
+// The one symbol that a module exports. Its number changes with this header.
+#define TW_ENGINE_SYMBOL "tw_engine_1"
+TW_EXPORT extern const tw_engine tw_engine_1;

@@ -1,0 +1,35 @@
+#include "core/error.h"
+
+#include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "core/text.h"
+
+void tw_error_set(tw_error *error, tw_code code, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    error->code = code;
+    vsnprintf(error->message, sizeof error->message, format, arguments);
+    va_end(arguments);
+}
+
+void tw_error_set_errno(tw_error *error, const char *format, ...) {
+    const int cause = errno;
+    va_list arguments;
+    va_start(arguments, format);
+    error->code = cause == ENOENT ? TW_NOT_FOUND : cause == ENOMEM ? TW_EXHAUSTED : TW_SYSTEM_ERROR;
+    vsnprintf(error->message, sizeof error->message, format, arguments);
+    va_end(arguments);
+    tw_append(error->message, sizeof error->message, ": %s", strerror(cause));
+}
+
+void tw_error_prefix(tw_error *error, const char *format, ...) {
+    const tw_error inner = *error;
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(error->message, sizeof error->message, format, arguments);
+    va_end(arguments);
+    tw_append(error->message, sizeof error->message, ": %s", inner.message);
+}

@@ -1,0 +1,136 @@
+#include "core/file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <libgen.h>
+#include <pwd.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "core/text.h"
+
+bool tw_write_all(int fd, const void *data, size_t size) {
+    for (size_t done = 0; done < size;) {
+        const ssize_t written = write(fd, (const char *)data + done, size - done);
+        if (written < 0 && errno != EINTR) {
+            return false;
+        }
+        done += (size_t)TW_MAX(written, 0);
+    }
+    return true;
+}
+
+bool tw_read_at(int fd, void *data, size_t size, uint64_t offset) {
+    for (size_t done = 0; done < size;) {
+        const ssize_t got = pread(fd, (char *)data + done, size - done, (off_t)(offset + done));
+        if (got == 0) {
+            errno = ENODATA;
+            return false;
+        }
+        if (got < 0 && errno != EINTR) {
+            return false;
+        }
+        done += (size_t)TW_MAX(got, 0);
+    }
+    return true;
+}
+
+long tw_read_text(const char *path, char *text, size_t capacity) {
+    const int fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0) {
+        return -1;
+    }
+    size_t length = 0;
+    ssize_t got;
+    while ((got = read(fd, text + length, capacity - 1 - length)) > 0) {
+        length += (size_t)got;
+    }
+    const int cause = errno;
+    close(fd);
+    errno = cause;
+    text[length] = '\0';
+    return got < 0 ? -1 : (long)length;
+}
+
+bool tw_make_folders(const char *path, tw_error *error) {
+    char partial[PATH_MAX];
+    if (!tw_format(partial, sizeof partial, "%s/", path)) {
+        return tw_fail(error, TW_INVALID, "the path is too long: %s", path);
+    }
+    for (char *slash = strchr(partial + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
+        *slash = '\0';
+        if (mkdir(partial, 0700) != 0 && errno != EEXIST) {
+            return tw_fail_errno(error, "cannot create %s", partial);
+        }
+        *slash = '/';
+    }
+    return true;
+}
+
+static bool user_folder(char path[PATH_MAX], const char *variable, const char *below_home, tw_error *error) {
+    const char *base = getenv(variable);
+    if (base && base[0] == '/') {
+        tw_format(path, PATH_MAX, "%s/tensorwire", base);
+        return true;
+    }
+    const char *home = getenv("HOME");
+    if (!home || !*home) {
+        const struct passwd *user = getpwuid(getuid());
+        home = user ? user->pw_dir : NULL;
+    }
+    if (!home) {
+        return tw_fail(error, TW_NOT_FOUND, "neither %s nor HOME is set", variable);
+    }
+    tw_format(path, PATH_MAX, "%s/%s/tensorwire", home, below_home);
+    return true;
+}
+
+bool tw_config_folder(char path[PATH_MAX], tw_error *error) {
+    return user_folder(path, "XDG_CONFIG_HOME", ".config", error);
+}
+
+bool tw_cache_folder(char path[PATH_MAX], tw_error *error) {
+    return user_folder(path, "XDG_CACHE_HOME", ".cache", error);
+}
+
+bool tw_beside_program(char path[PATH_MAX], const char *relative, tw_error *error) {
+    char program[PATH_MAX] = {0};
+    if (readlink("/proc/self/exe", program, sizeof program - 1) < 0) {
+        return tw_fail_errno(error, "cannot tell where this program is installed");
+    }
+    char joined[PATH_MAX];
+    tw_format(joined, sizeof joined, "%s/%s", dirname(program), relative);
+    return realpath(joined, path) || tw_fail_errno(error, "%s", joined);
+}
+
+bool tw_find_program(char path[PATH_MAX], const char *name) {
+    for (const char *rest = getenv("PATH"); rest && *rest;) {
+        const size_t length = strcspn(rest, ":");
+        struct stat file;
+        if (tw_format(path, PATH_MAX, "%.*s/%s", length ? (int)length : 1, length ? rest : ".", name) &&
+            stat(path, &file) == 0 && S_ISREG(file.st_mode) && access(path, X_OK) == 0) {
+            return true;
+        }
+        rest += length + (rest[length] == ':');
+    }
+    return false;
+}
+
+bool tw_find_llama_prefix(char path[PATH_MAX]) {
+    const char *named = getenv("LLAMA_PREFIX");
+    if (named && *named) {
+        return tw_format(path, PATH_MAX, "%s", named);
+    }
+    char program[PATH_MAX];
+    char resolved[PATH_MAX];
+    if ((tw_find_program(program, "llama-cli") || tw_find_program(program, "llama-server")) &&
+        realpath(program, resolved)) {
+        char *folder = dirname(resolved);
+        const bool in_bin = strcmp(strrchr(folder, '/'), "/bin") == 0;
+        return tw_format(path, PATH_MAX, "%s", in_bin ? dirname(folder) : folder);
+    }
+    tw_error ignored;
+    return tw_beside_program(path, "../../.deps/llama", &ignored);
+}

@@ -1,0 +1,99 @@
+#include "core/validate.h"
+
+#include <inttypes.h>
+
+static bool check_shape(const tw_tensor *tensor, const tw_vocabulary *vocabulary, uint64_t *span, tw_error *error) {
+    if (tensor->type >= vocabulary->type_count || !vocabulary->types[tensor->type].block_elements) {
+        return tw_fail(error, TW_UNSUPPORTED, "unknown type %" PRIu32, tensor->type);
+    }
+    if (tensor->flags > TW_TENSOR_ALL_FLAGS || tensor->usage >= TW_USAGE_COUNT) {
+        return tw_fail(error, TW_INVALID, "unknown flags or usage");
+    }
+    return tw_tensor_span(tensor, &vocabulary->types[tensor->type], span) ||
+           tw_fail(error, TW_INVALID, "its shape is negative or too large");
+}
+
+static bool check_storage(const tw_tensor *tensor, uint64_t span, const tw_buffer_sizes *buffers, tw_error *error) {
+    if (tensor->buffer == TW_NO_BUFFER && span == 0) {
+        return true;
+    }
+    const uint64_t size = tensor->buffer < buffers->count ? buffers->sizes[tensor->buffer] : 0;
+    if (size == 0) {
+        return tw_fail(error, TW_INVALID, "unknown buffer %" PRIu64, tensor->buffer);
+    }
+    if (!tw_range_fits(tensor->offset, span, size) || !tw_range_fits(tensor->offset + span, tensor->slack, size)) {
+        return tw_fail(error, TW_INVALID,
+                       "%" PRIu64 " bytes at %" PRIu64 " are past the end of its buffer of %" PRIu64 " bytes", span,
+                       tensor->offset, size);
+    }
+    return true;
+}
+
+static bool check_references(const tw_graph *graph, int32_t index, tw_error *error) {
+    const tw_tensor *tensor = &graph->tensors[index];
+    for (int slot = 0; slot < TW_MAX_SOURCES; slot++) {
+        const int32_t source = tensor->src[slot];
+        const bool casts_into_itself = tensor->op == TW_OP_CPY && slot == 1 && source == index;
+        if (source < TW_NO_TENSOR || (source >= index && !casts_into_itself)) {
+            return tw_fail(error, TW_INVALID, "source %d is tensor %" PRId32 ", which does not come before it", slot,
+                           source);
+        }
+    }
+    if (tensor->view == TW_NO_TENSOR) {
+        return true;
+    }
+    if (tensor->view < 0 || tensor->view >= index) {
+        return tw_fail(error, TW_INVALID, "it views tensor %" PRId32 ", which does not come before it", tensor->view);
+    }
+    const tw_tensor *viewed = &graph->tensors[tensor->view];
+    if (viewed->view != TW_NO_TENSOR || viewed->buffer != tensor->buffer || viewed->offset > tensor->offset) {
+        return tw_fail(error, TW_INVALID, "it does not lie in the tensor that it views");
+    }
+    return true;
+}
+
+static bool check_op(const tw_tensor *tensor, const tw_vocabulary *vocabulary, tw_error *error) {
+    if (tensor->op >= vocabulary->op_count || !vocabulary->ops[tensor->op].revision) {
+        return tw_fail(error, TW_UNSUPPORTED, "unknown op %" PRIu32, tensor->op);
+    }
+    const tw_op_info *op = &vocabulary->ops[tensor->op];
+    for (uint32_t word = op->params; word < TW_MAX_PARAMS; word++) {
+        if (tensor->params[word]) {
+            return tw_fail(error, TW_UNSUPPORTED, "%s has no parameter %" PRIu32, op->name, word);
+        }
+    }
+    return true;
+}
+
+bool tw_validate_graph(const tw_graph *graph, const tw_vocabulary *vocabulary, const tw_buffer_sizes *buffers,
+                       tw_error *error) {
+    if (graph->count > TW_MAX_GRAPH_TENSORS) {
+        return tw_fail(error, TW_EXHAUSTED, "a graph of %zu tensors is past the limit of %d", graph->count,
+                       TW_MAX_GRAPH_TENSORS);
+    }
+    for (int32_t index = 0; index < (int32_t)graph->count; index++) {
+        const tw_tensor *tensor = &graph->tensors[index];
+        uint64_t span;
+        if (!check_shape(tensor, vocabulary, &span, error) ||
+            (buffers && !check_storage(tensor, span, buffers, error)) || !check_references(graph, index, error) ||
+            !check_op(tensor, vocabulary, error)) {
+            return tw_fail_within(error, "tensor %" PRId32 " '%s'", index, tensor->name);
+        }
+    }
+    return true;
+}
+
+bool tw_validate_region(const tw_region *region, const tw_vocabulary *vocabulary, const tw_buffer_sizes *buffers,
+                        tw_error *error) {
+    const tw_tensor *tensor = &region->tensor;
+    uint64_t span;
+    if (!check_shape(tensor, vocabulary, &span, error) || !check_storage(tensor, span, buffers, error)) {
+        return tw_fail_within(error, "tensor '%s'", tensor->name);
+    }
+    if (region->size == 0 || !tw_range_fits(region->start, region->size, span)) {
+        return tw_fail(error, TW_INVALID,
+                       "tensor '%s': %" PRIu64 " bytes at %" PRIu64 " are not within its %" PRIu64 " bytes",
+                       tensor->name, region->size, region->start, span);
+    }
+    return true;
+}
