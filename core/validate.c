@@ -2,6 +2,21 @@
 
 #include <inttypes.h>
 
+#include "core/rules/node.h"
+#include "core/rules/shape.h"
+
+// Strides that overlap, as in a broadcast, give a tensor more elements than the memory behind it could hold.
+#define MAX_OVERLAPPING_ELEMENTS INT32_MAX
+
+// Empty dimensions count as 1, because kernels multiply the others too.
+static bool has_bounded_elements(const tw_tensor *tensor) {
+    int64_t elements = 1;
+    for (int dim = 0; dim < TW_MAX_DIMS; dim++) {
+        elements = tw_times(elements, TW_MAX(tensor->ne[dim], 1));
+    }
+    return elements <= TW_MAX_ELEMENTS;
+}
+
 static bool check_shape(const tw_tensor *tensor, const tw_vocabulary *vocabulary, uint64_t *span, tw_error *error) {
     if (tensor->type >= vocabulary->type_count || !vocabulary->types[tensor->type].block_elements) {
         return tw_fail(error, TW_UNSUPPORTED, "unknown type %" PRIu32, tensor->type);
@@ -9,8 +24,18 @@ static bool check_shape(const tw_tensor *tensor, const tw_vocabulary *vocabulary
     if (tensor->flags > TW_TENSOR_ALL_FLAGS || tensor->usage >= TW_USAGE_COUNT) {
         return tw_fail(error, TW_INVALID, "unknown flags or usage");
     }
-    return tw_tensor_span(tensor, &vocabulary->types[tensor->type], span) ||
-           tw_fail(error, TW_INVALID, "its shape is negative or too large");
+    const tw_type_info *type = &vocabulary->types[tensor->type];
+    if (!tw_tensor_span(tensor, type, span) || *span > INT64_MAX || !has_bounded_elements(tensor)) {
+        return tw_fail(error, TW_INVALID,
+                       "its shape [%" PRId64 ",%" PRId64 ",%" PRId64 ",%" PRId64 "] is negative or too large",
+                       tensor->ne[0], tensor->ne[1], tensor->ne[2], tensor->ne[3]);
+    }
+    if (tw_elements(tensor) > MAX_OVERLAPPING_ELEMENTS && tw_packed_bytes(tensor, type) > *span) {
+        return tw_fail(error, TW_INVALID, "%" PRId64 " elements are too many to share %" PRIu64 " bytes",
+                       tw_elements(tensor), *span);
+    }
+    // A view may cut across blocks on the way to another view. The node that computes with it checks it then.
+    return tensor->view != TW_NO_TENSOR || tw_op_is_view(tensor->op) || tw_check_blocks(tensor, type, error);
 }
 
 static bool check_storage(const tw_tensor *tensor, uint64_t span, const tw_buffer_sizes *buffers, tw_error *error) {
@@ -67,16 +92,15 @@ static bool check_op(const tw_tensor *tensor, const tw_vocabulary *vocabulary, t
 
 bool tw_validate_graph(const tw_graph *graph, const tw_vocabulary *vocabulary, const tw_buffer_sizes *buffers,
                        tw_error *error) {
-    if (graph->count > TW_MAX_GRAPH_TENSORS) {
-        return tw_fail(error, TW_EXHAUSTED, "a graph of %zu tensors is past the limit of %d", graph->count,
-                       TW_MAX_GRAPH_TENSORS);
+    if (!tw_check_graph_size(graph->count, error)) {
+        return false;
     }
     for (int32_t index = 0; index < (int32_t)graph->count; index++) {
         const tw_tensor *tensor = &graph->tensors[index];
         uint64_t span;
         if (!check_shape(tensor, vocabulary, &span, error) ||
             (buffers && !check_storage(tensor, span, buffers, error)) || !check_references(graph, index, error) ||
-            !check_op(tensor, vocabulary, error)) {
+            !check_op(tensor, vocabulary, error) || !tw_check_node(graph, index, vocabulary, !buffers, error)) {
             return tw_fail_within(error, "tensor %" PRId32 " '%s'", index, tensor->name);
         }
     }
