@@ -26,9 +26,14 @@ static inline int64_t tw_now(void) {
     return tw_read_clock(CLOCK_MONOTONIC);
 }
 
+// Moves a time to another machine's clock (`direction` 1) or back (-1). A peer gives the numbers, so they may wrap.
+static inline int64_t tw_shift_clock(int64_t time, int64_t offset, int direction) {
+    return (int64_t)((uint64_t)time + (uint64_t)offset * (uint64_t)direction);
+}
+
 // Milliseconds until `deadline`, as poll() wants them.
 static inline int tw_poll_timeout(int64_t deadline) {
-    const int64_t left = (deadline - tw_now() + TW_MILLISECOND - 1) / TW_MILLISECOND;
+    const int64_t left = (deadline - tw_now() + (TW_MILLISECOND - 1)) / TW_MILLISECOND;
     return (int)TW_MIN(TW_MAX(left, 0), INT32_MAX);
 }
 

@@ -95,6 +95,18 @@ bool tw_cache_folder(char path[PATH_MAX], tw_error *error) {
     return user_folder(path, "XDG_CACHE_HOME", ".cache", error);
 }
 
+bool tw_key_path(char path[PATH_MAX], const char *named, tw_error *error) {
+    named = named ? named : getenv("TENSORWIRE_KEY_FILE");
+    if (named && *named) {
+        return tw_format(path, PATH_MAX, "%s", named) || tw_fail(error, TW_INVALID, "the key file's path is too long");
+    }
+    if (!tw_config_folder(path, error)) {
+        return false;
+    }
+    tw_append(path, PATH_MAX, "/key");
+    return true;
+}
+
 bool tw_beside_program(char path[PATH_MAX], const char *relative, tw_error *error) {
     char program[PATH_MAX] = {0};
     if (readlink("/proc/self/exe", program, sizeof program - 1) < 0) {
@@ -118,7 +130,7 @@ bool tw_find_program(char path[PATH_MAX], const char *name) {
     return false;
 }
 
-bool tw_find_llama_prefix(char path[PATH_MAX]) {
+bool tw_find_llama_prefix(char path[PATH_MAX], const char *build_folder) {
     const char *named = getenv("LLAMA_PREFIX");
     if (named && *named) {
         return tw_format(path, PATH_MAX, "%s", named);
@@ -132,5 +144,6 @@ bool tw_find_llama_prefix(char path[PATH_MAX]) {
         return tw_format(path, PATH_MAX, "%s", in_bin ? dirname(folder) : folder);
     }
     tw_error ignored;
-    return tw_beside_program(path, "../../.deps/llama", &ignored);
+    tw_format(program, sizeof program, "%s/../.deps/llama", build_folder);
+    return tw_beside_program(path, program, &ignored);
 }

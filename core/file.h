@@ -19,6 +19,9 @@ TW_MUST_CHECK bool tw_make_folders(const char *path, tw_error *error);
 TW_MUST_CHECK bool tw_config_folder(char path[PATH_MAX], tw_error *error);
 TW_MUST_CHECK bool tw_cache_folder(char path[PATH_MAX], tw_error *error);
 
+// The key file: `named` if not NULL, else $TENSORWIRE_KEY_FILE, else the default.
+TW_MUST_CHECK bool tw_key_path(char path[PATH_MAX], const char *named, tw_error *error);
+
 // Resolves `relative` from the folder of the running program, so that an installation can be moved.
 TW_MUST_CHECK bool tw_beside_program(char path[PATH_MAX], const char *relative, tw_error *error);
 
@@ -26,4 +29,5 @@ TW_MUST_CHECK bool tw_beside_program(char path[PATH_MAX], const char *relative, 
 TW_MUST_CHECK bool tw_find_program(char path[PATH_MAX], const char *name);
 
 // The llama.cpp to use when none is named: $LLAMA_PREFIX, the one on PATH, or the one that deploy/setup installed.
-TW_MUST_CHECK bool tw_find_llama_prefix(char path[PATH_MAX]);
+// `build_folder` is relative to the running program.
+TW_MUST_CHECK bool tw_find_llama_prefix(char path[PATH_MAX], const char *build_folder);

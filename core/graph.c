@@ -38,6 +38,18 @@ bool tw_tensor_span(const tw_tensor *tensor, const tw_type_info *type, uint64_t 
     return true;
 }
 
+bool tw_regions_overlap(const tw_region *a, const tw_region *b) {
+    const uint64_t a_start = a->tensor.offset + a->start;
+    const uint64_t b_start = b->tensor.offset + b->start;
+    return a->tensor.buffer == b->tensor.buffer && a_start < b_start + b->size && b_start < a_start + a->size;
+}
+
+bool tw_check_graph_size(size_t tensors, tw_error *error) {
+    return tensors <= TW_MAX_GRAPH_TENSORS ||
+           tw_fail(error, TW_EXHAUSTED, "a graph of %zu tensors is past the limit of %d", tensors,
+                   TW_MAX_GRAPH_TENSORS);
+}
+
 tw_tensor *tw_graph_add(tw_graph *graph) {
     tw_tensor *tensors = tw_grow(graph->tensors, &graph->capacity, graph->count + 1, sizeof *tensors);
     if (!tensors) {

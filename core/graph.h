@@ -1,6 +1,7 @@
 // Tensors and graphs as they cross the wire and reach an engine: handles and offsets, never addresses.
 #pragma once
 
+#include "core/error.h"
 #include "core/vocabulary.h"
 
 #define TW_MAX_DIMS 4
@@ -70,6 +71,10 @@ bool tw_tensor_is_empty(const tw_tensor *tensor);
 
 // The bytes from a tensor's first element to the end of its last. False if the shape is negative or that overflows.
 TW_MUST_CHECK bool tw_tensor_span(const tw_tensor *tensor, const tw_type_info *type, uint64_t *bytes);
+
+bool tw_regions_overlap(const tw_region *a, const tw_region *b);
+
+TW_MUST_CHECK bool tw_check_graph_size(size_t tensors, tw_error *error);
 
 // Appends an initialised tensor, which stays where it is until the next call. NULL when memory runs out.
 TW_MUST_CHECK tw_tensor *tw_graph_add(tw_graph *graph);

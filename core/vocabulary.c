@@ -22,6 +22,18 @@ void tw_vocabulary_init(tw_vocabulary *vocabulary) {
     vocabulary->type_count = TW_KNOWN_TYPES;
 }
 
+const tw_op_info *tw_known_op(tw_op op) {
+    return &KNOWN_OPS[op];
+}
+
+tw_op tw_find_known_op(const char *name) {
+    tw_op op = 0;
+    while (op < TW_KNOWN_OPS && strcmp(KNOWN_OPS[op].name, name) != 0) {
+        op++;
+    }
+    return op;
+}
+
 int tw_vocabulary_find_op(const tw_vocabulary *vocabulary, const char *name) {
     for (uint32_t i = 0; i < vocabulary->op_count; i++) {
         if (strcmp(vocabulary->ops[i].name, name) == 0) {

@@ -45,6 +45,11 @@ typedef struct {
 // All known ops at their newest revision, and all known types.
 void tw_vocabulary_init(tw_vocabulary *vocabulary);
 
+const tw_op_info *tw_known_op(tw_op op);
+
+// TW_KNOWN_OPS if the name is foreign.
+tw_op tw_find_known_op(const char *name);
+
 // The index of the entry with that name, or -1.
 int tw_vocabulary_find_op(const tw_vocabulary *vocabulary, const char *name);
 int tw_vocabulary_find_type(const tw_vocabulary *vocabulary, const char *name);

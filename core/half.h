@@ -1,0 +1,44 @@
+// IEEE 754 half precision, in portable C.
+#pragma once
+
+#include <math.h>
+#include <string.h>
+
+#include "core/base.h"
+
+#define TW_HALF_MAX 65504.0f
+
+static inline float tw_half_to_float(uint16_t half) {
+    const uint32_t magnitude = half & 0x7fffu;
+    uint32_t bits = magnitude << 13;
+    float value;
+    if (magnitude >= 0x7c00) {
+        bits |= 0x7f800000;
+        memcpy(&value, &bits, sizeof value);
+    } else if (magnitude < 0x0400) {
+        value = (float)magnitude * 0x1p-24f;
+    } else {
+        bits += (127 - 15) << 23;
+        memcpy(&value, &bits, sizeof value);
+    }
+    return half & 0x8000 ? -value : value;
+}
+
+// Rounds to nearest, ties to even.
+static inline uint16_t tw_float_to_half(float value) {
+    uint32_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    const uint32_t sign = bits >> 16 & 0x8000;
+    bits &= 0x7fffffff;
+    if (bits >= (127 + 16) << 23) {
+        return (uint16_t)(sign | (bits > 0x7f800000 ? 0x7e00 : 0x7c00));
+    }
+    if (bits < (127 - 14) << 23) {
+        // Floats near 0.5 are 2^-24 apart, like subnormal halves, so the addition does the rounding.
+        const float shifted = fabsf(value) + 0.5f;
+        memcpy(&bits, &shifted, sizeof bits);
+        return (uint16_t)(sign | (bits & 0x7ff));
+    }
+    bits += 0xfff + (bits >> 13 & 1);
+    return (uint16_t)(sign | (bits - ((127 - 15) << 23)) >> 13);
+}

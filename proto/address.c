@@ -1,0 +1,85 @@
+#include "proto/address.h"
+
+#include <arpa/inet.h>
+#include <string.h>
+
+#include "core/text.h"
+
+#define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789.-_"
+
+static bool is_name(const char *host) {
+    return *host && host[strspn(host, NAME_CHARACTERS)] == '\0';
+}
+
+static bool is_ipv6(const char *host) {
+    const size_t length = strcspn(host, "%");
+    char bare[INET6_ADDRSTRLEN];
+    struct in6_addr parsed;
+    return tw_format(bare, sizeof bare, "%.*s", (int)length, host) && inet_pton(AF_INET6, bare, &parsed) == 1 &&
+           (!host[length] || is_name(host + length + 1));
+}
+
+// Cuts `text` into host and port, which is NULL if there is none. Returns what is wrong, or NULL.
+static const char *split(char *text, char **host, char **port) {
+    *host = text;
+    *port = NULL;
+    if (*text == '[') {
+        char *bracket = strchr(text, ']');
+        if (!bracket || (bracket[1] && bracket[1] != ':')) {
+            return "write an IPv6 address as [address]:port";
+        }
+        *host = text + 1;
+        *port = bracket[1] ? bracket + 2 : NULL;
+        *bracket = '\0';
+        return is_ipv6(*host) ? NULL : "what is in the brackets is not an IPv6 address";
+    }
+    if (is_ipv6(text)) {
+        return NULL;
+    }
+    if (strstr(text, "://")) {
+        return "write host:port, not a URL";
+    }
+    char *colon = strchr(text, ':');
+    if (colon && colon != strrchr(text, ':')) {
+        return "it has several colons; separate workers with commas, and write IPv6 as [address]:port";
+    }
+    if (colon) {
+        *colon = '\0';
+        *port = colon + 1;
+    }
+    if (!*text) {
+        return "the host is missing";
+    }
+    if (!text[strspn(text, "0123456789")]) {
+        return "the host is a bare number; write host:port";
+    }
+    return is_name(text) ? NULL : "a host name has only letters, digits, dots, hyphens and underscores";
+}
+
+bool tw_address_parse(tw_address *address, const char *text, uint16_t default_port, tw_error *error) {
+    char copy[2 * TW_MAX_HOST];
+    const bool fits = tw_format(copy, sizeof copy, "%s", text);
+    char *rest = tw_trim(copy);
+    rest += strncmp(rest, "tcp://", 6) == 0 ? 6 : 0;
+
+    char *host;
+    char *port_text;
+    const char *problem = split(rest, &host, &port_text);
+    uint64_t port = default_port;
+    if (!fits || strlen(host) >= TW_MAX_HOST) {
+        problem = "it is too long";
+    } else if (!problem && port_text && (!tw_parse_number(port_text, UINT16_MAX, &port) || port == 0)) {
+        problem = "the port must be a number from 1 to 65535";
+    }
+    if (problem) {
+        return tw_fail(error, TW_INVALID, "'%.100s' is not an address: %s", text, problem);
+    }
+    tw_address_set(address, host, (uint16_t)port);
+    return true;
+}
+
+void tw_address_set(tw_address *address, const char *host, uint16_t port) {
+    tw_format(address->host, sizeof address->host, "%s", host);
+    tw_format(address->text, sizeof address->text, strchr(host, ':') ? "[%s]:%u" : "%s:%u", address->host, port);
+    address->port = port;
+}

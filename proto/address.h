@@ -1,0 +1,17 @@
+// A worker's address as people write it: "box", "box:50052", "10.0.0.7:50052", "[::1]:50052" or "::1".
+#pragma once
+
+#include "core/error.h"
+
+#define TW_MAX_HOST 254
+
+typedef struct {
+    char host[TW_MAX_HOST]; // without brackets
+    uint16_t port;
+    char text[TW_MAX_HOST + 8]; // "host:port", or "[host]:port" for IPv6
+} tw_address;
+
+// Space around the address is ignored, and so is "tcp://" before it.
+TW_MUST_CHECK bool tw_address_parse(tw_address *address, const char *text, uint16_t default_port, tw_error *error);
+
+void tw_address_set(tw_address *address, const char *host, uint16_t port);

@@ -1,0 +1,128 @@
+#include "proto/connection.h"
+
+#include <errno.h>
+#include <netdb.h>
+#include <stdatomic.h>
+#include <string.h>
+
+#include "core/text.h"
+#include "proto/diagnosis.h"
+
+#define ENDING_EVENTS (ZMQ_EVENT_CLOSED | ZMQ_EVENT_DISCONNECTED)
+
+// The next event that the monitor has, or 0.
+static uint16_t next_event(void *monitor, int64_t deadline) {
+    zmq_pollitem_t item = {.socket = monitor, .events = ZMQ_POLLIN};
+    while (zmq_poll(&item, 1, tw_poll_timeout(deadline)) < 0 && errno == EINTR) {
+    }
+    tw_frames frames;
+    tw_frames_init(&frames);
+    uint16_t event = 0;
+    if (tw_frames_receive(&frames, monitor) && zmq_msg_size(&frames.envelope) >= sizeof event) {
+        memcpy(&event, zmq_msg_data(&frames.envelope), sizeof event);
+    }
+    tw_frames_close(&frames);
+    return event;
+}
+
+static bool use_key(void *socket, const tw_key *key) {
+    return zmq_setsockopt(socket, ZMQ_CURVE_SERVERKEY, key->listener.public_key, TW_KEY_BYTES) == 0 &&
+           zmq_setsockopt(socket, ZMQ_CURVE_PUBLICKEY, key->caller.public_key, TW_KEY_BYTES) == 0 &&
+           zmq_setsockopt(socket, ZMQ_CURVE_SECRETKEY, key->caller.secret_key, TW_KEY_BYTES) == 0;
+}
+
+static bool start_connecting(tw_connection *connection, void *context, const struct addrinfo *target, const tw_key *key,
+                             int queue_limit, tw_error *error) {
+    if (!tw_socket_create(&connection->socket, context, ZMQ_DEALER, error) ||
+        !tw_socket_create(&connection->monitor, context, ZMQ_PAIR, error)) {
+        return false;
+    }
+    tw_socket_set(connection->socket, ZMQ_RECONNECT_IVL, -1);
+    tw_socket_set(connection->socket, ZMQ_IPV6, target->ai_family == AF_INET6);
+    tw_socket_set(connection->socket, ZMQ_SNDHWM, queue_limit);
+    tw_socket_set(connection->socket, ZMQ_RCVHWM, 64);
+
+    static atomic_uint monitors_made;
+    char monitor_name[64];
+    tw_format(monitor_name, sizeof monitor_name, "inproc://monitor-%u", monitors_made++);
+    char host[NI_MAXHOST] = "";
+    char port[NI_MAXSERV] = "";
+    getnameinfo(target->ai_addr, target->ai_addrlen, host, sizeof host, port, sizeof port,
+                NI_NUMERICHOST | NI_NUMERICSERV);
+    char endpoint[NI_MAXHOST + 64];
+    tw_format(endpoint, sizeof endpoint, target->ai_family == AF_INET6 ? "tcp://[%s]:%s" : "tcp://%s:%s", host, port);
+
+    return ((!key || use_key(connection->socket, key)) &&
+            zmq_socket_monitor(connection->socket, monitor_name, ZMQ_EVENT_HANDSHAKE_SUCCEEDED | ENDING_EVENTS) == 0 &&
+            zmq_connect(connection->monitor, monitor_name) == 0 && zmq_connect(connection->socket, endpoint) == 0) ||
+           tw_fail_errno(error, "cannot connect to %s", endpoint);
+}
+
+static bool open_target(tw_connection *connection, void *context, const struct addrinfo *target,
+                        const tw_keyring *keyring, int queue_limit, int64_t deadline, tw_error *error) {
+    const size_t attempts = keyring->insecure ? 1 : keyring->count;
+    for (size_t i = 0; i < attempts; i++) {
+        const tw_key *key = keyring->insecure ? NULL : &keyring->keys[i];
+        const bool started = start_connecting(connection, context, target, key, queue_limit, error);
+        const uint16_t event = started ? next_event(connection->monitor, deadline) : 0;
+        if (event == ZMQ_EVENT_HANDSHAKE_SUCCEEDED) {
+            return true;
+        }
+        tw_connection_close(connection);
+        if (!started) {
+            return false;
+        }
+        if (!event) {
+            return tw_fail(error, TW_UNAVAILABLE,
+                           "no answer: the machine is off or behind a firewall, or what listens there is frozen or is "
+                           "not a Tensorwire worker (such as llama.cpp's own rpc-server, while busy)");
+        }
+    }
+    tw_diagnose(target, keyring, error);
+    return false;
+}
+
+bool tw_connection_open(tw_connection *connection, void *context, const tw_address *address, const tw_keyring *keyring,
+                        int queue_limit, int64_t timeout, tw_error *error) {
+    *connection = (tw_connection){0};
+    char port[8];
+    tw_format(port, sizeof port, "%u", address->port);
+    struct addrinfo *targets;
+    const int lookup = getaddrinfo(address->host, port, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &targets);
+    if (lookup != 0) {
+        return tw_fail(error, TW_UNAVAILABLE, "cannot find the host '%s': %s", address->host, gai_strerror(lookup));
+    }
+    const int64_t deadline = tw_now() + timeout;
+    bool opened = false;
+    for (const struct addrinfo *target = targets; target && !opened; target = target->ai_next) {
+        // A silent address leaves half of the time to those after it.
+        const int64_t own_deadline = target->ai_next ? (tw_now() + deadline) / 2 : deadline;
+        tw_error cause;
+        opened = open_target(connection, context, target, keyring, queue_limit, own_deadline, &cause);
+        // A worker's refusal says more than a closed port, and that more than an address with no route.
+        const bool tells_more =
+            !opened && (target == targets || (error->code != TW_DENIED && cause.code != TW_SYSTEM_ERROR &&
+                                              (cause.code != TW_NOT_FOUND || error->code == TW_SYSTEM_ERROR)));
+        if (tells_more) {
+            *error = cause;
+        }
+    }
+    freeaddrinfo(targets);
+    return opened;
+}
+
+bool tw_connection_ended(tw_connection *connection) {
+    return next_event(connection->monitor, 0) & ENDING_EVENTS;
+}
+
+void tw_connection_close(tw_connection *connection) {
+    if (connection->socket) {
+        // An event for a monitor whose reader is gone would block ZeroMQ's thread for good.
+        zmq_socket_monitor(connection->socket, NULL, 0);
+        zmq_close(connection->socket);
+    }
+    if (connection->monitor) {
+        zmq_close(connection->monitor);
+    }
+    *connection = (tw_connection){0};
+}

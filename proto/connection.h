@@ -1,0 +1,25 @@
+// A connection to a worker, from a client or from another worker. It never reconnects by itself, because ZeroMQ
+// would drop what was in flight without a word.
+#pragma once
+
+#include "proto/address.h"
+#include "proto/keys.h"
+#include "proto/socket.h"
+
+// Used by one thread at a time.
+typedef struct {
+    void *socket;
+    void *monitor; // becomes readable when the connection ends
+} tw_connection;
+
+// Blocks until the handshake is done, trying each of the host's addresses and each key. When it fails, it finds out
+// why: TW_NOT_FOUND means that nothing listens, and TW_DENIED that the keys are the trouble.
+// At most `queue_limit` messages wait to be sent; 0 leaves that to the caller.
+TW_MUST_CHECK bool tw_connection_open(tw_connection *connection, void *context, const tw_address *address,
+                                      const tw_keyring *keyring, int queue_limit, int64_t timeout, tw_error *error);
+
+// True once.
+bool tw_connection_ended(tw_connection *connection);
+
+// Accepts a zeroed connection, and leaves one.
+void tw_connection_close(tw_connection *connection);

@@ -1,0 +1,41 @@
+// ZeroMQ sockets as Tensorwire uses them: options, and envelopes with their payloads.
+#pragma once
+
+#include <zmq.h>
+
+#include "core/clock.h"
+#include "proto/arena.h"
+
+#define TW_HEARTBEAT_INTERVAL (200 * TW_MILLISECOND)
+
+TW_MUST_CHECK bool tw_context_create(void **context, tw_error *error);
+void tw_context_destroy(void *context);
+
+// With the frame size limit and TCP's keep-alive set, and no lingering.
+TW_MUST_CHECK bool tw_socket_create(void **socket, void *context, int type, tw_error *error);
+
+void tw_socket_set(void *socket, int option, int value);
+
+// Sends an envelope and its payload without blocking; `flags` is 0 or ZMQ_SNDMORE. On false, errno says why.
+TW_MUST_CHECK bool tw_send_frames(void *socket, const void *envelope, size_t envelope_size, const void *payload,
+                                  size_t payload_size, int flags);
+TW_MUST_CHECK bool tw_send(void *socket, const Tw__Envelope *envelope, const void *payload, size_t payload_size);
+
+// A received pair of frames.
+typedef struct {
+    zmq_msg_t envelope;
+    zmq_msg_t payload;
+} tw_frames;
+
+void tw_frames_init(tw_frames *frames);
+void tw_frames_close(tw_frames *frames);
+
+// Takes the next pair without blocking. False if nothing is waiting. An envelope that ends its message comes with an
+// empty payload.
+TW_MUST_CHECK bool tw_frames_receive(tw_frames *frames, void *socket);
+
+// Whether the message that the pair came from holds more pairs.
+bool tw_frames_more(void *socket);
+
+// The envelope, which lives in `arena`; or NULL with `error` set.
+TW_MUST_CHECK Tw__Envelope *tw_frames_decode(tw_frames *frames, tw_arena *arena, tw_error *error);
