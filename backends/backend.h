@@ -20,6 +20,7 @@ typedef struct {
 typedef struct {
     char name[32]; // "CUDA0"
     char description[128];
+    bool by_default;   // offered when no device is named
     bool is_cpu;       // its memory is the machine's, which the executor measures itself
     bool exact_sizes;  // no tensor needs slack
     bool whole_writes; // rearranges weights, so a write or read of them must not be cut into chunks

@@ -1,0 +1,172 @@
+#include "backends/ggml/device.h"
+
+#include <string.h>
+
+#include "core/text.h"
+
+// Backends that store a tensor's bytes as given. Any other may rearrange weights as they are written.
+static const char *const PLAIN_BACKENDS[] = {"CUDA", "ROCm", "MUSA", "Vulkan", "MTL", "Metal"};
+
+static ggml_backend_dev_t devices[TW_MAX_DEVICES];
+static size_t device_count;
+static ggml_backend_dev_t cpu_device;
+static int cpu_threads;
+
+static const char *backend_name(ggml_backend_dev_t device) {
+    return tw_ggml.backend_reg_name(tw_ggml.backend_dev_backend_reg(device));
+}
+
+static void *backend_function(ggml_backend_t backend, const char *name) {
+    return tw_ggml.backend_reg_get_proc_address(tw_ggml.backend_dev_backend_reg(backend->device), name);
+}
+
+bool tw_ggml_find_devices(int threads, tw_error *error) {
+    cpu_threads = threads;
+    for (size_t i = 0; i < tw_ggml.backend_dev_count() && device_count < TW_MAX_DEVICES; i++) {
+        ggml_backend_dev_t device = tw_ggml.backend_dev_get(i);
+        if (strcmp(backend_name(device), "RPC") != 0) {
+            devices[device_count++] = device;
+        }
+        if (!cpu_device && tw_ggml.backend_dev_type(device) == GGML_BACKEND_DEVICE_TYPE_CPU) {
+            cpu_device = device;
+        }
+    }
+    return cpu_device || tw_fail(error, TW_UNSUPPORTED, "ggml %s has no CPU backend", tw_ggml.version());
+}
+
+size_t tw_ggml_device_count(void) {
+    return device_count;
+}
+
+static int rank(ggml_backend_dev_t device) {
+    const enum ggml_backend_dev_type type = tw_ggml.backend_dev_type(device);
+    return type == GGML_BACKEND_DEVICE_TYPE_GPU    ? 3
+           : type == GGML_BACKEND_DEVICE_TYPE_IGPU ? 2
+           : type == GGML_BACKEND_DEVICE_TYPE_CPU  ? 1
+                                                   : 0;
+}
+
+static const char *bus_id(ggml_backend_dev_t device) {
+    struct {
+        struct ggml_backend_dev_props props;
+        char room_for_newer_fields[128];
+    } answer;
+    tw_ggml.backend_dev_get_props(device, &answer.props);
+    return answer.props.device_id;
+}
+
+// Discrete GPUs, else integrated ones, else the CPU; and a GPU that two backends see only once.
+static bool is_offered_by_default(size_t index) {
+    const char *own_id = bus_id(devices[index]);
+    for (size_t other = 0; other < device_count; other++) {
+        const char *other_id = own_id && other < index ? bus_id(devices[other]) : NULL;
+        if (rank(devices[other]) > rank(devices[index]) || (other_id && strcmp(own_id, other_id) == 0)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+void tw_ggml_describe(size_t index, tw_device_info *info) {
+    ggml_backend_dev_t device = devices[index];
+    ggml_backend_buffer_type_t buffer_type = tw_ggml.backend_dev_buffer_type(device);
+    *info = (tw_device_info){
+        .by_default = is_offered_by_default(index),
+        .is_cpu = buffer_type == tw_ggml.backend_cpu_buffer_type(),
+        .exact_sizes = !buffer_type->get_alloc_size,
+        .whole_writes = !tw_ggml.backend_buft_is_host(buffer_type),
+        .alignment = TW_MAX(tw_ggml.backend_buft_get_alignment(buffer_type), sizeof(int64_t)),
+        .max_buffer = tw_ggml.backend_buft_get_max_size(buffer_type),
+    };
+    for (size_t i = 0; i < TW_COUNT(PLAIN_BACKENDS); i++) {
+        info->whole_writes &= strcmp(backend_name(device), PLAIN_BACKENDS[i]) != 0;
+    }
+    tw_format(info->name, sizeof info->name, "%s", tw_ggml.backend_dev_name(device));
+    tw_format(info->description, sizeof info->description, "%s", tw_ggml.backend_dev_description(device));
+}
+
+void tw_ggml_memory(size_t index, uint64_t *free_bytes, uint64_t *total_bytes) {
+    size_t free_size = 0;
+    size_t total_size = 0;
+    tw_ggml.backend_dev_memory(devices[index], &free_size, &total_size);
+    *free_bytes = free_size;
+    *total_bytes = total_size;
+}
+
+static ggml_backend_t start_backend(ggml_backend_dev_t device) {
+    ggml_backend_t backend = tw_ggml.backend_dev_init(device, NULL);
+    ggml_backend_set_n_threads_t set_threads = backend ? backend_function(backend, "ggml_backend_set_n_threads") : NULL;
+    if (set_threads) {
+        set_threads(backend, cpu_threads);
+    }
+    return backend;
+}
+
+// Without a pool of its own, a ggml built without OpenMP starts and joins threads for every graph.
+static void keep_threads(tw_device *device) {
+    ggml_threadpool_t (*create)(struct ggml_threadpool_params *) = backend_function(device->cpu, "ggml_threadpool_new");
+    void (*attach)(ggml_backend_t, ggml_threadpool_t) =
+        backend_function(device->cpu, "ggml_backend_cpu_set_threadpool");
+    if (create && attach) {
+        struct ggml_threadpool_params parameters = tw_ggml.threadpool_params_default(cpu_threads);
+        device->threads = create(&parameters);
+        attach(device->cpu, device->threads);
+    }
+}
+
+static void start_accelerators(tw_device *device) {
+    for (size_t i = 0; i < device_count && device->accelerator_count < TW_MAX_ACCELERATORS; i++) {
+        const bool helps = tw_ggml.backend_dev_type(devices[i]) == GGML_BACKEND_DEVICE_TYPE_ACCEL &&
+                           tw_ggml.backend_dev_supports_buft(devices[i], device->buffer_type);
+        ggml_backend_t accelerator = helps ? start_backend(devices[i]) : NULL;
+        if (accelerator) {
+            device->accelerators[device->accelerator_count++] = accelerator;
+        }
+    }
+}
+
+bool tw_ggml_open(size_t index, tw_device **device, tw_error *error) {
+    tw_device *self = *device = tw_new(tw_device);
+    if (!self) {
+        return tw_fail_memory(error);
+    }
+    self->buffer_type = tw_ggml.backend_dev_buffer_type(devices[index]);
+    self->in_host_memory = tw_ggml.backend_buft_is_host(self->buffer_type);
+    self->backend = start_backend(devices[index]);
+    self->cpu = devices[index] == cpu_device ? self->backend : start_backend(cpu_device);
+    if (!self->backend || !self->cpu) {
+        tw_ggml_close(self);
+        *device = NULL;
+        return tw_fail(error, TW_UNAVAILABLE, "ggml cannot start %s", tw_ggml.backend_dev_name(devices[index]));
+    }
+    if (self->cpu == self->backend) {
+        keep_threads(self);
+        start_accelerators(self);
+    }
+    return true;
+}
+
+void tw_ggml_close(tw_device *device) {
+    tw_ggml_wait(device);
+    void (*free_threads)(ggml_threadpool_t) =
+        device->threads ? backend_function(device->cpu, "ggml_threadpool_free") : NULL;
+    for (size_t i = 0; i < device->accelerator_count; i++) {
+        tw_ggml.backend_free(device->accelerators[i]);
+    }
+    if (device->cpu != device->backend) {
+        tw_ggml.backend_free(device->cpu);
+    }
+    tw_ggml.backend_free(device->backend);
+    if (free_threads) {
+        free_threads(device->threads);
+    }
+    tw_ggml.backend_buffer_free(device->staging);
+    free(device);
+}
+
+void tw_ggml_wait(tw_device *device) {
+    if (device->busy) {
+        tw_ggml.backend_synchronize(device->backend);
+        device->busy = false;
+    }
+}

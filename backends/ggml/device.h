@@ -1,0 +1,36 @@
+// One open ggml device, with the CPU backends that stand in for it.
+#pragma once
+
+#include "backends/backend.h"
+#include "backends/ggml/bridge/api.h"
+#include "core/memory.h"
+
+#define TW_MAX_ACCELERATORS 4
+
+struct tw_device {
+    ggml_backend_t backend;
+    ggml_backend_buffer_type_t buffer_type;
+    bool in_host_memory; // the CPU can compute on its tensors where they are
+    bool busy;           // `backend` has work that nobody has waited for
+
+    ggml_backend_t cpu; // `backend` itself on the CPU device
+    ggml_threadpool_t threads;
+
+    // Partial backends such as BLAS, which llama.cpp prefers to the CPU for the nodes that they accept.
+    ggml_backend_t accelerators[TW_MAX_ACCELERATORS];
+    size_t accelerator_count;
+
+    ggml_backend_buffer_t staging; // host memory for nodes that fall back to the CPU
+    bool warned_about[TW_MAX_OPS]; // fallbacks that have been logged
+};
+
+// Lists the loaded ggml's devices. False if it has no CPU backend.
+TW_MUST_CHECK bool tw_ggml_find_devices(int threads, tw_error *error);
+
+size_t tw_ggml_device_count(void);
+void tw_ggml_describe(size_t index, tw_device_info *info);
+void tw_ggml_memory(size_t index, uint64_t *free_bytes, uint64_t *total_bytes);
+
+TW_MUST_CHECK bool tw_ggml_open(size_t index, tw_device **device, tw_error *error);
+void tw_ggml_close(tw_device *device);
+void tw_ggml_wait(tw_device *device);

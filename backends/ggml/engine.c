@@ -1,0 +1,58 @@
+// The `ggml` engine: hosts whatever devices an installed llama.cpp has.
+#include "backends/ggml/buffer.h"
+#include "backends/ggml/library.h"
+#include "backends/ggml/program.h"
+#include "backends/ggml/words.h"
+#include "core/log.h"
+
+static tw_ggml_identity identity;
+
+static bool load(const tw_engine_options *options, tw_error *error) {
+    if (!tw_log_start("rpc-worker", TW_LOG_INFO, error) || !tw_ggml_load_library(options->ggml_prefix, error)) {
+        return false;
+    }
+    tw_ggml.set_abort_callback(options->last_words);
+    identity = tw_ggml_identify();
+    tw_ggml_learn_words();
+    return tw_ggml_find_devices(options->threads, error);
+}
+
+static const char *version(void) {
+    return identity.text;
+}
+
+static bool list_model(const char *path, tw_model_visitor *visit, void *context) {
+    struct gguf_context *model = tw_gguf.init_from_file(path, (struct gguf_init_params){.no_alloc = true});
+    bool listed = model != NULL;
+    for (int64_t i = 0; listed && i < tw_gguf.get_n_tensors(model); i++) {
+        listed = visit(context, tw_gguf.get_tensor_name(model, i),
+                       tw_gguf.get_data_offset(model) + tw_gguf.get_tensor_offset(model, i),
+                       tw_gguf.get_tensor_size(model, i));
+    }
+    tw_gguf.free(model);
+    return listed;
+}
+
+const tw_engine tw_engine_1 = {
+    .load = load,
+    .device_count = tw_ggml_device_count,
+    .describe = tw_ggml_describe,
+    .ggml_version = version,
+    .vocabulary = tw_ggml_vocabulary,
+    .list_model = list_model,
+    .open = tw_ggml_open,
+    .close = tw_ggml_close,
+    .memory = tw_ggml_memory,
+    .allocate = tw_ggml_allocate,
+    .release = tw_ggml_release,
+    .clear = tw_ggml_clear,
+    .write = tw_ggml_write,
+    .read = tw_ggml_read,
+    .fill = tw_ggml_fill,
+    .copy = tw_ggml_copy,
+    .query = tw_ggml_query,
+    .compile = tw_ggml_compile,
+    .run = tw_ggml_run,
+    .discard = tw_ggml_discard,
+    .wait = tw_ggml_wait,
+};

@@ -1,0 +1,78 @@
+#include "backends/ggml/fallback.h"
+
+#include "backends/ggml/bridge/dialect.h"
+#include "core/text.h"
+
+#define STAGING_ALIGNMENT 64
+#define OPERANDS (TW_MAX_SOURCES + 1) // the sources, then the result
+
+bool tw_ggml_cpu_supports(const tw_device *device, uint32_t op, const struct ggml_tensor *node) {
+    // An older CPU backend claims a newer client's F16 rows, then aborts.
+    if (op == TW_OP_SET_ROWS && node->src[0]->type != GGML_TYPE_F32 && !tw_ggml_is_at_least(16)) {
+        return false;
+    }
+    return tw_ggml.backend_dev_supports_op(device->cpu->device, node);
+}
+
+static size_t staged_size(const struct ggml_tensor *tensor) {
+    return tensor ? GGML_PAD(tw_ggml.nbytes(tensor), (size_t)STAGING_ALIGNMENT) : 0;
+}
+
+static bool reserve_staging(tw_device *device, size_t size, tw_error *error) {
+    if (!device->staging || device->staging->size < size) {
+        tw_ggml.backend_buffer_free(device->staging);
+        device->staging = tw_ggml.backend_buft_alloc_buffer(tw_ggml.backend_cpu_buffer_type(), TW_MAX(size, 1));
+    }
+    return device->staging ||
+           tw_fail(error, TW_EXHAUSTED, "there is no %s of memory to run a node on the CPU", tw_size_text(size).text);
+}
+
+static bool changes_its_sources(uint32_t op) {
+    return op == TW_OP_OPT_STEP_ADAMW || op == TW_OP_OPT_STEP_SGD;
+}
+
+bool tw_ggml_compute_staged(tw_device *device, uint32_t op, struct ggml_tensor *node, tw_error *error) {
+    struct ggml_tensor *originals[OPERANDS];
+    size_t size = 0;
+    for (size_t i = 0; i < OPERANDS; i++) {
+        originals[i] = i < TW_MAX_SOURCES ? node->src[i] : node;
+        size += staged_size(originals[i]);
+    }
+    if (!reserve_staging(device, size, error)) {
+        return false;
+    }
+    tw_ggml_wait(device);
+
+    // A result that is a view, or has gaps, is only partly written: the rest must survive the trip.
+    const bool keeps_old_bytes = node->view_src || !tw_ggml.is_contiguous(node);
+    struct ggml_tensor copies[OPERANDS];
+    struct ggml_tensor *result = &copies[TW_MAX_SOURCES];
+    char *memory = tw_ggml.backend_buffer_get_base(device->staging);
+    for (size_t i = 0; i < OPERANDS; memory += staged_size(originals[i++])) {
+        if (originals[i]) {
+            copies[i] = *originals[i];
+            copies[i].buffer = device->staging;
+            copies[i].data = memory;
+            copies[i].view_src = copies[i].extra = NULL;
+            if (staged_size(originals[i]) && (originals[i] != node || keeps_old_bytes)) {
+                tw_ggml.backend_tensor_get(originals[i], memory, 0, tw_ggml.nbytes(originals[i]));
+            }
+        }
+    }
+    for (size_t i = 0; i < TW_MAX_SOURCES; i++) {
+        result->src[i] = originals[i] ? &copies[i] : NULL;
+    }
+
+    struct ggml_cgraph graph = {.n_nodes = 1, .nodes = &result};
+    if (tw_ggml.backend_graph_compute_async(device->cpu, &graph) != GGML_STATUS_SUCCESS) {
+        return tw_fail(error, TW_UNAVAILABLE, "the CPU failed to compute '%s'", node->name);
+    }
+    for (size_t i = changes_its_sources(op) ? 0 : TW_MAX_SOURCES; i < OPERANDS; i++) {
+        if (staged_size(originals[i])) {
+            // An optimiser's result is a view of the weights, which it updates through its first source.
+            const size_t newest = i == TW_MAX_SOURCES && changes_its_sources(op) ? 0 : i;
+            tw_ggml.backend_tensor_set(originals[i], copies[newest].data, 0, tw_ggml.nbytes(originals[i]));
+        }
+    }
+    return true;
+}

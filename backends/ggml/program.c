@@ -1,0 +1,196 @@
+#include "backends/ggml/program.h"
+
+#include <stdatomic.h>
+
+#include "backends/ggml/buffer.h"
+#include "backends/ggml/fallback.h"
+#include "backends/ggml/words.h"
+#include "core/log.h"
+
+// A run of nodes for one backend.
+typedef struct {
+    ggml_backend_t backend; // NULL for a single node that is staged through host memory
+    uint32_t op;            // of that node
+    struct ggml_cgraph graph;
+} segment;
+
+struct tw_program {
+    struct ggml_tensor *tensors;
+    struct ggml_context *context; // holds `whole`
+    struct ggml_cgraph *whole;    // the node list and use counts that segments share
+    segment *segments;
+    size_t segment_count;
+    size_t segment_capacity;
+};
+
+static struct ggml_tensor *translate_graph(const tw_graph *graph) {
+    struct ggml_tensor *tensors = tw_alloc(graph->count * sizeof *tensors);
+    for (size_t i = 0; tensors && i < graph->count; i++) {
+        const tw_tensor *from = &graph->tensors[i];
+        tw_ggml_translate(&tensors[i], from);
+        for (size_t slot = 0; slot < TW_MAX_SOURCES; slot++) {
+            tensors[i].src[slot] = from->src[slot] == TW_NO_TENSOR ? NULL : &tensors[from->src[slot]];
+        }
+        if (from->view != TW_NO_TENSOR) {
+            tensors[i].view_src = &tensors[from->view];
+            tensors[i].view_offs = from->offset - graph->tensors[from->view].offset;
+        }
+    }
+    return tensors;
+}
+
+static bool device_supports(const tw_device *device, uint32_t op, const struct ggml_tensor *node) {
+    return device->backend == device->cpu ? tw_ggml_cpu_supports(device, op, node)
+                                          : tw_ggml.backend_dev_supports_op(device->backend->device, node);
+}
+
+bool tw_ggml_query(tw_device *device, const tw_graph *graph, tw_support *support, uint64_t *slack, tw_error *error) {
+    struct ggml_tensor *tensors = translate_graph(graph);
+    if (!tensors) {
+        return tw_fail_memory(error);
+    }
+    const uint32_t op = graph->tensors[graph->count - 1].op;
+    const struct ggml_tensor *node = &tensors[graph->count - 1];
+    *support = tw_ggml.is_empty(node) || device_supports(device, op, node) ? TW_SUPPORT_DEVICE
+               : tw_ggml_cpu_supports(device, op, node)                    ? TW_SUPPORT_FALLBACK
+                                                                           : TW_SUPPORT_NONE;
+    *slack = tw_ggml.is_empty(node) ? 0 : tw_ggml_slack(device->buffer_type, node);
+    free(tensors);
+    return true;
+}
+
+static void warn_about_fallback(tw_device *device, const tw_tensor *node, const char *reason) {
+    if (!device->warned_about[node->op]) {
+        device->warned_about[node->op] = true;
+        tw_log(TW_LOG_WARN, "%s %s %s ('%s'), which runs on the CPU instead",
+               tw_ggml.backend_dev_name(device->backend->device), reason, tw_ggml_vocabulary()->ops[node->op].name,
+               node->name);
+    }
+}
+
+// Sets `backend` to NULL for a node that must be staged.
+static bool choose_backend(tw_device *device, const tw_tensor *from, const struct ggml_tensor *node,
+                           ggml_backend_t *backend, tw_error *error) {
+    for (size_t i = 0; i < device->accelerator_count; i++) {
+        *backend = device->accelerators[i];
+        if (tw_ggml.backend_dev_supports_op((*backend)->device, node)) {
+            return true;
+        }
+    }
+    const bool accepted = device_supports(device, from->op, node);
+    if (accepted && (node->view_src || tw_ggml_slack(device->buffer_type, node) <= from->slack)) {
+        *backend = device->backend;
+        return true;
+    }
+    if (!tw_ggml_cpu_supports(device, from->op, node)) {
+        return tw_fail(error, TW_UNSUPPORTED, "neither %s nor the worker's CPU can compute %s for '%s'",
+                       tw_ggml.backend_dev_name(device->backend->device), tw_ggml_vocabulary()->ops[from->op].name,
+                       from->name);
+    }
+    warn_about_fallback(device, from, accepted ? "lacks scratch space for" : "refuses");
+    *backend = device->in_host_memory ? device->cpu : NULL;
+    return true;
+}
+
+static bool add_node(tw_device *device, tw_program *program, const tw_tensor *from, struct ggml_tensor *node,
+                     tw_error *error) {
+    segment *last = program->segment_count ? &program->segments[program->segment_count - 1] : NULL;
+    ggml_backend_t backend;
+    if (tw_op_is_view(from->op)) {
+        backend = last && last->backend ? last->backend : device->backend;
+    } else if (tw_tensor_is_empty(from)) {
+        return true;
+    } else if (!choose_backend(device, from, node, &backend, error)) {
+        return false;
+    }
+    struct ggml_cgraph *whole = program->whole;
+    if (!last || !backend || last->backend != backend) {
+        segment *grown =
+            tw_grow(program->segments, &program->segment_capacity, program->segment_count + 1, sizeof *grown);
+        if (!grown) {
+            return tw_fail_memory(error);
+        }
+        static _Atomic uint64_t uids_given;
+        program->segments = grown;
+        last = &grown[program->segment_count++];
+        *last = (segment){backend, from->op, *whole};
+        last->graph.size = last->graph.n_nodes = 0;
+        last->graph.nodes += whole->n_nodes;
+        last->graph.uid = ++uids_given;
+    }
+    whole->nodes[whole->n_nodes++] = node;
+    last->graph.n_nodes++;
+    return true;
+}
+
+static bool build(tw_device *device, tw_program *program, const tw_graph *graph, tw_buffer *const *buffers,
+                  tw_error *error) {
+    const size_t room = graph->count + 1;
+    program->tensors = translate_graph(graph);
+    program->context = tw_ggml.init(
+        (struct ggml_init_params){.mem_size = tw_ggml.graph_overhead_custom(room, false), .no_alloc = true});
+    if (!program->tensors || !program->context) {
+        return tw_fail_memory(error);
+    }
+    program->whole = tw_ggml.new_graph_custom(program->context, room, false);
+    for (size_t i = 0; i < graph->count; i++) {
+        const tw_tensor *from = &graph->tensors[i];
+        struct ggml_tensor *tensor = &program->tensors[i];
+        tw_ggml_set_use_count(program->whole, tensor, (int32_t)TW_MIN(from->uses, INT32_MAX));
+        if ((from->buffer != TW_NO_BUFFER && !tw_ggml_place(buffers[from->buffer], tensor, from, error)) ||
+            (from->op != TW_OP_NONE && !add_node(device, program, from, tensor, error))) {
+            return false;
+        }
+    }
+    return true;
+}
+
+bool tw_ggml_compile(tw_device *device, const tw_graph *graph, tw_buffer *const *buffers, tw_program **program,
+                     tw_error *error) {
+    *program = tw_new(tw_program);
+    if (!*program) {
+        return tw_fail_memory(error);
+    }
+    if (!build(device, *program, graph, buffers, error)) {
+        tw_ggml_discard(device, *program);
+        *program = NULL;
+        return false;
+    }
+    return true;
+}
+
+static bool run_segment(tw_device *device, segment *part, tw_error *error) {
+    if (!part->backend) {
+        return tw_ggml_compute_staged(device, part->op, part->graph.nodes[0], error);
+    }
+    const bool on_device = part->backend == device->backend;
+    if (!on_device) {
+        tw_ggml_wait(device);
+    }
+    const enum ggml_status status = tw_ggml.backend_graph_compute_async(part->backend, &part->graph);
+    if (!on_device) {
+        tw_ggml.backend_synchronize(part->backend);
+    }
+    device->busy |= on_device;
+    return status == GGML_STATUS_SUCCESS ||
+           tw_fail(error, TW_UNAVAILABLE, "%s failed to compute a graph (%s)",
+                   tw_ggml.backend_dev_name(part->backend->device),
+                   status == GGML_STATUS_ALLOC_FAILED ? "out of memory" : "see the worker's log");
+}
+
+bool tw_ggml_run(tw_device *device, tw_program *program, tw_error *error) {
+    for (size_t i = 0; i < program->segment_count; i++) {
+        if (!run_segment(device, &program->segments[i], error)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+void tw_ggml_discard(tw_device *device, tw_program *program) {
+    tw_ggml_wait(device);
+    tw_ggml.free(program->context);
+    free(program->segments);
+    free(program->tensors);
+    free(program);
+}
