@@ -1,0 +1,19 @@
+add_library(tw_worker STATIC channel.c options.c ring.c shared_memory.c)
+target_link_libraries(tw_worker PUBLIC tw_messages)
+
+add_library(tw_front STATIC front/front.c front/inlet.c front/launcher.c front/route.c front/session.c)
+target_link_libraries(tw_front PUBLIC tw_worker tw_sockets)
+
+add_library(tw_executor STATIC
+    executor/budget.c executor/buffers.c executor/cache.c executor/chunks.c executor/deliveries.c executor/devices.c
+    executor/lane.c executor/machine.c executor/models.c executor/outbox.c executor/programs.c executor/sandbox.c
+    executor/transfers.c)
+target_link_libraries(tw_executor PUBLIC tw_worker PkgConfig::SECCOMP Threads::Threads ${CMAKE_DL_LIBS})
+
+add_executable(rpc-executor executor/main.c)
+target_link_libraries(rpc-executor PRIVATE tw_executor)
+set_target_properties(rpc-executor PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${TW_PRIVATE_DIRECTORY})
+
+add_executable(rpc-worker main.c)
+target_link_libraries(rpc-worker PRIVATE tw_front)
+add_dependencies(rpc-worker rpc-executor engine-ggml)

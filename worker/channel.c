@@ -1,0 +1,142 @@
+#include "worker/channel.h"
+
+#include <assert.h>
+#include <limits.h>
+#include <linux/futex.h>
+#include <string.h>
+#include <sys/eventfd.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "core/text.h"
+#include "worker/shared_memory.h"
+
+#define PAGE_BYTES (64 * TW_KIB) // a multiple of every page size
+
+struct tw_channel_page {
+    tw_briefing briefing;
+    _Atomic bool ending;
+    atomic_flag words_claimed;
+    _Atomic bool words_written;
+    char last_words[400];
+    struct {
+        _Atomic uint32_t wakings; // a futex
+        tw_ring_positions positions[TW_RINGS];
+    } lanes[TW_MAX_DEVICES];
+};
+
+static_assert(sizeof(struct tw_channel_page) <= PAGE_BYTES, "the rings follow the page");
+
+static size_t rings_bytes(const tw_channel *channel) {
+    return channel->device_count * TW_RINGS * TW_RING_BYTES;
+}
+
+static bool map_rings(tw_channel *channel, tw_error *error) {
+    void *reserved = mmap(NULL, 2 * rings_bytes(channel), PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (reserved == MAP_FAILED) {
+        return tw_fail_errno(error, "cannot map shared memory");
+    }
+    channel->rings_mapping = reserved;
+    for (size_t i = 0; i < channel->device_count * TW_RINGS; i++) {
+        uint8_t *data = channel->rings_mapping + 2 * i * TW_RING_BYTES;
+        const size_t offset = PAGE_BYTES + i * TW_RING_BYTES;
+        if (!tw_shared_map(channel->memory_fd, offset, TW_RING_BYTES, data, error) ||
+            !tw_shared_map(channel->memory_fd, offset, TW_RING_BYTES, data + TW_RING_BYTES, error)) {
+            return false;
+        }
+        channel->rings[i / TW_RINGS][i % TW_RINGS] =
+            (tw_ring){.shared = &channel->page->lanes[i / TW_RINGS].positions[i % TW_RINGS], .data = data};
+    }
+    return true;
+}
+
+bool tw_channel_create(tw_channel *channel, const tw_briefing *briefing, tw_error *error) {
+    *channel = (tw_channel){.memory_fd = -1, .device_count = briefing->device_count};
+    channel->bell_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    if (channel->bell_fd < 0) {
+        return tw_fail_errno(error, "cannot create an eventfd");
+    }
+    if (!tw_shared_create(&channel->memory_fd, "tensorwire-channel", PAGE_BYTES + rings_bytes(channel), error) ||
+        !(channel->page = tw_shared_map(channel->memory_fd, 0, PAGE_BYTES, NULL, error))) {
+        return false;
+    }
+    channel->page->briefing = *briefing;
+    return map_rings(channel, error);
+}
+
+bool tw_channel_attach(tw_channel *channel, int memory_fd, int bell_fd, tw_briefing *briefing, tw_error *error) {
+    *channel = (tw_channel){.memory_fd = memory_fd, .bell_fd = bell_fd};
+    if (!(channel->page = tw_shared_map(memory_fd, 0, PAGE_BYTES, NULL, error))) {
+        return false;
+    }
+    *briefing = channel->page->briefing;
+    if (strcmp(briefing->release, TW_VERSION) != 0) {
+        return tw_fail(error, TW_UNSUPPORTED, "Tensorwire was upgraded while the worker ran; restart it");
+    }
+    channel->device_count = briefing->device_count;
+    return map_rings(channel, error);
+}
+
+void tw_channel_close(tw_channel *channel) {
+    if (channel->rings_mapping) {
+        munmap(channel->rings_mapping, 2 * rings_bytes(channel));
+    }
+    if (channel->page) {
+        munmap(channel->page, PAGE_BYTES);
+    }
+    if (channel->memory_fd >= 0) {
+        close(channel->memory_fd);
+    }
+    if (channel->bell_fd >= 0) {
+        close(channel->bell_fd);
+    }
+}
+
+void tw_channel_wake_front(tw_channel *channel) {
+    eventfd_write(channel->bell_fd, 1);
+}
+
+void tw_channel_wake_lane(tw_channel *channel, size_t device) {
+    channel->page->lanes[device].wakings++;
+    syscall(SYS_futex, &channel->page->lanes[device].wakings, FUTEX_WAKE, INT_MAX, NULL, NULL, 0);
+}
+
+uint32_t tw_channel_ticket(const tw_channel *channel, size_t device) {
+    return channel->page->lanes[device].wakings;
+}
+
+bool tw_channel_sleep(tw_channel *channel, size_t device, uint32_t ticket, tw_error *error) {
+    if (!tw_channel_is_ending(channel)) {
+        syscall(SYS_futex, &channel->page->lanes[device].wakings, FUTEX_WAIT, ticket, NULL, NULL, 0);
+    }
+    return !tw_channel_is_ending(channel) || tw_fail(error, TW_UNAVAILABLE, "the session has ended");
+}
+
+void tw_channel_end(tw_channel *channel) {
+    channel->page->ending = true;
+    for (size_t device = 0; device < channel->device_count; device++) {
+        tw_channel_wake_lane(channel, device);
+    }
+}
+
+bool tw_channel_is_ending(const tw_channel *channel) {
+    return channel->page->ending;
+}
+
+void tw_channel_leave_last_words(tw_channel *channel, const char *words) {
+    if (!atomic_flag_test_and_set(&channel->page->words_claimed)) {
+        tw_format(channel->page->last_words, sizeof channel->page->last_words, "%s", words);
+        channel->page->words_written = true;
+    }
+    tw_channel_end(channel);
+    tw_channel_wake_front(channel);
+}
+
+bool tw_channel_last_words(const tw_channel *channel, tw_error *error) {
+    if (!channel->page->words_written) {
+        return false;
+    }
+    tw_error_set(error, TW_UNAVAILABLE, "%.*s", (int)sizeof channel->page->last_words, channel->page->last_words);
+    return true;
+}

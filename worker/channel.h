@@ -1,0 +1,50 @@
+// Everything that joins the front to one executor: three rings per device, and a way to wake each side.
+#pragma once
+
+#include "worker/ring.h"
+
+typedef enum {
+    TW_RING_BATCHES,    // front to executor
+    TW_RING_DELIVERIES, // front to executor; apart, because a batch may have to wait for a later delivery
+    TW_RING_OUTPUT,     // executor to front
+    TW_RINGS,
+} tw_ring_kind;
+
+// What the front tells a new executor.
+typedef struct {
+    char release[32];
+    uint32_t device_count;
+    uint32_t seat; // its row in the ledger
+    char client_ggml[64];
+} tw_briefing;
+
+typedef struct {
+    int memory_fd;
+    int bell_fd; // an eventfd that wakes the front
+    size_t device_count;
+    struct tw_channel_page *page;
+    uint8_t *rings_mapping;
+    tw_ring rings[TW_MAX_DEVICES][TW_RINGS];
+} tw_channel;
+
+// Close the channel after either of these, even if it failed.
+TW_MUST_CHECK bool tw_channel_create(tw_channel *channel, const tw_briefing *briefing, tw_error *error);
+TW_MUST_CHECK bool tw_channel_attach(tw_channel *channel, int memory_fd, int bell_fd, tw_briefing *briefing,
+                                     tw_error *error);
+void tw_channel_close(tw_channel *channel);
+
+void tw_channel_wake_front(tw_channel *channel);
+void tw_channel_wake_lane(tw_channel *channel, size_t device);
+
+// A lane takes a ticket, looks at its rings, and if there is nothing to do sleeps until woken after that ticket.
+// Sleeping fails once the channel is ending.
+uint32_t tw_channel_ticket(const tw_channel *channel, size_t device);
+TW_MUST_CHECK bool tw_channel_sleep(tw_channel *channel, size_t device, uint32_t ticket, tw_error *error);
+
+// Tells the lanes to stop.
+void tw_channel_end(tw_channel *channel);
+bool tw_channel_is_ending(const tw_channel *channel);
+
+// The executor's reason for giving up, which also ends the channel. The first one counts.
+void tw_channel_leave_last_words(tw_channel *channel, const char *words);
+bool tw_channel_last_words(const tw_channel *channel, tw_error *error);

@@ -1,0 +1,145 @@
+// Copies between devices. A Send never waits for its receiver, and a Receive waits only for a Send that the client
+// issued before it, so no arrangement of copies can deadlock.
+#include <string.h>
+
+#include "core/clock.h"
+#include "core/text.h"
+#include "worker/executor/chunks.h"
+#include "worker/executor/commands.h"
+
+#define MAX_EARLY_DELIVERIES 16384
+
+// One that came while the lane was waiting for another.
+typedef struct {
+    tw_item item;
+    uint64_t slot;
+    Tw__Encoding encoding;
+    size_t size;
+    uint8_t bytes[];
+} early_delivery;
+
+static bool send_chunk(tw_lane *lane, const Tw__Send *send, tw_chunk_reader *reader, tw_error *error) {
+    Tw__Delivery delivery = TW__DELIVERY__INIT;
+    delivery.route = send->route;
+    delivery.device = send->device;
+    delivery.slot = send->slot + reader->done / TW_CHUNK_BYTES;
+
+    size_t size = tw_next_chunk_size(reader);
+    const bool narrowing = send->encoding != TW__ENCODING__ENCODING_RAW;
+    uint8_t *payload = tw_outbox_reserve(&lane->outbox, error);
+    if (!payload || !tw_read_chunk(lane, reader, narrowing ? lane->scratch : payload, error)) {
+        return false;
+    }
+    const size_t narrowed_size = narrowing ? tw_narrow(send->encoding, payload, lane->scratch, size) : 0;
+    if (narrowed_size) {
+        delivery.encoding = send->encoding;
+        size = narrowed_size;
+    } else if (narrowing) {
+        memcpy(payload, lane->scratch, size);
+    }
+    delivery.sent = lane->outbox.tracing ? tw_shift_clock(tw_now(), lane->outbox.clock_offset, -1) : 0;
+    const tw_destination destination = send->relayed ? TW_TO_CLIENT : send->route ? TW_TO_ROUTE : TW_TO_DEVICE;
+    tw_outbox_post(&lane->outbox, destination, send->route ? send->route : send->device,
+                   &TW_ENVELOPE(DELIVERY, delivery, &delivery), size);
+    return true;
+}
+
+bool tw_do_send(tw_lane *lane, const Tw__Send *send, tw_error *error) {
+    tw_chunk_reader reader = {0};
+    bool going = tw_lane_region(lane, &reader.region, send->region, error);
+    while (going && tw_next_chunk_size(&reader)) {
+        going = send_chunk(lane, send, &reader, error);
+    }
+    free(reader.gathered);
+    return going;
+}
+
+static bool apply(tw_lane *lane, const tw_region *whole, uint64_t skip, Tw__Encoding encoding, const uint8_t *bytes,
+                  size_t encoded_size, tw_error *error) {
+    const size_t size = TW_MIN(whole->size - skip, TW_CHUNK_BYTES);
+    const uint8_t *data = tw_decode_chunk(lane, size, encoding, bytes, encoded_size, error);
+    return data && tw_write_chunk(lane, whole, skip, data, size, error);
+}
+
+static bool keep_early(tw_lane *lane, const Tw__Delivery *delivery, const uint8_t *bytes, size_t size,
+                       tw_error *error) {
+    if (lane->early_cost > TW_DELIVERY_BYTES || lane->early_deliveries.count == MAX_EARLY_DELIVERIES) {
+        return tw_fail(error, TW_EXHAUSTED, "deliveries that no command awaits are past the limit of %s",
+                       tw_size_text(TW_DELIVERY_BYTES).text);
+    }
+    early_delivery *early = tw_alloc(sizeof *early + size);
+    if (!early) {
+        return tw_fail_memory(error);
+    }
+    *early = (early_delivery){.slot = delivery->slot, .encoding = delivery->encoding, .size = size};
+    memcpy(early->bytes, bytes, size);
+    tw_list_push(&lane->early_deliveries, &early->item);
+    lane->early_cost += size;
+    return true;
+}
+
+static early_delivery *take_early(tw_lane *lane, uint64_t slot) {
+    for (tw_item *item = lane->early_deliveries.first; item; item = item->next) {
+        early_delivery *early = (early_delivery *)item;
+        if (early->slot == slot) {
+            tw_list_remove(&lane->early_deliveries, item);
+            lane->early_cost -= early->size;
+            return early;
+        }
+    }
+    return NULL;
+}
+
+static const Tw__Delivery *open_delivery(tw_lane *lane, const tw_record *record, const uint8_t *bytes,
+                                         tw_error *error) {
+    tw_arena_reset(&lane->delivery_arena);
+    const Tw__Envelope *envelope = tw_arena_decode(&lane->delivery_arena, &tw__envelope__descriptor,
+                                                   bytes + record->payload_size, record->envelope_size, error);
+    if (!envelope) {
+        return NULL;
+    }
+    const int64_t sent = tw_shift_clock(envelope->delivery->sent, lane->outbox.clock_offset, 1);
+    tw_outbox_span(&lane->outbox, TW__SPAN__KIND__WIRE, sent, record->arrived, record->payload_size);
+    return envelope->delivery;
+}
+
+static bool receive_chunk(tw_lane *lane, const tw_region *whole, uint64_t skip, uint64_t slot, tw_error *error) {
+    early_delivery *early = take_early(lane, slot);
+    if (early) {
+        const bool applied = apply(lane, whole, skip, early->encoding, early->bytes, early->size, error);
+        free(early);
+        return applied;
+    }
+    for (bool found = false; !found;) {
+        tw_record record;
+        const uint8_t *bytes = tw_lane_await(lane, TW_RING_DELIVERIES, &record, error);
+        const Tw__Delivery *delivery = bytes ? open_delivery(lane, &record, bytes, error) : NULL;
+        if (!delivery) {
+            return false;
+        }
+        found = delivery->slot == slot;
+        if (found ? !apply(lane, whole, skip, delivery->encoding, bytes, record.payload_size, error)
+                  : !keep_early(lane, delivery, bytes, record.payload_size, error)) {
+            return false;
+        }
+        tw_lane_consume(lane, TW_RING_DELIVERIES, &record);
+    }
+    return true;
+}
+
+bool tw_do_receive(tw_lane *lane, const Tw__Receive *receive, tw_error *error) {
+    tw_region whole;
+    bool going =
+        tw_lane_region(lane, &whole, receive->region, error) && tw_outbox_reply_if_awaited(&lane->outbox, error);
+    for (uint64_t chunk = 0; going && chunk < tw_chunk_count(whole.size); chunk++) {
+        going = receive_chunk(lane, &whole, chunk * TW_CHUNK_BYTES, receive->slot + chunk, error);
+    }
+    return going;
+}
+
+void tw_drop_deliveries(tw_lane *lane) {
+    while (lane->early_deliveries.count) {
+        free(tw_list_pop(&lane->early_deliveries));
+    }
+    tw_arena_free(&lane->delivery_arena);
+}

@@ -1,0 +1,87 @@
+// A lane is the thread that executes one client's commands on one device, in order. Lanes share nothing that changes.
+//
+// A command that breaks a rule fails the lane, and with it the session: what follows it could not be trusted. Only a
+// refused allocation and a missed load are answers instead.
+#pragma once
+
+#include "core/memory.h"
+#include "core/validate.h"
+#include "proto/arena.h"
+#include "proto/encoding.h"
+#include "worker/executor/budget.h"
+#include "worker/executor/cache.h"
+#include "worker/executor/models.h"
+#include "worker/executor/outbox.h"
+
+typedef struct {
+    tw_channel *channel;
+    tw_budget budget; // names the device, too
+    const tw_options *options;
+    const char *cache_folder; // NULL without a cache
+    const char *client_ggml;
+} tw_lane_setup;
+
+typedef struct {
+    tw_graph graph; // for patches
+    tw_program *compiled;
+} tw_cached_program;
+
+typedef struct {
+    tw_channel *channel;
+    uint32_t number;
+    const tw_engine *engine;
+    const tw_device_info *info;
+    tw_device *device;
+    tw_vocabulary vocabulary;
+    tw_outbox outbox;
+    tw_coder coder;
+    uint8_t *scratch; // one chunk
+
+    // What is left of the current batch's payload.
+    const uint8_t *payload;
+    size_t payload_size;
+
+    // buffers.c; both arrays are indexed by handle.
+    tw_budget budget;
+    tw_buffer *buffers[TW_MAX_BUFFERS + 1];
+    uint64_t buffer_sizes[TW_MAX_BUFFERS + 1];
+
+    // chunks.c and transfers.c
+    tw_list partial_writes;
+    uint64_t partial_bytes;
+    bool caching;
+    tw_cache cache;
+    tw_models models;
+
+    // deliveries.c
+    tw_arena delivery_arena;
+    tw_list early_deliveries;
+    uint64_t early_cost;
+
+    // programs.c
+    tw_cached_program programs[TW_MAX_PROGRAMS + 1];
+    size_t cached_tensors;
+    tw_bytes definition;
+} tw_lane;
+
+TW_MUST_CHECK bool tw_lane_open(tw_lane **lane, const tw_lane_setup *setup, tw_error *error);
+void tw_lane_close(tw_lane *lane);
+
+// Announces the device, then executes batches until the channel ends. A failure becomes the channel's last words.
+void tw_lane_serve(tw_lane *lane);
+
+// ---- For the commands
+
+static inline tw_buffer_sizes tw_lane_buffer_sizes(const tw_lane *lane) {
+    return (tw_buffer_sizes){lane->buffer_sizes, TW_COUNT(lane->buffer_sizes)};
+}
+
+// The next `size` bytes of the batch's payload, or NULL.
+TW_MUST_CHECK const uint8_t *tw_lane_take_payload(tw_lane *lane, size_t size, tw_error *error);
+
+// Decodes and validates a region.
+TW_MUST_CHECK bool tw_lane_region(const tw_lane *lane, tw_region *region, const Tw__Region *message, tw_error *error);
+
+// The next record of one of the lane's rings, waiting for it if need be; NULL if the channel ends first.
+TW_MUST_CHECK const uint8_t *tw_lane_await(tw_lane *lane, tw_ring_kind ring, tw_record *record, tw_error *error);
+void tw_lane_consume(tw_lane *lane, tw_ring_kind ring, const tw_record *record);

@@ -1,0 +1,92 @@
+#include "worker/executor/outbox.h"
+
+#include <assert.h>
+
+#include "core/clock.h"
+#include "core/text.h"
+
+Tw__Answer *tw_outbox_answer(tw_outbox *outbox, const char *refusal) {
+    assert(outbox->answer_count < TW_BATCH_COMMANDS);
+    Tw__Answer *answer = &outbox->answers[outbox->answer_count];
+    tw__answer__init(answer);
+    answer->sequence = outbox->completed + 1;
+    if (refusal) {
+        answer->refusal = outbox->refusals[outbox->answer_count];
+        tw_format(answer->refusal, sizeof outbox->refusals[0], "%s", refusal);
+    }
+    outbox->answer_count++;
+    return answer;
+}
+
+void tw_outbox_span(tw_outbox *outbox, Tw__Span__Kind kind, int64_t start, int64_t end, uint64_t bytes) {
+    if (!outbox->tracing || outbox->span_count == TW_REPLY_SPANS) {
+        return;
+    }
+    Tw__Span *span = &outbox->spans[outbox->span_count++];
+    tw__span__init(span);
+    span->kind = kind;
+    span->start = tw_shift_clock(start, outbox->clock_offset, -1);
+    span->end = tw_shift_clock(end, outbox->clock_offset, -1);
+    span->bytes = bytes;
+}
+
+static bool reserve(tw_outbox *outbox, tw_error *error) {
+    tw_ring *ring = &outbox->channel->rings[outbox->device][TW_RING_OUTPUT];
+    while (!outbox->payload) {
+        const uint32_t ticket = tw_channel_ticket(outbox->channel, outbox->device);
+        outbox->payload = tw_ring_reserve(ring, TW_CHUNK_BYTES + TW_ENVELOPE_BYTES);
+        if (!outbox->payload && !tw_channel_sleep(outbox->channel, outbox->device, ticket, error)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+void tw_outbox_post(tw_outbox *outbox, tw_destination destination, uint32_t number, const Tw__Envelope *envelope,
+                    size_t payload_size) {
+    assert(payload_size <= TW_CHUNK_BYTES && tw__envelope__get_packed_size(envelope) <= TW_ENVELOPE_BYTES);
+    const size_t envelope_size = tw__envelope__pack(envelope, outbox->payload + payload_size);
+    tw_ring_commit(&outbox->channel->rings[outbox->device][TW_RING_OUTPUT],
+                   &(tw_record){(uint32_t)payload_size, (uint32_t)envelope_size, destination, number, 0});
+    tw_channel_wake_front(outbox->channel);
+    outbox->payload = NULL;
+    outbox->payload_size = 0;
+}
+
+bool tw_outbox_reply(tw_outbox *outbox, tw_error *error) {
+    if (!reserve(outbox, error)) {
+        return false;
+    }
+    Tw__Answer *answers[TW_BATCH_COMMANDS];
+    Tw__Span *spans[TW_REPLY_SPANS];
+    Tw__Reply reply = TW__REPLY__INIT;
+    reply.device = outbox->device;
+    reply.completed = outbox->completed;
+    reply.credit = outbox->credit;
+    reply.sent = outbox->tracing ? tw_shift_clock(tw_now(), outbox->clock_offset, -1) : 0;
+    for (reply.answers = answers; reply.n_answers < outbox->answer_count; reply.n_answers++) {
+        answers[reply.n_answers] = &outbox->answers[reply.n_answers];
+    }
+    for (reply.spans = spans; reply.n_spans < outbox->span_count; reply.n_spans++) {
+        spans[reply.n_spans] = &outbox->spans[reply.n_spans];
+    }
+    tw_outbox_post(outbox, TW_TO_CLIENT, 0, &TW_ENVELOPE(REPLY, reply, &reply), outbox->payload_size);
+    outbox->answer_count = outbox->span_count = 0;
+    return true;
+}
+
+bool tw_outbox_reply_if_awaited(tw_outbox *outbox, tw_error *error) {
+    return (!outbox->payload_size && !outbox->answer_count) || tw_outbox_reply(outbox, error);
+}
+
+uint8_t *tw_outbox_extend(tw_outbox *outbox, size_t size, tw_error *error) {
+    if ((size > TW_CHUNK_BYTES - outbox->payload_size && !tw_outbox_reply(outbox, error)) || !reserve(outbox, error)) {
+        return NULL;
+    }
+    outbox->payload_size += size;
+    return outbox->payload + outbox->payload_size - size;
+}
+
+uint8_t *tw_outbox_reserve(tw_outbox *outbox, tw_error *error) {
+    return tw_outbox_reply_if_awaited(outbox, error) && reserve(outbox, error) ? outbox->payload : NULL;
+}

@@ -1,0 +1,46 @@
+// Everything that a lane sends. A reply collects answers, spans and read bytes until its batch is done or it is full.
+//
+// Functions that can wait for the front return false when the channel ends meanwhile.
+#pragma once
+
+#include "worker/channel.h"
+
+#define TW_REPLY_SPANS 1024
+
+typedef struct {
+    tw_channel *channel;
+    uint32_t device;
+
+    uint64_t completed;
+    uint64_t credit;
+
+    uint8_t *payload; // room in the ring, or NULL if none is reserved
+    size_t payload_size;
+    Tw__Answer answers[TW_BATCH_COMMANDS];
+    char refusals[TW_BATCH_COMMANDS][192];
+    size_t answer_count;
+
+    bool tracing;
+    int64_t clock_offset; // this machine's clock less the client's
+    Tw__Span spans[TW_REPLY_SPANS];
+    size_t span_count;
+} tw_outbox;
+
+// The answer to the command after `completed`. `refusal` may be NULL.
+Tw__Answer *tw_outbox_answer(tw_outbox *outbox, const char *refusal);
+
+// Records a span if the client is tracing. Times are on this machine's clock.
+void tw_outbox_span(tw_outbox *outbox, Tw__Span__Kind kind, int64_t start, int64_t end, uint64_t bytes);
+
+// Adds `size` bytes, at most a chunk, to the reply's payload and returns them to be filled.
+TW_MUST_CHECK uint8_t *tw_outbox_extend(tw_outbox *outbox, size_t size, tw_error *error);
+
+TW_MUST_CHECK bool tw_outbox_reply(tw_outbox *outbox, tw_error *error);
+
+// Replies only if the client could be waiting for something that the reply holds.
+TW_MUST_CHECK bool tw_outbox_reply_if_awaited(tw_outbox *outbox, tw_error *error);
+
+// For any other message: get room for a chunk, fill it, and post it.
+TW_MUST_CHECK uint8_t *tw_outbox_reserve(tw_outbox *outbox, tw_error *error);
+void tw_outbox_post(tw_outbox *outbox, tw_destination destination, uint32_t number, const Tw__Envelope *envelope,
+                    size_t payload_size);

@@ -1,0 +1,115 @@
+// The client decides which programs the worker keeps, so the two never disagree about what a number means.
+#include <inttypes.h>
+#include <string.h>
+
+#include "core/text.h"
+#include "proto/convert.h"
+#include "proto/definition.h"
+#include "worker/executor/commands.h"
+
+static tw_cached_program *find_program(tw_lane *lane, uint32_t number, tw_error *error) {
+    if (number > TW_MAX_PROGRAMS || !lane->programs[number].compiled) {
+        tw_error_set(error, TW_INVALID, "unknown program %" PRIu32 " (never defined, or a buffer of it was freed)",
+                     number);
+        return NULL;
+    }
+    return &lane->programs[number];
+}
+
+static void drop_program(tw_lane *lane, tw_cached_program *program) {
+    lane->engine->discard(lane->device, program->compiled);
+    lane->cached_tensors -= program->graph.count;
+    tw_graph_free(&program->graph);
+    program->compiled = NULL;
+}
+
+static bool compile(tw_lane *lane, tw_cached_program *program, const Tw__Define *define, tw_error *error) {
+    const tw_cached_program *base = NULL;
+    if (define->base_program && !(base = find_program(lane, define->base_program, error))) {
+        return false;
+    }
+    const tw_buffer_sizes sizes = tw_lane_buffer_sizes(lane);
+    if (!tw_definition_decode(&lane->coder, &program->graph, base ? &base->graph : NULL, lane->definition.data,
+                              lane->definition.size, error) ||
+        !tw_validate_graph(&program->graph, &lane->vocabulary, &sizes, error)) {
+        return false;
+    }
+    if (lane->cached_tensors + program->graph.count > TW_MAX_CACHED_TENSORS) {
+        return tw_fail(error, TW_EXHAUSTED, "the cached graphs are past the limit of %d tensors",
+                       TW_MAX_CACHED_TENSORS);
+    }
+    return lane->engine->compile(lane->device, &program->graph, lane->buffers, &program->compiled, error);
+}
+
+bool tw_do_define(tw_lane *lane, const Tw__Define *define, tw_error *error) {
+    if (define->program == 0 || define->program > TW_MAX_PROGRAMS || lane->programs[define->program].compiled) {
+        return tw_fail(error, TW_EXHAUSTED, "program %" PRIu32 " is taken, or not within the limit of 1 to %d",
+                       define->program, TW_MAX_PROGRAMS);
+    }
+    if (lane->definition.size + define->payload_size > TW_GRAPH_BYTES) {
+        return tw_fail(error, TW_EXHAUSTED, "the graph is past the limit of %s", tw_size_text(TW_GRAPH_BYTES).text);
+    }
+    const uint8_t *part = tw_lane_take_payload(lane, define->payload_size, error);
+    if (!part) {
+        return false;
+    }
+    uint8_t *room = tw_bytes_extend(&lane->definition, define->payload_size);
+    if (!room) {
+        return tw_fail_memory(error);
+    }
+    memcpy(room, part, define->payload_size);
+    if (define->more) {
+        return true;
+    }
+    tw_cached_program *program = &lane->programs[define->program];
+    const bool compiled = compile(lane, program, define, error);
+    tw_bytes_free(&lane->definition);
+    if (!compiled) {
+        tw_graph_free(&program->graph);
+    }
+    lane->cached_tensors += program->graph.count;
+    return compiled;
+}
+
+bool tw_do_run(tw_lane *lane, const Tw__Program *run, tw_error *error) {
+    const tw_cached_program *program = find_program(lane, run->program, error);
+    return program && lane->engine->run(lane->device, program->compiled, error);
+}
+
+bool tw_do_forget(tw_lane *lane, const Tw__Program *forget, tw_error *error) {
+    tw_cached_program *program = find_program(lane, forget->program, error);
+    if (program) {
+        drop_program(lane, program);
+    }
+    return program != NULL;
+}
+
+bool tw_do_query(tw_lane *lane, const Tw__Graph *query, tw_error *error) {
+    if (query->n_tensors == 0) {
+        return tw_fail(error, TW_INVALID, "a query must name a tensor");
+    }
+    tw_graph graph = {0};
+    tw_error refusal;
+    bool sound = tw_graph_from_message(&graph, query, error);
+    if (sound && !tw_validate_graph(&graph, &lane->vocabulary, NULL, &refusal)) {
+        tw_outbox_answer(&lane->outbox, refusal.message);
+    } else if (sound) {
+        Tw__Answer *answer = tw_outbox_answer(&lane->outbox, NULL);
+        tw_support support = TW_SUPPORT_NONE;
+        sound = lane->engine->query(lane->device, &graph, &support, &answer->slack, error);
+        answer->support = support == TW_SUPPORT_DEVICE     ? TW__SUPPORT__SUPPORT_DEVICE
+                          : support == TW_SUPPORT_FALLBACK ? TW__SUPPORT__SUPPORT_FALLBACK
+                                                           : TW__SUPPORT__SUPPORT_NONE;
+    }
+    tw_graph_free(&graph);
+    return sound;
+}
+
+void tw_drop_programs(tw_lane *lane, uint64_t buffer) {
+    for (size_t number = 1; number <= TW_MAX_PROGRAMS; number++) {
+        tw_cached_program *program = &lane->programs[number];
+        if (program->compiled && (buffer == TW_NO_BUFFER || tw_graph_uses_buffer(&program->graph, buffer))) {
+            drop_program(lane, program);
+        }
+    }
+}

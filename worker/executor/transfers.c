@@ -1,0 +1,86 @@
+#include <string.h>
+
+#include "worker/executor/chunks.h"
+#include "worker/executor/commands.h"
+
+static bool decode_chunk(const tw_lane *lane, tw_region *whole, const Tw__Chunk *chunk, tw_error *error) {
+    if (!tw_lane_region(lane, whole, chunk ? chunk->whole : NULL, error)) {
+        return false;
+    }
+    return (chunk && chunk->size && chunk->size <= TW_CHUNK_BYTES &&
+            tw_range_fits(chunk->skip, chunk->size, whole->size)) ||
+           tw_fail(error, TW_INVALID, "a chunk is empty, too large, or not within its write");
+}
+
+static bool decode_digest(tw_digest *digest, ProtobufCBinaryData bytes, tw_error *error) {
+    if (bytes.len != TW_DIGEST_BYTES) {
+        return tw_fail(error, TW_INVALID, "a digest must have %d bytes, not %zu", TW_DIGEST_BYTES, bytes.len);
+    }
+    memcpy(digest->bytes, bytes.data, TW_DIGEST_BYTES);
+    return true;
+}
+
+bool tw_do_write(tw_lane *lane, const Tw__Write *write, tw_error *error) {
+    tw_region whole;
+    tw_digest digest;
+    const uint8_t *data = tw_lane_take_payload(lane, write->payload_size, error);
+    if (!data || !decode_chunk(lane, &whole, write->chunk, error) ||
+        (write->digest.len && !decode_digest(&digest, write->digest, error))) {
+        return false;
+    }
+    const size_t size = write->chunk->size;
+    if (!(data = tw_decode_chunk(lane, size, write->encoding, data, write->payload_size, error))) {
+        return false;
+    }
+    if (write->digest.len && lane->caching && whole.tensor.usage != TW_USAGE_COMPUTE) {
+        tw_cache_store(&lane->cache, &digest, data, size);
+    }
+    return tw_write_chunk(lane, &whole, write->chunk->skip, data, size, error);
+}
+
+bool tw_do_load(tw_lane *lane, const Tw__Load *load, tw_error *error) {
+    tw_region whole;
+    tw_wanted_chunk wanted = {.tensor_name = whole.tensor.name, .file_size_hint = load->file_size};
+    if (!decode_chunk(lane, &whole, load->chunk, error) || !decode_digest(&wanted.digest, load->digest, error)) {
+        return false;
+    }
+    wanted.start = whole.start + load->chunk->skip;
+    wanted.size = load->chunk->size;
+    if ((lane->caching && tw_cache_fetch(&lane->cache, &wanted.digest, lane->scratch, wanted.size)) ||
+        (tw_tensor_span(&whole.tensor, &lane->vocabulary.types[whole.tensor.type], &wanted.tensor_size) &&
+         tw_models_fetch(&lane->models, &wanted, lane->scratch))) {
+        return tw_write_chunk(lane, &whole, load->chunk->skip, lane->scratch, wanted.size, error);
+    }
+    tw_outbox_answer(&lane->outbox, "missing");
+    return true;
+}
+
+bool tw_do_read(tw_lane *lane, const Tw__Read *read, tw_error *error) {
+    tw_chunk_reader reader = {0};
+    bool going = tw_lane_region(lane, &reader.region, read->region, error);
+    while (going && tw_next_chunk_size(&reader)) {
+        uint8_t *room = tw_outbox_extend(&lane->outbox, tw_next_chunk_size(&reader), error);
+        going = room && tw_read_chunk(lane, &reader, room, error);
+    }
+    free(reader.gathered);
+    return going;
+}
+
+bool tw_do_fill(tw_lane *lane, const Tw__Fill *fill, tw_error *error) {
+    tw_region region;
+    return tw_lane_region(lane, &region, fill->region, error) &&
+           lane->engine->fill(lane->device, lane->buffers[region.tensor.buffer], &region, (uint8_t)fill->value, error);
+}
+
+bool tw_do_copy(tw_lane *lane, const Tw__Copy *copy, tw_error *error) {
+    tw_region from;
+    tw_region to;
+    if (!tw_lane_region(lane, &from, copy->source, error) || !tw_lane_region(lane, &to, copy->target, error)) {
+        return false;
+    }
+    if (from.size != to.size || tw_regions_overlap(&from, &to)) {
+        return tw_fail(error, TW_INVALID, "the two sides of a copy differ in size, or overlap");
+    }
+    return lane->engine->copy(lane->device, lane->buffers[from.tensor.buffer], &from, lane->buffers[to.tensor.buffer],
+                              &to, error);
+}

@@ -1,0 +1,300 @@
+#include "worker/front/front.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <sys/signalfd.h>
+#include <unistd.h>
+
+#include "core/log.h"
+#include "core/memory.h"
+#include "core/text.h"
+#include "worker/front/session.h"
+
+#define MESSAGES_PER_TURN 32
+#define DRAIN_TIME (10 * TW_SECOND)
+#define SHUTTING_DOWN "the worker is shutting down"
+
+typedef struct {
+    tw_surroundings surroundings;
+    int signals;
+    tw_arena arena;
+
+    uint8_t instance[TW_TOKEN_BYTES];
+    tw_address advertised;
+    bool keeps_weights;
+
+    tw_session *seats[TW_MAX_CLIENTS];
+    uint64_t clients_seen;
+    int64_t drain_deadline; // 0 until asked to stop
+} front;
+
+static void answer(front *self, const tw_peer *peer, const Tw__Envelope *envelope) {
+    tw_listener *listener = self->surroundings.listener;
+    if (!tw_listener_send_to(listener, peer) || !tw_send(tw_listener_socket(listener), envelope, NULL, 0)) {
+        tw_log(TW_LOG_DEBUG, "a caller left, or stopped reading, before its answer");
+    }
+}
+
+static void refuse(front *self, const tw_peer *peer, const char *reason) {
+    Tw__Failure failure = TW__FAILURE__INIT;
+    failure.message = (char *)reason;
+    answer(self, peer, &TW_ENVELOPE(FAILURE, failure, &failure));
+}
+
+static bool seat_client(front *self, const tw_peer *peer, const char *name, const Tw__Hello *hello, tw_error *error) {
+    if (!tw_check_protocols(hello->protocol, hello->release, TW_PROTOCOL, TW_VERSION, error)) {
+        return false;
+    }
+    if (self->drain_deadline) {
+        return tw_fail(error, TW_UNAVAILABLE, SHUTTING_DOWN);
+    }
+    uint32_t seat = 0;
+    while (seat < TW_MAX_CLIENTS && self->seats[seat]) {
+        seat++;
+    }
+    if (seat == TW_MAX_CLIENTS) {
+        return tw_fail(error, TW_EXHAUSTED, "the worker is at its limit of %d clients", TW_MAX_CLIENTS);
+    }
+    Tw__Welcome welcome = TW__WELCOME__INIT;
+    welcome.protocol = TW_PROTOCOL;
+    welcome.release = TW_VERSION;
+    welcome.devices = self->surroundings.device_count;
+    welcome.instance = (ProtobufCBinaryData){TW_TOKEN_BYTES, self->instance};
+    welcome.advertised = self->advertised.text;
+    welcome.keeps_weights = self->keeps_weights;
+    welcome.clock = tw_now();
+    return tw_session_start(&self->seats[seat], &self->surroundings, seat, peer, name, hello, welcome, error);
+}
+
+static void greet(front *self, const tw_peer *peer, const Tw__Hello *hello, tw_frames *frames) {
+    const char *origin = zmq_msg_gets(&frames->envelope, "Peer-Address");
+    origin = origin ? origin : "nowhere";
+    origin += strncmp(origin, "::ffff:", 7) == 0 ? 7 : 0;
+    char name[96];
+    tw_format(name, sizeof name, "client %" PRIu64 " from %s", ++self->clients_seen, origin);
+    tw_error error;
+    if (!seat_client(self, peer, name, hello, &error)) {
+        tw_log(TW_LOG_WARN, "refused %s: %s", name, error.message);
+        refuse(self, peer, error.message);
+    }
+}
+
+static tw_session *find_session(front *self, bool (*knows)(const tw_session *, const tw_peer *), const tw_peer *peer) {
+    for (size_t seat = 0; seat < TW_MAX_CLIENTS; seat++) {
+        if (self->seats[seat] && knows(self->seats[seat], peer)) {
+            return self->seats[seat];
+        }
+    }
+    return NULL;
+}
+
+static void admit_sender(front *self, const tw_peer *peer, const Tw__Envelope *probe) {
+    for (size_t seat = 0; seat < TW_MAX_CLIENTS; seat++) {
+        if (self->seats[seat] && tw_session_admit_sender(self->seats[seat], peer, probe->probe)) {
+            answer(self, peer, probe);
+            return;
+        }
+    }
+    refuse(self, peer, "no session has that token");
+}
+
+static void dispatch(front *self, const tw_peer *peer, tw_frames *frames) {
+    tw_error error;
+    const Tw__Envelope *envelope = tw_frames_decode(frames, &self->arena, &error);
+    const Tw__Envelope__BodyCase kind = envelope ? envelope->body_case : TW__ENVELOPE__BODY__NOT_SET;
+    tw_session *session = find_session(self, tw_session_has_client, peer);
+    if (!session && (!envelope || kind == TW__ENVELOPE__BODY_DELIVERY)) {
+        session = find_session(self, tw_session_has_sender, peer);
+    }
+    if (session && !envelope) {
+        tw_session_end(session, error.message);
+    } else if (session) {
+        // A draining worker finishes the batches that it has, and takes no more.
+        if (!self->drain_deadline || kind != TW__ENVELOPE__BODY_BATCH) {
+            tw_session_receive(session, envelope, frames);
+        }
+    } else if (kind == TW__ENVELOPE__BODY_HELLO) {
+        greet(self, peer, envelope->hello, frames);
+    } else if (kind == TW__ENVELOPE__BODY_PROBE) {
+        admit_sender(self, peer, envelope);
+    } else if (kind != TW__ENVELOPE__BODY_DELIVERY) {
+        refuse(self, peer, envelope ? "this connection has no session" : error.message);
+    }
+}
+
+static void receive_messages(front *self) {
+    void *socket = tw_listener_socket(self->surroundings.listener);
+    tw_frames frames;
+    tw_frames_init(&frames);
+    tw_peer peer;
+    for (int turn = 0; turn < MESSAGES_PER_TURN && tw_listener_receive_from(self->surroundings.listener, &peer);
+         turn++) {
+        while (tw_frames_more(socket) && tw_frames_receive(&frames, socket)) {
+            dispatch(self, &peer, &frames);
+        }
+    }
+    tw_frames_close(&frames);
+}
+
+static void take_signals(front *self) {
+    struct signalfd_siginfo signal;
+    while (read(self->signals, &signal, sizeof signal) == sizeof signal) {
+        if (signal.ssi_signo == SIGCHLD) {
+            continue;
+        }
+        tw_log(TW_LOG_INFO, self->drain_deadline ? "stopping now" : "finishing the work in hand, then stopping");
+        self->drain_deadline = tw_now() + (self->drain_deadline ? 0 : DRAIN_TIME);
+    }
+}
+
+// Returns when the session next needs attention.
+static int64_t attend(front *self, size_t seat, bool bell_rang, bool tick) {
+    tw_session *session = self->seats[seat];
+    if (tick) {
+        tw_session_tick(session);
+    }
+    const int64_t due = tw_session_pump(session, bell_rang);
+    if (self->drain_deadline && (tw_session_is_idle(session) || tw_now() >= self->drain_deadline)) {
+        tw_session_end(session, SHUTTING_DOWN);
+    }
+    if (tw_session_is_over(session)) {
+        tw_session_free(session);
+        self->seats[seat] = NULL;
+    }
+    return due;
+}
+
+static bool run(front *self, tw_error *error) {
+    enum {
+        PORT,
+        SIGNALS,
+        FIRST_BELL
+    };
+    int64_t next_tick = 0;
+    for (int64_t due = 0;;) {
+        zmq_pollitem_t items[FIRST_BELL + TW_MAX_CLIENTS] = {
+            [PORT] = {.socket = tw_listener_socket(self->surroundings.listener), .events = ZMQ_POLLIN},
+            [SIGNALS] = {.fd = self->signals, .events = ZMQ_POLLIN},
+        };
+        size_t seats[TW_MAX_CLIENTS];
+        int sessions = 0;
+        for (size_t seat = 0; seat < TW_MAX_CLIENTS; seat++) {
+            if (self->seats[seat]) {
+                items[FIRST_BELL + sessions] =
+                    (zmq_pollitem_t){NULL, tw_session_bell(self->seats[seat]), ZMQ_POLLIN, 0};
+                seats[sessions++] = seat;
+            }
+        }
+        if (self->drain_deadline && sessions == 0) {
+            return true;
+        }
+        if (zmq_poll(items, FIRST_BELL + sessions, sessions ? tw_poll_timeout(TW_MIN(due, next_tick)) : -1) < 0 &&
+            errno != EINTR) {
+            return tw_fail_errno(error, "cannot wait for messages");
+        }
+        if (items[PORT].revents) {
+            receive_messages(self);
+        }
+        if (items[SIGNALS].revents) {
+            take_signals(self);
+        }
+        const bool tick = items[SIGNALS].revents || tw_now() >= next_tick;
+        next_tick = tick ? tw_now() + TW_HEARTBEAT_INTERVAL : next_tick;
+        due = INT64_MAX;
+        for (int i = 0; i < sessions; i++) {
+            const int64_t session_due = attend(self, seats[i], items[FIRST_BELL + i].revents, tick);
+            due = TW_MIN(due, session_due);
+        }
+    }
+}
+
+// ---- Start-up
+
+// Executors inherit the blocked signals, so a Ctrl-C at the terminal reaches only the front, which then drains.
+static bool catch_signals(front *self, tw_error *error) {
+    sigset_t caught;
+    sigemptyset(&caught);
+    sigaddset(&caught, SIGTERM);
+    sigaddset(&caught, SIGINT);
+    sigaddset(&caught, SIGCHLD);
+    sigprocmask(SIG_BLOCK, &caught, NULL);
+    signal(SIGCHLD, SIG_DFL);
+    signal(SIGPIPE, SIG_IGN);
+    self->signals = signalfd(-1, &caught, SFD_CLOEXEC | SFD_NONBLOCK);
+    return self->signals >= 0 || tw_fail_errno(error, "cannot catch signals");
+}
+
+static void allow_many_connections(void) {
+    struct rlimit files;
+    if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
+        files.rlim_cur = files.rlim_max;
+        setrlimit(RLIMIT_NOFILE, &files);
+    }
+}
+
+static bool load_keys(tw_keyring *keyring, const tw_options *options, tw_error *error) {
+    if (options->insecure) {
+        keyring->insecure = true;
+        tw_log(TW_LOG_WARN, "--insecure: whoever can connect may use this worker, and all traffic is plain text");
+        return true;
+    }
+    char path[PATH_MAX];
+    bool created;
+    if (!tw_key_path(path, options->key_file, error) || !tw_key_file_create(path, &created, error)) {
+        return false;
+    }
+    if (created) {
+        tw_log(TW_LOG_INFO, "created the cluster key %s; clients and other workers need a copy:", path);
+        tw_log(TW_LOG_INFO,
+               "  ssh OTHER-MACHINE 'umask 077; mkdir -p .config/tensorwire; cat > .config/tensorwire/key' < '%s'",
+               path);
+    }
+    return tw_keyring_load(keyring, path, error);
+}
+
+// The port opens before the survey, which can take seconds, so that an early client waits instead of being refused.
+static bool start(front *self, const tw_options *options, char **arguments, tw_error *error) {
+    tw_surroundings *around = &self->surroundings;
+    self->keeps_weights = options->cache || options->models_folder;
+    allow_many_connections();
+    if (!tw_launcher_open(&around->launcher, arguments, error) || !catch_signals(self, error) ||
+        !tw_random_bytes(self->instance, sizeof self->instance, error) ||
+        !load_keys(&around->keyring, options, error) ||
+        !tw_listener_open(&around->listener, options->host, options->port, &around->keyring, error)) {
+        return false;
+    }
+    const tw_address *address = tw_listener_address(around->listener);
+    if (options->advertise && !tw_address_parse(&self->advertised, options->advertise, address->port, error)) {
+        return tw_fail_within(error, "--advertise");
+    }
+    if (!tw_context_create(&around->route_context, error) ||
+        !tw_launcher_survey(&around->launcher, &around->device_count, error)) {
+        return false;
+    }
+    tw_log(TW_LOG_INFO, "listening on %s", address->text);
+    return true;
+}
+
+bool tw_front_serve(const tw_options *options, char **arguments, tw_error *error) {
+    front *self = tw_new(front);
+    if (!self) {
+        return tw_fail_memory(error);
+    }
+    self->signals = -1;
+    const bool started = start(self, options, arguments, error);
+    if (started && !run(self, error)) {
+        return false; // sessions are still open, and their executors end with this process
+    }
+    tw_listener_close(self->surroundings.listener);
+    tw_context_destroy(self->surroundings.route_context);
+    tw_launcher_close(&self->surroundings.launcher);
+    tw_arena_free(&self->arena);
+    if (self->signals >= 0) {
+        close(self->signals);
+    }
+    free(self);
+    return started;
+}

@@ -1,0 +1,32 @@
+// Starts rpc-executor, the only program that loads engines and drivers. It gets rpc-worker's own arguments, and its
+// task in the variable TW_EXECUTOR_TASK.
+#pragma once
+
+#include <sys/types.h>
+
+#include "core/file.h"
+#include "worker/channel.h"
+#include "worker/ledger.h"
+
+typedef struct {
+    char path[PATH_MAX];
+    char **arguments;
+    int ledger_fd;
+    tw_ledger *ledger;
+} tw_launcher;
+
+// Close the launcher even if this fails.
+TW_MUST_CHECK bool tw_launcher_open(tw_launcher *launcher, char **arguments, tw_error *error);
+void tw_launcher_close(tw_launcher *launcher);
+
+// Has a short-lived executor log the devices to be offered, and counts them.
+TW_MUST_CHECK bool tw_launcher_survey(const tw_launcher *launcher, uint32_t *device_count, tw_error *error);
+
+TW_MUST_CHECK bool tw_launcher_start(const tw_launcher *launcher, const tw_channel *channel, pid_t *executor,
+                                     tw_error *error);
+
+// Says how an executor ended, from its wait() status.
+void tw_describe_exit(int status, tw_error *error);
+
+// Replaces this process with one that prints the devices. Returns only on failure.
+void tw_become_device_list(char **arguments, tw_error *error);

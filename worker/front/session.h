@@ -1,0 +1,56 @@
+// One client as the front sees it: its connection, its executor, and its routes to other workers.
+//
+//   OPEN --> ENDING --> OVER
+//
+// A session ends when its client leaves or breaks a rule, when its executor gives up or dies, or when a route breaks.
+// While ENDING it takes no input, passes on what the executor had finished, and then tells the client why. It is OVER
+// when that is done, the executor has been reaped and no route is dialling.
+#pragma once
+
+#include "proto/listener.h"
+#include "worker/front/launcher.h"
+
+// What all sessions of a worker share.
+typedef struct {
+    tw_listener *listener;
+    tw_launcher launcher;
+    tw_keyring keyring;
+    void *route_context;
+    uint32_t device_count;
+} tw_surroundings;
+
+typedef struct tw_session tw_session;
+
+// Sends `welcome` with the session's token filled in, and starts the executor. `name` is for the log.
+TW_MUST_CHECK bool tw_session_start(tw_session **session, tw_surroundings *surroundings, uint32_t seat,
+                                    const tw_peer *client, const char *name, const Tw__Hello *hello,
+                                    Tw__Welcome welcome, tw_error *error);
+
+// Must be over.
+void tw_session_free(tw_session *session);
+
+// `reason` goes to the log and the client; it is NULL when the client has left.
+void tw_session_end(tw_session *session, const char *reason);
+
+bool tw_session_is_over(const tw_session *session);
+
+// Whether the executor has finished all that it was given, and the client has been sent all of its output.
+bool tw_session_is_idle(const tw_session *session);
+
+bool tw_session_has_client(const tw_session *session, const tw_peer *peer);
+
+// Other workers may deliver to a session once they have shown its token.
+bool tw_session_admit_sender(tw_session *session, const tw_peer *peer, const Tw__Probe *probe);
+bool tw_session_has_sender(const tw_session *session, const tw_peer *peer);
+
+// Acts on an envelope from the client, or a delivery from a sender.
+void tw_session_receive(tw_session *session, const Tw__Envelope *envelope, tw_frames *frames);
+
+// Readable when the session wants tw_session_pump().
+int tw_session_bell(const tw_session *session);
+
+// Moves records in both directions, and returns when it wants to be called again at the latest.
+int64_t tw_session_pump(tw_session *session, bool bell_rang);
+
+// Once per heartbeat interval, and whenever a child process has changed state.
+void tw_session_tick(tw_session *session);

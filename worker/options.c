@@ -1,0 +1,197 @@
+#include "worker/options.h"
+
+#include <getopt.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "core/text.h"
+#include "proto/protocol.h"
+
+#define MAX_THREADS 512
+
+const char TW_WORKER_HELP[] =
+    "Usage: rpc-worker [OPTION]...\n"
+    "Offers this machine's GPUs or CPU to llama.cpp on other machines.\n"
+    "\n"
+    "  -H, --host HOST        listen on this address (default: all, or loopback with --insecure)\n"
+    "  -p, --port PORT        listen on this port (default: 50052; 0 picks a free one)\n"
+    "      --advertise ADDR   where other workers reach this one, if not where clients do\n"
+    "      --key-file FILE    the cluster key (default: ~/.config/tensorwire/key, made if missing)\n"
+    "      --insecure         no key and no encryption: anyone who can connect may use the worker\n"
+    "      --no-sandbox       for drivers that must start programs or write files\n"
+    "\n"
+    "  -d, --device LIST      devices to offer, such as CUDA0,CUDA1 (default: all GPUs, else the CPU)\n"
+    "      --list-devices     show the devices and exit\n"
+    "      --ggml DIR         the llama.cpp whose devices to offer (default: $LLAMA_PREFIX, or the one on PATH)\n"
+    "      --memory SIZE      offer at most this much of each device, such as 8G; or one size each: 8G,6G\n"
+    "  -t, --threads N        threads for work on the CPU (default: one per core)\n"
+    "\n"
+    "  -c, --cache            keep weights on disk, so that they cross the network once (the default)\n"
+    "      --no-cache         keep none\n"
+    "      --cache-dir DIR    keep them here (default: ~/.cache/tensorwire)\n"
+    "      --cache-size SIZE  keep at most this much (default: 64G)\n"
+    "      --models DIR       also take weights from the GGUF files under DIR\n"
+    "\n"
+    "  -h, --help             show this text\n"
+    "      --version          show the version\n"
+    "\n"
+    "Example:\n"
+    "  gpu-box$ rpc-worker --port 50052\n"
+    "  laptop$  tensorwire run llama-server -m model.gguf --rpc gpu-box:50052\n";
+
+enum {
+    ADVERTISE = 256,
+    KEY_FILE,
+    INSECURE,
+    NO_SANDBOX,
+    LIST_DEVICES,
+    GGML,
+    MEMORY,
+    NO_CACHE,
+    CACHE_DIR,
+    CACHE_SIZE,
+    MODELS,
+    VERSION,
+};
+
+static const struct option FLAGS[] = {
+    {"host", required_argument, NULL, 'H'},
+    {"port", required_argument, NULL, 'p'},
+    {"advertise", required_argument, NULL, ADVERTISE},
+    {"key-file", required_argument, NULL, KEY_FILE},
+    {"insecure", no_argument, NULL, INSECURE},
+    {"no-sandbox", no_argument, NULL, NO_SANDBOX},
+    {"device", required_argument, NULL, 'd'},
+    {"list-devices", no_argument, NULL, LIST_DEVICES},
+    {"ggml", required_argument, NULL, GGML},
+    {"memory", required_argument, NULL, MEMORY},
+    {"threads", required_argument, NULL, 't'},
+    {"cache", no_argument, NULL, 'c'},
+    {"no-cache", no_argument, NULL, NO_CACHE},
+    {"cache-dir", required_argument, NULL, CACHE_DIR},
+    {"cache-size", required_argument, NULL, CACHE_SIZE},
+    {"models", required_argument, NULL, MODELS},
+    {"help", no_argument, NULL, 'h'},
+    {"version", no_argument, NULL, VERSION},
+    {0},
+};
+
+static bool parse_size(uint64_t *size, const char *flag, const char *text, tw_error *error) {
+    // Less than that is a number whose unit was forgotten.
+    return (tw_parse_size(text, size) && *size >= TW_MIB) ||
+           tw_fail(error, TW_INVALID, "%s takes a size of at least 1M with its unit, such as 512M or 8G, not '%s'",
+                   flag, text);
+}
+
+static bool add_device(tw_options *options, const char *name, tw_error *error) {
+    if (options->device_count == TW_MAX_DEVICES) {
+        return tw_fail(error, TW_EXHAUSTED, "a worker offers at most %d devices", TW_MAX_DEVICES);
+    }
+    tw_format(options->devices[options->device_count++], sizeof options->devices[0], "%s", name);
+    return true;
+}
+
+static bool add_memory(tw_options *options, const char *size, tw_error *error) {
+    if (options->memory_count == TW_MAX_DEVICES) {
+        return tw_fail(error, TW_EXHAUSTED, "--memory takes at most %d sizes", TW_MAX_DEVICES);
+    }
+    return parse_size(&options->memory[options->memory_count++], "--memory", size, error);
+}
+
+// llama.cpp's rpc-server separates with slashes as well as commas.
+static bool add_each(tw_options *options, const char *list, bool (*add)(tw_options *, const char *, tw_error *),
+                     tw_error *error) {
+    char copy[2048];
+    tw_format(copy, sizeof copy, "%s", list);
+    bool any = false;
+    for (char *rest = copy; rest;) {
+        const char *entry = tw_trim(strsep(&rest, ",/"));
+        if (*entry && !add(options, entry, error)) {
+            return false;
+        }
+        any |= *entry != '\0';
+    }
+    return any || tw_fail(error, TW_INVALID, "the list '%s' is empty", list);
+}
+
+static bool apply(tw_options *options, int flag, const char *value, tw_error *error) {
+    uint64_t number;
+    struct stat folder;
+    switch (flag) {
+    case 'H':
+        options->host = value;
+        return true;
+    case 'p':
+        if (!tw_parse_number(value, UINT16_MAX, &number)) {
+            return tw_fail(error, TW_INVALID, "--port takes a number from 0 to 65535, not '%s'", value);
+        }
+        options->port = (uint16_t)number;
+        return true;
+    case 't':
+        if (!tw_parse_number(value, MAX_THREADS, &number) || number == 0) {
+            return tw_fail(error, TW_INVALID, "--threads takes a number from 1 to %d, not '%s'", MAX_THREADS, value);
+        }
+        options->threads = (int)number;
+        return true;
+    case ADVERTISE:
+        options->advertise = value;
+        return true;
+    case KEY_FILE:
+        options->key_file = value;
+        return true;
+    case INSECURE:
+        options->insecure = true;
+        return true;
+    case NO_SANDBOX:
+        options->sandbox = false;
+        return true;
+    case GGML:
+        options->ggml_prefix = value;
+        return true;
+    case 'd':
+        return add_each(options, value, add_device, error);
+    case MEMORY:
+        options->memory_count = 0;
+        return add_each(options, value, add_memory, error);
+    case 'c':
+    case NO_CACHE:
+        options->cache = flag == 'c';
+        return true;
+    case CACHE_DIR:
+        options->cache_folder = value;
+        return *value || tw_fail(error, TW_INVALID, "--cache-dir takes a folder");
+    case CACHE_SIZE:
+        return parse_size(&options->cache_size, "--cache-size", value, error);
+    case MODELS:
+        options->models_folder = value;
+        return (stat(value, &folder) == 0 && S_ISDIR(folder.st_mode)) ||
+               tw_fail(error, TW_NOT_FOUND, "--models takes a folder, and '%s' is none", value);
+    default:
+        options->action = flag == LIST_DEVICES ? TW_LIST_DEVICES : flag == VERSION ? TW_SHOW_VERSION : TW_SHOW_HELP;
+        return true;
+    }
+}
+
+bool tw_options_parse(tw_options *options, int argc, char **argv, tw_error *error) {
+    *options = (tw_options){.port = TW_DEFAULT_PORT, .sandbox = true, .cache = true, .cache_size = 64 * TW_GIB};
+    optind = 0;
+    for (int flag, at = 1; (flag = getopt_long(argc, argv, "+:H:p:d:t:ch", FLAGS, NULL)) != -1; at = optind) {
+        if (flag == '?' || flag == ':') {
+            return tw_fail(error, TW_INVALID, "%s %s; see rpc-worker --help", argv[at],
+                           flag == '?' ? "is not an option" : "needs a value");
+        }
+        if (!apply(options, flag, optarg, error)) {
+            return false;
+        }
+    }
+    if (optind < argc) {
+        return tw_fail(error, TW_INVALID, "'%s' is not an option; see rpc-worker --help", argv[optind]);
+    }
+    if (options->insecure && options->key_file) {
+        return tw_fail(error, TW_INVALID, "--insecure and --key-file contradict each other");
+    }
+    if (options->insecure && !options->host) {
+        options->host = "127.0.0.1";
+    }
+    return true;
+}

@@ -1,0 +1,38 @@
+// rpc-worker's command line. The executor reads the same one.
+#pragma once
+
+#include "core/file.h"
+#include "core/limits.h"
+
+typedef struct {
+    enum {
+        TW_SERVE,
+        TW_LIST_DEVICES,
+        TW_SHOW_HELP,
+        TW_SHOW_VERSION
+    } action;
+
+    const char *host; // NULL for all interfaces
+    uint16_t port;
+    const char *advertise;
+    const char *key_file;
+    bool insecure;
+    bool sandbox;
+
+    const char *ggml_prefix;
+    char devices[TW_MAX_DEVICES][48];
+    size_t device_count; // 0 for the default ones
+    uint64_t memory[TW_MAX_DEVICES];
+    size_t memory_count; // 0 for no cap, 1 for the same on each device
+    int threads;         // 0 for one per core
+
+    bool cache;
+    const char *cache_folder;
+    uint64_t cache_size;
+    const char *models_folder;
+} tw_options;
+
+// The options point into `argv`.
+TW_MUST_CHECK bool tw_options_parse(tw_options *options, int argc, char **argv, tw_error *error);
+
+extern const char TW_WORKER_HELP[];
