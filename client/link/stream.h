@@ -1,0 +1,81 @@
+// The commands for one remote device, which take effect in the order in which they were queued. Queueing never waits
+// for the worker, only for room. A failure goes to the link, and shows at the next wait or check.
+#pragma once
+
+#include "client/link/link.h"
+#include "client/link/request.h"
+
+#define TW_LOST_READ UINT64_MAX // a ticket that never comes up
+
+// From the device's Ready.
+typedef struct {
+    char name[32];
+    char description[128];
+    char ggml[64];
+    uint64_t alignment;
+    uint64_t max_buffer;
+    bool exact_sizes;
+    uint64_t free_bytes;
+    uint64_t total_bytes;
+    tw_vocabulary vocabulary;
+} tw_remote_info;
+
+struct tw_stream {
+    tw_link *link;
+    uint32_t device;
+
+    // Under the link's lock. Counters only rise.
+    uint64_t ready; // `info` is constant once this is 1
+    tw_remote_info info;
+    tw_list held;
+    uint64_t held_bytes;
+    tw_list released;
+    uint64_t bytes_queued;
+    uint64_t bytes_freed;
+    uint64_t reads_queued;
+    uint64_t reads_done;
+    uint64_t reads_awaited;
+    uint64_t slots_given;
+    uint64_t deliveries_booked; // their cost
+    uint64_t deliveries_done;
+
+    // The pump's.
+    tw_list unsent;
+    tw_list questions; // these three have been sent, and await their replies
+    tw_list reads;
+    tw_list receives;
+    tw_list offered; // chunks of weights that the worker may have
+    tw_list missed;  // and those that it did not
+    uint64_t last_sequence;
+    uint64_t cost_sent;
+    uint64_t credit;
+};
+
+TW_MUST_CHECK tw_stream *tw_stream_new(tw_link *link, uint32_t device);
+
+// A request with `command`, if any, packed in. NULL, with the link failed, when memory runs out.
+TW_MUST_CHECK tw_request *tw_request_new(tw_stream *stream, tw_request_kind kind, const Tw__Command *command,
+                                         size_t payload_size);
+
+// Returns the number of reads queued so far.
+uint64_t tw_stream_queue(tw_stream *stream, tw_request *request);
+
+// `payload` is copied, and at most a chunk.
+void tw_stream_command(tw_stream *stream, const Tw__Command *command, const void *payload, size_t payload_size);
+
+// Costs a round trip.
+TW_MUST_CHECK bool tw_stream_ask(tw_stream *stream, const Tw__Command *command, tw_answer *answer, tw_error *error);
+
+// The source is `rows` runs of bytes, `stride` apart, that together fill the region. It may be reused at once: its
+// bytes are copied or, if it is a read-only mapping of a file, read from that file later.
+void tw_stream_write(tw_stream *stream, const tw_region *region, const void *data, size_t rows, size_t stride);
+
+// Returns a ticket. `into` is filled by the time that waiting for this ticket, or a later one, succeeds.
+uint64_t tw_stream_read(tw_stream *stream, const tw_region *region, void *into);
+TW_MUST_CHECK bool tw_stream_await_read(tw_stream *stream, uint64_t ticket, tw_error *error);
+
+// For the link, with its lock held.
+void tw_stream_release_held(tw_stream *stream);
+
+// For the pump: frees a request, and makes its room available.
+void tw_stream_retire(tw_stream *stream, tw_request *request);

@@ -1,0 +1,218 @@
+// An answer is filed under a key that leaves out batch size and context length. That is safe because the worker checks
+// each node again when it compiles, and computes on its CPU whatever the device refuses or lacks room for.
+#include "client/plugin/abilities.h"
+
+#include <string.h>
+
+#include "client/plugin/remote.h"
+#include "core/log.h"
+#include "core/memory.h"
+#include "proto/convert.h"
+
+#define OPERANDS (TW_MAX_SOURCES + 1)
+#define MAX_SLACK (UINT64_C(1) << 48)
+
+typedef struct tw_ability {
+    Tw__Support support;
+    uint64_t slack;
+    int64_t extents[OPERANDS][TW_MAX_DIMS];
+    size_t next; // the next answer with this key, or 0
+} ability;
+
+// A node with its sources as leaves, the node last.
+typedef struct {
+    tw_tensor tensors[OPERANDS];
+    size_t count;
+    tw_op known;
+    bool plain; // nothing but F32 and I32
+    bool quantized;
+    uint64_t key;
+} question;
+
+static const tw_tensor *node_of(const question *asked) {
+    return &asked->tensors[asked->count - 1];
+}
+
+static uint64_t key_of(const question *asked) {
+    const tw_tensor *node = node_of(asked);
+    uint64_t key = tw_hash(node->op, node->src, sizeof node->src);
+    for (size_t i = 0; i < asked->count; i++) {
+        key = tw_hash(key, &asked->tensors[i].type, sizeof asked->tensors[i].type);
+    }
+    uint32_t params_in_use = 0;
+    for (size_t at = 0; at < TW_MAX_PARAMS; at++) {
+        params_in_use |= (uint32_t)(node->params[at] != 0) << at;
+    }
+    key = tw_hash(key, &params_in_use, sizeof params_in_use);
+
+    const tw_tensor *sources = asked->tensors;
+    if (asked->known == TW_OP_FLASH_ATTN_EXT && asked->count > 3) {
+        const int64_t heads[] = {sources[1].ne[0], sources[2].ne[0], sources[0].ne[2], sources[1].ne[2]};
+        key = tw_hash(key, heads, sizeof heads);
+    } else if (asked->known == TW_OP_OUT_PROD && asked->count > 2) {
+        const bool broadcasts = sources[0].ne[2] != sources[1].ne[2] || sources[0].ne[3] != sources[1].ne[3];
+        key = tw_hash(key, &broadcasts, sizeof broadcasts);
+    } else if (asked->quantized) {
+        // Padding depends on the row length. Nothing would catch a wrong guess for weights, so their whole shape
+        // counts.
+        key = tw_hash(key, node->ne, asked->known == TW_OP_NONE ? sizeof node->ne : sizeof node->ne[0]);
+    }
+    return key;
+}
+
+static bool add_operand(tw_remote *remote, question *asked, const struct ggml_tensor *from, tw_error *error) {
+    tw_tensor *tensor = &asked->tensors[asked->count++];
+    tw_tensor_init(tensor);
+    asked->plain &= from->type == GGML_TYPE_F32 || from->type == GGML_TYPE_I32;
+    return tw_describe_shape(remote, tensor, from, error);
+}
+
+// False if the worker has no words for the node.
+static bool phrase(tw_remote *remote, question *asked, const struct ggml_tensor *node) {
+    tw_error declined;
+    int32_t sources[TW_MAX_SOURCES];
+    asked->count = 0;
+    asked->plain = true;
+    asked->quantized = tw_ggml.blck_size(node->type) > 1;
+    asked->known = tw_identify_op(remote, node);
+    for (size_t slot = 0; slot < TW_MAX_SOURCES; slot++) {
+        const bool present = node->src[slot] && asked->known != TW_OP_NONE;
+        sources[slot] = present ? (int32_t)asked->count : TW_NO_TENSOR;
+        if (present && !add_operand(remote, asked, node->src[slot], &declined)) {
+            return false;
+        }
+    }
+    tw_tensor *last = &asked->tensors[asked->count];
+    if (!add_operand(remote, asked, node, &declined) ||
+        (asked->known != TW_OP_NONE && !tw_describe_op(remote, last, node, &declined))) {
+        return false;
+    }
+    memcpy(last->src, sources, sizeof sources);
+    asked->key = key_of(asked);
+    return true;
+}
+
+// Ops for which some backend wants scratch space at some sizes, and none at others.
+static bool may_want_scratch(tw_op op) {
+    return op == TW_OP_FLASH_ATTN_EXT || op == TW_OP_MUL_MAT_ID || op == TW_OP_ARGSORT || op == TW_OP_TOP_K ||
+           op == TW_OP_CUMSUM;
+}
+
+// What is enough for a larger node is taken to be enough for this one. llama.cpp builds its largest graph first.
+static bool covers(const ability *answer, const question *asked) {
+    bool larger = true;
+    for (size_t i = 0; i < asked->count; i++) {
+        for (size_t dim = 0; dim < TW_MAX_DIMS; dim++) {
+            larger &= answer->extents[i][dim] >= asked->tensors[i].ne[dim];
+        }
+    }
+    return larger || (answer->slack == 0 && !may_want_scratch(asked->known));
+}
+
+// The oldest answer that applies, so that a node gets the same slack whenever it is asked about.
+static const ability *recall(const tw_abilities *abilities, const question *asked, bool about_size) {
+    uint64_t index;
+    if (!tw_map_get(&abilities->first_by_key, asked->key, &index)) {
+        return NULL;
+    }
+    const ability *answer = &abilities->answers[index];
+    while (answer && about_size && !covers(answer, asked)) {
+        answer = answer->next ? &abilities->answers[answer->next] : NULL;
+    }
+    return answer;
+}
+
+static const ability *file_answer(tw_abilities *abilities, const question *asked, const tw_answer *given) {
+    ability *answers = tw_grow(abilities->answers, &abilities->capacity, abilities->count + 1, sizeof *answers);
+    if (!answers) {
+        return NULL;
+    }
+    abilities->answers = answers;
+    uint64_t index;
+    if (tw_map_get(&abilities->first_by_key, asked->key, &index)) {
+        while (answers[index].next) {
+            index = answers[index].next;
+        }
+        answers[index].next = abilities->count;
+    } else if (!tw_map_put(&abilities->first_by_key, asked->key, abilities->count)) {
+        return NULL;
+    }
+    ability *answer = &answers[abilities->count++];
+    *answer = (ability){.support = given->support, .slack = TW_MIN(given->slack, MAX_SLACK)};
+    for (size_t i = 0; i < asked->count; i++) {
+        memcpy(answer->extents[i], asked->tensors[i].ne, sizeof answer->extents[i]);
+    }
+    return answer;
+}
+
+static const ability *ask(tw_remote *remote, question *asked) {
+    // Once the link has failed, claiming everything keeps nodes here, where computing them reports the failure.
+    static const ability after_failure = {.support = TW__SUPPORT__SUPPORT_DEVICE};
+    static const ability malformed = {.support = TW__SUPPORT__SUPPORT_NONE};
+
+    tw_link *link = remote->stream->link;
+    tw_graph_message query;
+    tw_answer given;
+    tw_error error;
+    link->counts.queries++;
+    const bool answered = tw_graph_to_message(&query, &(tw_graph){asked->tensors, asked->count, OPERANDS}, &error) &&
+                          tw_stream_ask(remote->stream, &TW_COMMAND(QUERY, query, &query.message), &given, &error);
+    tw_graph_message_free(&query);
+    if (answered && given.refusal[0]) {
+        tw_log(TW_LOG_DEBUG, "worker %s declines %s", link->address.text, given.refusal);
+        return &malformed;
+    }
+    const ability *answer = answered ? file_answer(&remote->abilities, asked, &given) : NULL;
+    if (!answer) {
+        tw_link_fail_for_memory(link); // unless it has failed already
+    }
+    return answer ? answer : &after_failure;
+}
+
+static const ability *recall_or_ask(tw_remote *remote, question *asked, bool about_size) {
+    const ability *answer = recall(&remote->abilities, asked, about_size);
+    return answer ? answer : ask(remote, asked);
+}
+
+static bool supports(tw_remote *remote, question *asked) {
+    const tw_tensor *node = node_of(asked);
+    if (asked->known == TW_OP_NONE || tw_op_is_view(asked->known) || tw_tensor_is_empty(node)) {
+        return true;
+    }
+    // llama.cpp has another way to compute attention, which on the device beats flash attention on the worker's CPU.
+    if (asked->known == TW_OP_FLASH_ATTN_EXT) {
+        return recall_or_ask(remote, asked, false)->support == TW__SUPPORT__SUPPORT_DEVICE;
+    }
+    return (asked->plain && tw_remote_info_of(remote)->vocabulary.ops[node->op].dependable) ||
+           recall_or_ask(remote, asked, false)->support != TW__SUPPORT__SUPPORT_NONE;
+}
+
+bool tw_remote_supports(tw_remote *remote, const struct ggml_tensor *node) {
+    question asked;
+    pthread_mutex_lock(&remote->lock);
+    const bool supported = phrase(remote, &asked, node) && supports(remote, &asked);
+    pthread_mutex_unlock(&remote->lock);
+    return supported;
+}
+
+static bool may_need_slack(tw_remote *remote, const struct ggml_tensor *tensor) {
+    return !tw_remote_info_of(remote)->exact_sizes && !tensor->view_src && !tw_ggml.is_empty(tensor);
+}
+
+uint64_t tw_remote_slack(tw_remote *remote, const struct ggml_tensor *tensor) {
+    if (!may_need_slack(remote, tensor)) {
+        return 0;
+    }
+    question asked;
+    pthread_mutex_lock(&remote->lock);
+    const uint64_t slack = phrase(remote, &asked, tensor) ? recall_or_ask(remote, &asked, true)->slack : 0;
+    pthread_mutex_unlock(&remote->lock);
+    return slack;
+}
+
+uint64_t tw_remote_known_slack(tw_remote *remote, const struct ggml_tensor *node) {
+    question asked;
+    const ability *answer =
+        may_need_slack(remote, node) && phrase(remote, &asked, node) ? recall(&remote->abilities, &asked, true) : NULL;
+    return answer ? answer->slack : 0;
+}

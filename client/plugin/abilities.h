@@ -1,0 +1,22 @@
+// What a remote device can compute, and how much room its tensors need. ggml asks both for every node of every graph
+// that it builds, so the answers come from the handshake or from earlier answers, and only rarely from a round trip.
+#pragma once
+
+#include "client/plugin/words.h"
+#include "core/map.h"
+
+typedef struct {
+    struct tw_ability *answers;
+    size_t count;
+    size_t capacity;
+    tw_map first_by_key;
+} tw_abilities;
+
+bool tw_remote_supports(tw_remote *remote, const struct ggml_tensor *node);
+
+// The bytes to set aside after the tensor.
+uint64_t tw_remote_slack(tw_remote *remote, const struct ggml_tensor *tensor);
+
+// What tw_remote_slack() said for such a node, without asking the worker; 0 if it was never called. Needs the remote's
+// lock.
+uint64_t tw_remote_known_slack(tw_remote *remote, const struct ggml_tensor *node);

@@ -1,0 +1,15 @@
+// Turns a ggml graph, or a fragment of one, into a tw_graph that holds just what the device must know.
+#pragma once
+
+#include "client/plugin/words.h"
+#include "core/map.h"
+
+// Keeps its memory from one capture to the next. Starts zeroed.
+typedef struct {
+    tw_graph graph;
+    tw_map indices; // by the address of ggml's tensor
+} tw_capture;
+
+// Needs the remote's lock.
+TW_MUST_CHECK bool tw_capture_graph(tw_capture *capture, tw_remote *remote, const struct ggml_cgraph *graph,
+                                    tw_error *error);

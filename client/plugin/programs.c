@@ -1,0 +1,152 @@
+#include "client/plugin/programs.h"
+
+#include <string.h>
+
+#include "client/plugin/remote.h"
+#include "proto/definition.h"
+
+// A tensor takes about 700 bytes on the worker. Huge graphs may pass this, so that a few of them are always kept.
+#define CACHED_TENSORS 65536
+#define ALWAYS_KEPT 16
+
+static uint32_t number_of(const tw_programs *programs, const tw_program_entry *entry) {
+    return entry ? (uint32_t)(entry - programs->entries) + 1 : 0;
+}
+
+static void drop(tw_programs *programs, tw_program_entry *entry) {
+    programs->count--;
+    programs->tensors -= entry->graph.count;
+    tw_graph_free(&entry->graph);
+    *entry = (tw_program_entry){0};
+}
+
+void tw_programs_drop_users_of(tw_programs *programs, uint64_t buffer) {
+    for (size_t i = 0; i < programs->end; i++) {
+        if (tw_graph_uses_buffer(&programs->entries[i].graph, buffer)) {
+            drop(programs, &programs->entries[i]);
+        }
+    }
+}
+
+// Leaves room for one more graph of any size.
+static bool is_over_budget(const tw_programs *programs) {
+    return programs->count == TW_CACHED_PROGRAMS || programs->tensors > TW_MAX_CACHED_TENSORS - TW_MAX_GRAPH_TENSORS ||
+           (programs->tensors > CACHED_TENSORS && programs->count > ALWAYS_KEPT);
+}
+
+static void evict(tw_remote *remote) {
+    tw_programs *programs = &remote->programs;
+    while (is_over_budget(programs)) {
+        tw_program_entry *oldest = programs->entries;
+        for (tw_program_entry *entry = programs->entries; entry < programs->entries + programs->end; entry++) {
+            oldest = entry->graph.count && (!oldest->graph.count || entry->used_at < oldest->used_at) ? entry : oldest;
+        }
+        Tw__Program forget = TW__PROGRAM__INIT;
+        forget.program = number_of(programs, oldest);
+        tw_stream_command(remote->stream, &TW_COMMAND(FORGET, forget, &forget), NULL, 0);
+        drop(programs, oldest);
+    }
+}
+
+static bool send_definition(tw_remote *remote, const tw_program_entry *entry, const tw_graph *graph,
+                            const tw_program_entry *base, tw_error *error) {
+    tw_programs *programs = &remote->programs;
+    tw_bytes definition = {0};
+    const bool encoded = tw_definition_encode(&programs->coder, &definition, graph, base ? &base->graph : NULL, error);
+    Tw__Define define = TW__DEFINE__INIT;
+    define.program = number_of(programs, entry);
+    define.base_program = number_of(programs, base);
+    for (size_t sent = 0; encoded && sent < definition.size; sent += define.payload_size) {
+        define.payload_size = (uint32_t)TW_MIN(definition.size - sent, TW_CHUNK_BYTES);
+        define.more = sent + define.payload_size < definition.size;
+        tw_stream_command(remote->stream, &TW_COMMAND(DEFINE, define, &define), definition.data + sent,
+                          define.payload_size);
+    }
+    tw_link_counts *counts = &remote->stream->link->counts;
+    ++*(base ? &counts->patches : &counts->graphs);
+    counts->graph_bytes += definition.size;
+    tw_bytes_free(&definition);
+    return encoded;
+}
+
+static tw_program_entry *define(tw_remote *remote, const tw_program_entry *wanted, const tw_program_entry *base,
+                                tw_error *error) {
+    tw_programs *programs = &remote->programs;
+    tw_program_entry *entry = programs->entries;
+    while (entry->graph.count) {
+        entry++;
+    }
+    tw_graph copy = {0};
+    if (!(tw_graph_copy(&copy, &wanted->graph) || tw_fail_memory(error)) ||
+        !send_definition(remote, entry, &copy, base, error)) {
+        tw_graph_free(&copy);
+        return NULL;
+    }
+    *entry = *wanted;
+    entry->graph = copy;
+    programs->end = TW_MAX(programs->end, number_of(programs, entry));
+    programs->count++;
+    programs->tensors += copy.count;
+    return entry;
+}
+
+static bool mean_the_same(const tw_graph *a, const tw_graph *b) {
+    bool same = a->count == b->count;
+    for (size_t i = 0; same && i < a->count; i++) {
+        same = memcmp(&a->tensors[i], &b->tensors[i], TW_TENSOR_MEANING_BYTES) == 0;
+    }
+    return same;
+}
+
+static tw_program_entry *find_or_define(tw_remote *remote, const tw_graph *graph, tw_error *error) {
+    tw_programs *programs = &remote->programs;
+    tw_program_entry wanted = {.graph = *graph};
+    for (size_t i = 0; i < graph->count; i++) {
+        wanted.structure_hash = tw_hash(wanted.structure_hash, &graph->tensors[i], TW_TENSOR_STRUCTURE_BYTES);
+        wanted.hash = tw_hash(wanted.hash, graph->tensors[i].ne, TW_TENSOR_MEANING_BYTES - TW_TENSOR_STRUCTURE_BYTES);
+    }
+    const tw_program_entry *base = NULL;
+    for (tw_program_entry *entry = programs->entries; entry < programs->entries + programs->end; entry++) {
+        if (entry->structure_hash != wanted.structure_hash) {
+            continue;
+        }
+        if (entry->hash == wanted.hash && mean_the_same(&entry->graph, graph)) {
+            return entry;
+        }
+        base = !base || entry->used_at > base->used_at ? entry : base;
+    }
+    return define(remote, &wanted, base && tw_graph_can_patch(&base->graph, graph) ? base : NULL, error);
+}
+
+static tw_program_entry *find_by_uid(tw_programs *programs, uint64_t uid) {
+    for (size_t i = 0; uid && i < programs->end; i++) {
+        if (programs->entries[i].uid == uid) {
+            return &programs->entries[i];
+        }
+    }
+    return NULL;
+}
+
+bool tw_programs_run(tw_remote *remote, const struct ggml_cgraph *graph, tw_error *error) {
+    tw_programs *programs = &remote->programs;
+    tw_program_entry *entry = find_by_uid(programs, graph->uid);
+    if (!entry) {
+        if (!tw_capture_graph(&programs->capture, remote, graph, error)) {
+            return false;
+        }
+        if (programs->capture.graph.count == 0) {
+            return true;
+        }
+        if (!(entry = find_or_define(remote, &programs->capture.graph, error))) {
+            return false;
+        }
+    }
+    entry->uid = graph->uid;
+    entry->used_at = ++programs->clock;
+    Tw__Program run = TW__PROGRAM__INIT;
+    run.program = number_of(programs, entry);
+    tw_stream_command(remote->stream, &TW_COMMAND(RUN, run, &run), NULL, 0);
+    remote->stream->link->counts.runs++;
+    evict(remote);
+    return true;
+}

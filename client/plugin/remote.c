@@ -1,0 +1,107 @@
+#include "client/plugin/remote.h"
+
+#include <assert.h>
+#include <string.h>
+
+#include "client/plugin/buffer.h"
+#include "client/plugin/fatal.h"
+#include "core/memory.h"
+#include "core/text.h"
+
+static_assert(offsetof(struct ggml_backend_dev_props, caps) + sizeof(tw_ggml_device_caps) <=
+                  sizeof(struct ggml_backend_dev_props),
+              "the newest flag must fit in every release");
+
+const tw_remote_info *tw_remote_info_of(tw_remote *remote) {
+    tw_stream *stream = remote->stream;
+    tw_error error;
+    if (!remote->is_ready && !tw_link_wait(stream->link, &stream->ready, 1, &error)) {
+        tw_stop_for_lost_worker(&error);
+    }
+    remote->is_ready = true;
+    return &stream->info;
+}
+
+static const char *get_name(ggml_backend_dev_t device) {
+    return ((tw_remote *)device->context)->name;
+}
+
+static const char *get_description(ggml_backend_dev_t device) {
+    return ((tw_remote *)device->context)->stream->link->address.text;
+}
+
+// A lost worker keeps its last figures. With none, llama.cpp would quietly run the model without it, and it also asks
+// on its way out, when the loss no longer matters.
+static void get_memory(ggml_backend_dev_t device, size_t *free_bytes, size_t *total_bytes) {
+    tw_remote *remote = device->context;
+    const tw_remote_info *info = tw_remote_info_of(remote);
+    tw_answer answer;
+    tw_error error;
+    const bool answered =
+        tw_stream_ask(remote->stream, &TW_COMMAND(MEMORY, memory, &(Tw__Nothing)TW__NOTHING__INIT), &answer, &error);
+    pthread_mutex_lock(&remote->lock);
+    if (answered || !remote->total_bytes) {
+        remote->free_bytes = answered ? answer.free_bytes : info->free_bytes;
+        remote->total_bytes = answered ? answer.total_bytes : info->total_bytes;
+    }
+    *free_bytes = remote->free_bytes;
+    *total_bytes = remote->total_bytes;
+    pthread_mutex_unlock(&remote->lock);
+}
+
+// Even a worker's CPU, since llama.cpp gives layers only to GPUs.
+static enum ggml_backend_dev_type get_type(ggml_backend_dev_t device) {
+    (void)device;
+    return GGML_BACKEND_DEVICE_TYPE_GPU;
+}
+
+static void get_props(ggml_backend_dev_t device, struct ggml_backend_dev_props *props) {
+    props->name = get_name(device);
+    props->description = get_description(device);
+    props->type = get_type(device);
+    get_memory(device, &props->memory_free, &props->memory_total);
+    const tw_ggml_device_caps caps = {.async = true, .events = true, .mmap_support = true};
+    memcpy((char *)props + offsetof(struct ggml_backend_dev_props, caps), &caps, sizeof caps);
+}
+
+static ggml_backend_buffer_type_t get_buffer_type(ggml_backend_dev_t device) {
+    return &((tw_remote *)device->context)->buffer_type;
+}
+
+static bool supports_op(ggml_backend_dev_t device, const struct ggml_tensor *node) {
+    return tw_remote_supports(device->context, node);
+}
+
+static bool supports_buffer_type(ggml_backend_dev_t device, ggml_backend_buffer_type_t type) {
+    return type == get_buffer_type(device);
+}
+
+tw_remote *tw_remote_new(tw_stream *stream, size_t number, ggml_backend_reg_t registry) {
+    tw_remote *remote = tw_new(tw_remote);
+    if (!remote) {
+        return NULL;
+    }
+    remote->stream = stream;
+    pthread_mutex_init(&remote->lock, NULL);
+    tw_format(remote->name, sizeof remote->name, "RPC%zu", number);
+    tw_format(remote->buffer_type_name, sizeof remote->buffer_type_name, "RPC%u[%s]", stream->device,
+              stream->link->address.text);
+    remote->device = (struct ggml_backend_device){
+        .get_name = get_name,
+        .get_description = get_description,
+        .get_memory = get_memory,
+        .get_type = get_type,
+        .get_props = get_props,
+        .init_backend = tw_backend_new,
+        .get_buffer_type = get_buffer_type,
+        .supports_op = supports_op,
+        .supports_buft = supports_buffer_type,
+        .event_new = tw_event_new,
+        .event_free = tw_event_free,
+        .event_synchronize = tw_event_synchronize,
+        .reg = registry,
+        .context = remote,
+    };
+    tw_buffer_type_init(remote);
+    return remote;
+}

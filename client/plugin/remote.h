@@ -1,0 +1,48 @@
+// One device of a worker, as the objects that ggml sees and the state behind them. Lasts as long as the process.
+#pragma once
+
+#include "backends/ggml/bridge/dialect.h"
+#include "client/link/stream.h"
+#include "client/plugin/abilities.h"
+#include "client/plugin/programs.h"
+#include "core/map.h"
+
+typedef struct tw_remote {
+    struct ggml_backend_device device;
+    struct ggml_backend_buffer_type buffer_type;
+    tw_stream *stream;
+    char name[16];                           // "RPC3"
+    char buffer_type_name[TW_MAX_HOST + 24]; // "RPC0[host:port]"
+    _Atomic bool is_ready;
+
+    // Guards what follows. May be held while calling the stream, and never taken by a pump.
+    pthread_mutex_t lock;
+    uint64_t free_bytes; // as last heard
+    uint64_t total_bytes;
+    uint64_t handles_in_use[TW_MAX_BUFFERS / 64];
+    tw_map words; // words.c
+    tw_abilities abilities;
+    tw_programs programs;
+} tw_remote;
+
+// A buffer's context.
+typedef struct {
+    tw_remote *remote;
+    uint32_t handle;
+} tw_remote_buffer;
+
+// ggml wants addresses, so a tensor's is this plus its offset. Nothing is ever read there.
+#define TW_FAKE_BASE ((uintptr_t)1 << 40)
+
+// `number` counts across all workers. NULL when memory runs out.
+TW_MUST_CHECK tw_remote *tw_remote_new(tw_stream *stream, size_t number, ggml_backend_reg_t registry);
+
+// Waits for the device to have started, which all workers do side by side. Ends the process if it cannot.
+const tw_remote_info *tw_remote_info_of(tw_remote *remote);
+
+// backend.c
+ggml_backend_t tw_backend_new(ggml_backend_dev_t device, const char *parameters);
+bool tw_backend_is_ours(ggml_backend_t backend);
+ggml_backend_event_t tw_event_new(ggml_backend_dev_t device);
+void tw_event_free(ggml_backend_dev_t device, ggml_backend_event_t event);
+void tw_event_synchronize(ggml_backend_dev_t device, ggml_backend_event_t event);

@@ -1,0 +1,114 @@
+#include "client/plugin/words.h"
+
+#include <string.h>
+
+#include "client/plugin/remote.h"
+#include "core/log.h"
+
+#define DECLINED UINT16_MAX
+
+// The remote's `words` maps ggml's numbers to these, found by name on first use.
+typedef union {
+    struct {
+        uint16_t index; // in the worker's vocabulary, or DECLINED
+        uint16_t known;
+    };
+    uint64_t packed;
+} word;
+
+static uint64_t type_key(enum ggml_type type) {
+    return UINT64_C(1) << 62 | type;
+}
+
+static uint64_t op_key(enum ggml_op op, int32_t member) {
+    return UINT64_C(1) << 63 | (uint64_t)op << 32 | (uint32_t)member;
+}
+
+// If memory runs out, the word is merely looked up again.
+static word remember(tw_remote *remote, uint64_t key, word found) {
+    if (!tw_map_put(&remote->words, key, found.packed)) {
+        tw_log(TW_LOG_DEBUG, "out of memory for a lookup table");
+    }
+    return found;
+}
+
+static word find_type(tw_remote *remote, enum ggml_type type) {
+    word found = {0};
+    if (tw_map_get(&remote->words, type_key(type), &found.packed)) {
+        return found;
+    }
+    const tw_vocabulary *theirs = &tw_remote_info_of(remote)->vocabulary;
+    const int index = tw_vocabulary_find_type(theirs, tw_ggml.type_name(type));
+    const bool agreed = index >= 0 && theirs->types[index].block_elements == tw_ggml.blck_size(type) &&
+                        theirs->types[index].block_bytes == tw_ggml.type_size(type);
+    found.index = agreed ? (uint16_t)index : DECLINED;
+    return remember(remote, type_key(type), found);
+}
+
+static bool means_the_same(const tw_remote_info *info, const tw_op_info *theirs, tw_op known) {
+    if (theirs->revision == 0 || !tw_ggml_op_may_cross(theirs->name)) {
+        return false;
+    }
+    if (strcmp(info->ggml, tw_ggml_identify().text) == 0) {
+        return true;
+    }
+    if (known == TW_KNOWN_OPS) {
+        return false;
+    }
+    tw_op_info ours = *tw_known_op(known);
+    tw_ggml_adapt_op(&ours);
+    return ours.revision == theirs->revision;
+}
+
+static word find_op(tw_remote *remote, const struct ggml_tensor *node) {
+    const int32_t member = node->op_params[0] && tw_ggml_is_family(node->op) ? node->op_params[0] : 0;
+    word found = {0};
+    if (tw_map_get(&remote->words, op_key(node->op, member), &found.packed)) {
+        return found;
+    }
+    char name[TW_MAX_WORD];
+    tw_ggml_op_word(name, node->op, member);
+    const tw_remote_info *info = tw_remote_info_of(remote);
+    const int index = tw_vocabulary_find_op(&info->vocabulary, name);
+    found.known = (uint16_t)tw_find_known_op(name);
+    found.index =
+        index >= 0 && means_the_same(info, &info->vocabulary.ops[index], found.known) ? (uint16_t)index : DECLINED;
+    if (found.index == DECLINED && tw_ggml_op_may_cross(name)) {
+        tw_log(TW_LOG_WARN,
+               "worker %s (ggml %s) lacks %s as ggml %s means it, so that op runs elsewhere, which is slow",
+               remote->stream->link->address.text, info->ggml, name, tw_ggml.version());
+    }
+    return remember(remote, op_key(node->op, member), found);
+}
+
+tw_op tw_identify_op(tw_remote *remote, const struct ggml_tensor *node) {
+    return find_op(remote, node).known;
+}
+
+bool tw_describe_shape(tw_remote *remote, tw_tensor *tensor, const struct ggml_tensor *from, tw_error *error) {
+    tensor->type = find_type(remote, from->type).index;
+    for (size_t dim = 0; dim < TW_MAX_DIMS; dim++) {
+        tensor->ne[dim] = from->ne[dim];
+        tensor->nb[dim] = from->nb[dim];
+    }
+    memcpy(tensor->name, from->name, strnlen(from->name, TW_MAX_NAME - 1));
+    return tensor->type != DECLINED || tw_fail(error, TW_UNSUPPORTED, "it lacks the type %s of tensor '%s'",
+                                               tw_ggml.type_name(from->type), tensor->name);
+}
+
+bool tw_describe_op(tw_remote *remote, tw_tensor *tensor, const struct ggml_tensor *from, tw_error *error) {
+    tensor->op = find_op(remote, from).index;
+    if (tensor->op == DECLINED) {
+        return tw_fail(error, TW_UNSUPPORTED, "it cannot compute %s for tensor '%s'", tw_ggml.op_name(from->op),
+                       from->name);
+    }
+    const tw_op_info *theirs = &tw_remote_info_of(remote)->vocabulary.ops[tensor->op];
+    tw_ggml_params_to_wire(tensor->params, from);
+    for (size_t at = theirs->params; at < TW_MAX_PARAMS; at++) {
+        if (tensor->params[at]) {
+            return tw_fail(error, TW_UNSUPPORTED, "its %s has no parameter %zu, which tensor '%s' uses", theirs->name,
+                           at, from->name);
+        }
+    }
+    return true;
+}

@@ -1,0 +1,18 @@
+// Says ggml's tensors in a worker's words. Call with the remote's lock held.
+#pragma once
+
+#include "backends/ggml/bridge/api.h"
+#include "core/graph.h"
+
+typedef struct tw_remote tw_remote;
+
+// Sets the type, shape and name. Fails with TW_UNSUPPORTED if the worker has no such type.
+TW_MUST_CHECK bool tw_describe_shape(tw_remote *remote, tw_tensor *tensor, const struct ggml_tensor *from,
+                                     tw_error *error);
+
+// Sets the op and its parameters. Fails with TW_UNSUPPORTED unless the worker is sure to mean the same by them.
+TW_MUST_CHECK bool tw_describe_op(tw_remote *remote, tw_tensor *tensor, const struct ggml_tensor *from,
+                                  tw_error *error);
+
+// Which of our ops the node's is; TW_KNOWN_OPS for a foreign one.
+tw_op tw_identify_op(tw_remote *remote, const struct ggml_tensor *node);
