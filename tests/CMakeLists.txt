@@ -1,0 +1,36 @@
+pkg_check_modules(CUNIT REQUIRED IMPORTED_TARGET cunit)
+include(unit.cmake)
+
+# The tools are ordinary ggml programs and modules, linked to the llama.cpp that deploy/setup chose.
+set(llama ${PROJECT_SOURCE_DIR}/.deps/llama)
+add_library(real_ggml INTERFACE)
+target_include_directories(real_ggml SYSTEM INTERFACE ${GGML_INCLUDE_DIR})
+target_link_libraries(real_ggml INTERFACE ${llama}/lib/libggml.so ${llama}/lib/libggml-base.so m Threads::Threads)
+target_link_options(real_ggml INTERFACE LINKER:--allow-shlib-undefined,--disable-new-dtags)
+
+add_executable(tw-relay tools/relay.c)
+
+add_library(mock-backend MODULE tools/mock_backend.c)
+target_link_libraries(mock-backend PRIVATE real_ggml)
+
+add_executable(tw-workload tools/workload.c)
+target_link_libraries(tw-workload PRIVATE real_ggml)
+
+add_executable(tw-plugin-test client/plugin_test.c)
+target_link_libraries(tw-plugin-test PRIVATE real_ggml PkgConfig::CUNIT)
+
+add_executable(tw-mutants tools/mutants.c)
+target_link_libraries(tw-mutants PRIVATE tw_test_helpers tw_messages)
+
+# The sanitizer build runs the tests that feed it bad input or share a worker; llama.cpp's own runs need the fast one.
+if(TW_SANITIZE)
+    set(suites allocation_faults guards keys plugin sharing)
+else()
+    set(suites cache commands devices failures keys loading network plugin programs results speed versions)
+endif()
+foreach(suite IN LISTS suites)
+    add_test(NAME e2e/${suite}
+        COMMAND ${PROJECT_SOURCE_DIR}/.deps/venv/bin/python -m pytest -q tests/e2e/test_${suite}.py
+        WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+    set_tests_properties(e2e/${suite} PROPERTIES LABELS e2e TIMEOUT 600 ENVIRONMENT TW_BUILD=${PROJECT_BINARY_DIR})
+endforeach()

@@ -1,0 +1,349 @@
+// The plugin through ggml's own interface. tests/e2e/test_plugin.py runs this with four devices: a CPU worker, another
+// CPU worker, and a worker with two mock GPUs.
+#include <ggml-alloc.h>
+#include <pthread.h>
+#include <string.h>
+
+#include "backends/ggml/bridge/abi.h"
+#include "tests/suite.h"
+
+#define DEVICES 4
+#define MOCK_GPU 2
+
+// A device with some tensors on it.
+typedef struct {
+    ggml_backend_t backend;
+    struct ggml_context *context;
+    ggml_backend_buffer_t buffer;
+} bench;
+
+static bench open_bench(size_t device) {
+    return (bench){
+        .backend = ggml_backend_dev_init(ggml_backend_reg_dev_get(ggml_backend_reg_by_name("RPC"), device), NULL),
+        .context = ggml_init((struct ggml_init_params){.mem_size = 64 * TW_MIB, .no_alloc = true}),
+    };
+}
+
+static void allocate(bench *self) {
+    self->buffer = ggml_backend_alloc_ctx_tensors(self->context, self->backend);
+    TW_REQUIRE(self->buffer);
+}
+
+static void close_bench(bench *self) {
+    ggml_backend_buffer_free(self->buffer);
+    ggml_backend_free(self->backend);
+    ggml_free(self->context);
+}
+
+static struct ggml_cgraph *graph_of(bench *self, struct ggml_tensor *result, size_t size) {
+    struct ggml_cgraph *graph = ggml_new_graph_custom(self->context, size, false);
+    ggml_build_forward_expand(graph, result);
+    return graph;
+}
+
+static uint8_t *random_bytes(size_t size, uint64_t seed) {
+    uint8_t *bytes = malloc(size + sizeof seed);
+    TW_REQUIRE(bytes);
+    for (size_t i = 0; i < size; i += sizeof seed) {
+        const uint64_t word = tw_random(&seed);
+        memcpy(bytes + i, &word, sizeof word);
+    }
+    return bytes;
+}
+
+static bool holds_bytes(const struct ggml_tensor *tensor, const void *expected) {
+    uint8_t *actual = malloc(ggml_nbytes(tensor));
+    ggml_backend_tensor_get(tensor, actual, 0, ggml_nbytes(tensor));
+    const bool equal = actual && memcmp(actual, expected, ggml_nbytes(tensor)) == 0;
+    free(actual);
+    return equal;
+}
+
+static float first_of(const struct ggml_tensor *tensor) {
+    float value;
+    ggml_backend_tensor_get(tensor, &value, 0, sizeof value);
+    return value;
+}
+
+static void writes_fills_and_views_land_where_they_should(void) {
+    enum {
+        SIZE = 3 * 1024 * 1024 + 17
+    };
+    for (size_t device = 0; device < DEVICES; device += MOCK_GPU) {
+        bench remote = open_bench(device);
+        struct ggml_tensor *whole = ggml_new_tensor_1d(remote.context, GGML_TYPE_I8, SIZE);
+        struct ggml_tensor *part = ggml_view_1d(remote.context, whole, 1000, SIZE / 2);
+        allocate(&remote);
+        uint8_t *expected = random_bytes(SIZE, 1);
+        ggml_backend_tensor_set(whole, expected, 0, SIZE);
+        ggml_backend_tensor_memset(whole, 7, 5, 2 * TW_MIB);
+        memset(expected + 5, 7, 2 * TW_MIB);
+        ggml_backend_tensor_set(part, "view", 10, 4);
+        memcpy(expected + SIZE / 2 + 10, (char[]){'v', 'i', 'e', 'w'}, 4);
+        CU_ASSERT(holds_bytes(whole, expected));
+        CU_ASSERT(holds_bytes(part, expected + SIZE / 2));
+        ggml_backend_buffer_clear(remote.buffer, 9);
+        CU_ASSERT(holds_bytes(whole, memset(expected, 9, SIZE)));
+        free(expected);
+        close_bench(&remote);
+    }
+}
+
+static void new_gpu_memory_holds_nobodys_data(void) {
+    static const uint8_t zeros[4096];
+    bench remote = open_bench(MOCK_GPU);
+    struct ggml_tensor *fresh = ggml_new_tensor_1d(remote.context, GGML_TYPE_I8, sizeof zeros);
+    allocate(&remote);
+    CU_ASSERT(holds_bytes(fresh, zeros));
+    close_bench(&remote);
+}
+
+// The first bytes miss the cache and arrive late; the second are in it already, and must still win.
+static void the_last_write_to_weights_wins(void) {
+    enum {
+        SIZE = 2 * 1024 * 1024
+    };
+    bench remote = open_bench(0);
+    struct ggml_tensor *weights = ggml_new_tensor_1d(remote.context, GGML_TYPE_I8, SIZE);
+    allocate(&remote);
+    ggml_backend_buffer_set_usage(remote.buffer, GGML_BACKEND_BUFFER_USAGE_WEIGHTS);
+    uint8_t *cached = random_bytes(SIZE, 2);
+    uint8_t *fresh = random_bytes(SIZE, 3);
+    ggml_backend_tensor_set(weights, cached, 0, SIZE);
+    CU_ASSERT(holds_bytes(weights, cached));
+    ggml_backend_tensor_set(weights, fresh, 0, SIZE);
+    ggml_backend_tensor_set(weights, cached, 0, SIZE);
+    CU_ASSERT(holds_bytes(weights, cached));
+    free(cached);
+    free(fresh);
+    close_bench(&remote);
+}
+
+static void an_event_covers_the_reads_before_it(void) {
+    bench remote = open_bench(0);
+    struct ggml_tensor *value = ggml_new_tensor_1d(remote.context, GGML_TYPE_F32, 1);
+    allocate(&remote);
+    float reused = 1;
+    float first = 0;
+    float second = 0;
+    ggml_backend_event_t event = ggml_backend_event_new(ggml_backend_get_device(remote.backend));
+    ggml_backend_tensor_set_async(remote.backend, value, &reused, 0, sizeof reused);
+    ggml_backend_tensor_get_async(remote.backend, value, &first, 0, sizeof first);
+    ggml_backend_event_record(event, remote.backend);
+    reused = 2;
+    ggml_backend_tensor_set_async(remote.backend, value, &reused, 0, sizeof reused);
+    ggml_backend_tensor_get_async(remote.backend, value, &second, 0, sizeof second);
+    ggml_backend_event_synchronize(event);
+    CU_ASSERT_EQUAL(first, 1);
+    ggml_backend_synchronize(remote.backend);
+    CU_ASSERT_EQUAL(second, 2);
+    ggml_backend_event_free(event);
+    close_bench(&remote);
+}
+
+// ggml's CPU backend fuses a norm into the multiplication after it, and then leaves the norm's own memory alone.
+static bool norm_is_computed_apart(bool used_in_another_fragment) {
+    bench remote = open_bench(0);
+    struct ggml_tensor *input = ggml_new_tensor_1d(remote.context, GGML_TYPE_F32, 2);
+    struct ggml_tensor *norm = ggml_rms_norm(remote.context, input, 0);
+    struct ggml_tensor *scaled = ggml_mul(remote.context, norm, input);
+    struct ggml_cgraph fragment =
+        *graph_of(&remote, used_in_another_fragment ? ggml_add(remote.context, scaled, norm) : scaled, 8);
+    fragment.n_nodes = 2;
+    allocate(&remote);
+    ggml_backend_buffer_clear(remote.buffer, 0);
+    ggml_backend_tensor_set(input, (float[]){4, 4}, 0, ggml_nbytes(input));
+    CU_ASSERT_EQUAL(ggml_backend_graph_compute(remote.backend, &fragment), GGML_STATUS_SUCCESS);
+    CU_ASSERT_EQUAL(first_of(scaled), 4);
+    const bool apart = first_of(norm) == 1;
+    close_bench(&remote);
+    return apart;
+}
+
+static void fusions_fire_unless_another_fragment_needs_the_value(void) {
+    CU_ASSERT_FALSE(norm_is_computed_apart(false));
+    CU_ASSERT_TRUE(norm_is_computed_apart(true));
+}
+
+static void a_fragment_may_hold_a_view_of_a_tensor_on_another_worker(void) {
+    bench here = open_bench(0);
+    bench there = open_bench(1);
+    struct ggml_tensor *view =
+        ggml_view_1d(there.context, ggml_new_tensor_1d(there.context, GGML_TYPE_F32, 64), 4, 128);
+    struct ggml_tensor *input = ggml_new_tensor_1d(here.context, GGML_TYPE_F32, 1);
+    struct ggml_tensor *doubled = ggml_scale(here.context, input, 2);
+    struct ggml_cgraph *graph = graph_of(&here, view, 8);
+    ggml_build_forward_expand(graph, doubled);
+    allocate(&here);
+    allocate(&there);
+    ggml_backend_tensor_set(input, &(float){21}, 0, sizeof(float));
+    CU_ASSERT_EQUAL(ggml_backend_graph_compute(here.backend, graph), GGML_STATUS_SUCCESS);
+    CU_ASSERT_EQUAL(first_of(doubled), 42);
+
+    // Computing from one is another matter.
+    CU_ASSERT_EQUAL(ggml_backend_graph_compute(there.backend, graph), GGML_STATUS_FAILED);
+    close_bench(&here);
+    close_bench(&there);
+}
+
+static void a_stride_over_4_gib_and_a_tensor_without_rows_are_carried_exactly(void) {
+    const size_t stride = 4 * TW_GIB + 64;
+    bench remote = open_bench(0);
+    struct ggml_tensor *vast = ggml_new_tensor_1d(remote.context, GGML_TYPE_F32, (int64_t)(stride / sizeof(float) + 1));
+    struct ggml_tensor *ends = ggml_cont(remote.context, ggml_view_2d(remote.context, vast, 1, 2, stride, 0));
+    struct ggml_tensor *nothing = ggml_sqr(remote.context, ggml_new_tensor_2d(remote.context, GGML_TYPE_F32, 1, 0));
+    struct ggml_tensor *joined = ggml_concat(remote.context, nothing, ends, 1);
+    allocate(&remote);
+    ggml_backend_tensor_set(vast, &(float){3}, 0, sizeof(float));
+    ggml_backend_tensor_set(vast, &(float){-1}, 64, sizeof(float));
+    ggml_backend_tensor_set(vast, &(float){5}, stride, sizeof(float));
+    CU_ASSERT_EQUAL(ggml_backend_graph_compute(remote.backend, graph_of(&remote, joined, 16)), GGML_STATUS_SUCCESS);
+    CU_ASSERT(holds_bytes(joined, (float[]){3, 5}));
+    close_bench(&remote);
+}
+
+static void a_refused_allocation_leaves_the_device_usable(void) {
+    bench remote = open_bench(0);
+    CU_ASSERT_PTR_NULL(ggml_backend_alloc_buffer(remote.backend, 100 * 1024 * TW_GIB));
+    struct ggml_tensor *value = ggml_new_tensor_1d(remote.context, GGML_TYPE_F32, 1);
+    allocate(&remote);
+    ggml_backend_tensor_set(value, &(float){8}, 0, sizeof(float));
+    CU_ASSERT_EQUAL(first_of(value), 8);
+    close_bench(&remote);
+}
+
+static void never_called(struct ggml_tensor *result, const struct ggml_tensor *input, int thread, int threads,
+                         void *data) {
+    (void)result, (void)input, (void)thread, (void)threads, (void)data;
+}
+
+static void an_op_with_a_function_pointer_never_crosses(void) {
+    bench remote = open_bench(0);
+    struct ggml_tensor *input = ggml_new_tensor_1d(remote.context, GGML_TYPE_F32, 1);
+    struct ggml_tensor *custom = ggml_map_custom1(remote.context, input, never_called, 1, NULL);
+    allocate(&remote);
+    CU_ASSERT_FALSE(ggml_backend_supports_op(remote.backend, custom));
+    CU_ASSERT_EQUAL(ggml_backend_graph_compute(remote.backend, graph_of(&remote, custom, 8)), GGML_STATUS_FAILED);
+    close_bench(&remote);
+}
+
+static void a_parameter_that_the_worker_does_not_know_is_declined(void) {
+    bench remote = open_bench(0);
+    struct ggml_tensor *rope = ggml_rope(remote.context, ggml_new_tensor_3d(remote.context, GGML_TYPE_F32, 8, 1, 1),
+                                         ggml_new_tensor_1d(remote.context, GGML_TYPE_I32, 1), 4, 0);
+    CU_ASSERT_TRUE(ggml_backend_supports_op(remote.backend, rope));
+    rope->op_params[15] = 2; // the offset that ggml 0.21 added
+    CU_ASSERT_FALSE(ggml_backend_supports_op(remote.backend, rope));
+    close_bench(&remote);
+}
+
+// More than the worker would keep, so this passes only if the client has it forget some, and remembers which.
+static void endless_different_graphs_stay_right(void) {
+    bench remote = open_bench(0);
+    struct ggml_tensor *sum = ggml_new_tensor_1d(remote.context, GGML_TYPE_F32, 1);
+    struct ggml_tensor *step = ggml_scale_bias_inplace(remote.context, sum, 1, 0);
+    struct ggml_cgraph *graph = graph_of(&remote, step, 8);
+    allocate(&remote);
+    ggml_backend_buffer_clear(remote.buffer, 0);
+    float expected = 0;
+    for (int i = 0; i < 6000; i++) {
+        const float addend = (float)(i % 5000 - 2500);
+        memcpy(&step->op_params[1], &addend, sizeof addend);
+        TW_REQUIRE(ggml_backend_graph_compute_async(remote.backend, graph) == GGML_STATUS_SUCCESS);
+        expected += addend;
+    }
+    CU_ASSERT_EQUAL(first_of(sum), expected);
+    close_bench(&remote);
+}
+
+// Names that do not compress make its definition several chunks long.
+static void a_graph_of_forty_thousand_nodes_runs(void) {
+    enum {
+        NODES = 40000
+    };
+    bench remote = open_bench(0);
+    struct ggml_tensor *input = ggml_new_tensor_1d(remote.context, GGML_TYPE_F32, 1);
+    struct ggml_tensor *last = input;
+    struct ggml_cgraph *graph = graph_of(&remote, input, NODES + 1);
+    uint64_t seed = 4;
+    for (int i = 0; i < NODES; i++) {
+        last = ggml_add(remote.context, last, input);
+        for (size_t at = 0; at < sizeof last->name - 1; at++) {
+            last->name[at] = (char)('!' + tw_random(&seed) % 90);
+        }
+        ggml_build_forward_expand(graph, last);
+    }
+    allocate(&remote);
+    ggml_backend_tensor_set(input, &(float){1}, 0, sizeof(float));
+    CU_ASSERT_EQUAL(ggml_backend_graph_compute(remote.backend, graph), GGML_STATUS_SUCCESS);
+    CU_ASSERT_EQUAL(first_of(last), NODES + 1);
+    close_bench(&remote);
+}
+
+typedef struct {
+    size_t size;
+    int copies;
+    uint64_t seed;
+    bool right;
+} shuffle;
+
+// Copies at random among two tensors on each device, waiting for nothing until the end.
+static void *run_shuffle(void *argument) {
+    enum {
+        TENSORS = 2 * DEVICES
+    };
+    shuffle *plan = argument;
+    bench benches[DEVICES];
+    struct ggml_tensor *tensors[TENSORS];
+    size_t origin[TENSORS];
+    uint8_t *bytes = random_bytes(plan->size + TENSORS, plan->seed);
+    for (size_t device = 0; device < DEVICES; device++) {
+        benches[device] = open_bench(device);
+        tensors[device] = ggml_new_tensor_1d(benches[device].context, GGML_TYPE_I8, (int64_t)plan->size);
+        tensors[DEVICES + device] = ggml_dup_tensor(benches[device].context, tensors[device]);
+        benches[device].buffer = ggml_backend_alloc_ctx_tensors(benches[device].context, benches[device].backend);
+    }
+    plan->right = true;
+    for (int copy = 0; copy < plan->copies; copy++) {
+        // Fresh contents now and then, or soon all would be alike.
+        for (size_t i = 0; i < TENSORS && copy % 12 == 0; i++) {
+            ggml_backend_tensor_set(tensors[i], bytes + (origin[i] = i), 0, plan->size);
+        }
+        const size_t from = tw_random(&plan->seed) % TENSORS;
+        const size_t to = tw_random(&plan->seed) % TENSORS;
+        ggml_backend_tensor_copy_async(benches[from % DEVICES].backend, benches[to % DEVICES].backend, tensors[from],
+                                       tensors[to]);
+        origin[to] = origin[from];
+    }
+    for (size_t i = 0; i < TENSORS; i++) {
+        plan->right &= holds_bytes(tensors[i], bytes + origin[i]);
+    }
+    for (size_t device = 0; device < DEVICES; device++) {
+        close_bench(&benches[device]);
+    }
+    free(bytes);
+    return NULL;
+}
+
+static void no_arrangement_of_copies_from_several_threads_deadlocks(void) {
+    shuffle plans[] = {
+        {40, 2400, 1, false}, {70000, 480, 2, false}, {3 * TW_MIB, 36, 3, false}, {40 * TW_MIB, 12, 4, false}};
+    pthread_t threads[TW_COUNT(plans)];
+    for (size_t i = 0; i < TW_COUNT(plans); i++) {
+        TW_REQUIRE(pthread_create(&threads[i], NULL, run_shuffle, &plans[i]) == 0);
+    }
+    for (size_t i = 0; i < TW_COUNT(plans); i++) {
+        pthread_join(threads[i], NULL);
+        CU_ASSERT(plans[i].right);
+    }
+}
+
+TW_SUITE(TW_TEST(writes_fills_and_views_land_where_they_should), TW_TEST(new_gpu_memory_holds_nobodys_data),
+         TW_TEST(the_last_write_to_weights_wins), TW_TEST(an_event_covers_the_reads_before_it),
+         TW_TEST(fusions_fire_unless_another_fragment_needs_the_value),
+         TW_TEST(a_fragment_may_hold_a_view_of_a_tensor_on_another_worker),
+         TW_TEST(a_stride_over_4_gib_and_a_tensor_without_rows_are_carried_exactly),
+         TW_TEST(a_refused_allocation_leaves_the_device_usable), TW_TEST(an_op_with_a_function_pointer_never_crosses),
+         TW_TEST(a_parameter_that_the_worker_does_not_know_is_declined), TW_TEST(endless_different_graphs_stay_right),
+         TW_TEST(a_graph_of_forty_thousand_nodes_runs),
+         TW_TEST(no_arrangement_of_copies_from_several_threads_deadlocks))

@@ -1,0 +1,103 @@
+"""Ways to run llama.cpp and look at what it computed."""
+
+import contextlib
+import json
+import re
+import socket
+import urllib.request
+from dataclasses import dataclass
+
+import gguf
+import numpy as np
+
+from tests.cluster import BUILD, LLAMA, Process, rpc, wait_for
+
+PROMPT = "The quick brown fox jumps over the lazy dog, twice."
+ON_WORKERS = ("--fit", "off", "-ngl", 99)
+MIB = 1 << 20
+
+
+def start(cluster, program, model, places, *options, env=None):
+    """With no places, a plain local run that Tensorwire has no part in."""
+    command = [LLAMA / "bin" / program, "-m", model, "-t", 1]
+    if not places:
+        return cluster.start(*command, *options, env=env)
+    placement = ("-ngl", 99) if program == "llama-bench" else ON_WORKERS
+    if "-ngl" in options or "--fit" in options:
+        placement = ()
+    return cluster.client(*command, "--rpc", rpc(places), *placement, *options, env=env)
+
+
+@dataclass
+class Run:
+    logits: np.ndarray
+    process: Process
+
+    @property
+    def devices(self):
+        """Where layers were put."""
+        return set(dict(re.findall(r"layer +(\d+) assigned to device (\w+)", self.process.log)).values())
+
+
+def logits(cluster, model, places=(), *options, prompt=PROMPT, env=None):
+    path = cluster.folder / f"logits-{len(cluster.processes)}.gguf"
+    process = start(
+        cluster, "llama-results", model, places, "-p", prompt, "-o", path, "-v", *options, env=env
+    ).succeed()
+    tensors = {tensor.name: tensor.data for tensor in gguf.GGUFReader(path).tensors}
+    values = np.array(tensors["logits"]).reshape(tensors["tokens"].size, -1)
+    assert np.isfinite(values).all() and values.std() > 0.1
+    return Run(values, process)
+
+
+def assert_same(cluster, model, places, *options, prompt=PROMPT, env=None, remote_options=()):
+    """Bit for bit the logits of a local run."""
+    remote = logits(cluster, model, places, *options, *remote_options, prompt=prompt, env=env)
+    assert any(device.startswith("RPC") for device in remote.devices)
+    np.testing.assert_array_equal(remote.logits, logits(cluster, model, (), *options, prompt=prompt).logits)
+    return remote
+
+
+def generate(cluster, model, places, tokens, *options, env=None):
+    """Starts a greedy completion."""
+    greedy = ("-p", PROMPT, "-n", tokens, "--temp", 0, "--ignore-eos", "-no-cnv")
+    return start(cluster, "llama-completion", model, places, *greedy, *options, env=env)
+
+
+def wait_until_generating(process):
+    wait_for(lambda: len(process.output) > len(PROMPT) + 20 or not process.running, "the first tokens")
+    assert process.running, process.log
+
+
+def workload(cluster, matrices, places, rounds=3, seed=0, env=None):
+    """Starts tools/workload.c, which exits with 0 if its results are right."""
+    return cluster.client(
+        BUILD / "bin/tw-workload", matrices, rounds, seed, env={"TENSORWIRE_RPC": rpc(places), **(env or {})}
+    )
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+class Server:
+    def __init__(self, cluster, model, places, *options, env=None):
+        port = free_port()
+        self.url = f"http://127.0.0.1:{port}"
+        self.process = start(cluster, "llama-server", model, places, "--port", port, *options, env=env)
+        wait_for(self._is_healthy, "llama-server")
+
+    def _is_healthy(self):
+        assert self.process.running, self.process.log
+        with contextlib.suppress(OSError):
+            return self.call("/health")
+
+    def call(self, path, body=None):
+        request = urllib.request.Request(self.url + path, None if body is None else json.dumps(body).encode())
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=300) as response:
+            return json.load(response)
+
+    def complete(self, prompt, tokens, **more):
+        settings = {"temperature": 0, "ignore_eos": True, "cache_prompt": False, "return_tokens": True}
+        return self.call("/completion", {"prompt": prompt, "n_predict": tokens, **settings, **more})["tokens"]

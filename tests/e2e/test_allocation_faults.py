@@ -1,0 +1,64 @@
+"""Fails each of our own allocations in turn, in the client, the fronts and the executors. Needs the sanitizer build,
+whose reports of leaks and bad accesses fail the `cluster` fixture."""
+
+import itertools
+import mmap
+import shutil
+import struct
+
+import pytest
+
+from tests.cluster import mock, wait_for
+from tests.e2e import llama
+
+RIGHT, REPORTED_FAILURE, WORKER_LOST = 0, 4, 69
+NEVER = 1 << 40
+
+
+@pytest.fixture
+def plan(cluster):
+    """The tw_fault_plan of tools/allocation_faults.h, which all of the cluster's processes follow."""
+    path = cluster.folder / "plan"
+    path.write_bytes(struct.pack("qq", NEVER, 0))
+    cluster.environment["TW_ALLOCATION_FAULTS"] = path
+    with path.open("r+b") as file:
+        return mmap.mmap(file.fileno(), 0)
+
+
+def sweep(plan, lasting, attempt):
+    """Returns how many allocations there were."""
+    for turn in itertools.count(1):
+        struct.pack_into("qq", plan, 0, turn, lasting)
+        attempt()
+        untouched = struct.unpack_from("q", plan)[0] > 0
+        struct.pack_into("qq", plan, 0, NEVER, 0)
+        if untouched:
+            return turn - 1
+
+
+@pytest.mark.parametrize("lasting", [False, True])
+def test_a_session(cluster, matrices, plan, lasting):
+    # Unconfined, so that LeakSanitizer can inspect the executors.
+    workers = [cluster.worker("--no-sandbox"), cluster.worker("--no-sandbox", env=mock(refuse="MUL_MAT"))]
+    statuses = []
+
+    def attempt():
+        shutil.rmtree(cluster.folder / "cache", ignore_errors=True)
+        client = llama.workload(cluster, matrices, workers, rounds=2)
+        statuses.append(client.wait())
+        assert statuses[-1] in (RIGHT, REPORTED_FAILURE, WORKER_LOST), client.log
+        wait_for(lambda: not any(worker.executors for worker in workers), "the executors to end")
+
+    assert sweep(plan, lasting, attempt) > 100
+    assert statuses[-1] == RIGHT and WORKER_LOST in statuses
+    assert not any("signal" in worker.log for worker in workers)
+    assert [worker.stop() for worker in workers] == [0, 0]
+
+
+def test_a_workers_start(cluster, plan):
+    def attempt():
+        worker = cluster.start_worker("--host", "127.0.0.1", "--port", 0)
+        wait_for(lambda: "listening on" in worker.log or not worker.running, "the worker to start or give up")
+        assert worker.stop() == 0 or "out of memory" in worker.log
+
+    assert sweep(plan, False, attempt) >= 3

@@ -1,0 +1,97 @@
+import shutil
+
+import pytest
+import zmq
+
+from tests.cluster import LLAMA
+from tests.e2e import llama, wire
+
+
+def altered_ggml(cluster, name, *replacements):
+    """A copy of ggml with some of its strings changed, to stand for another release. Returns the folder."""
+    folder = cluster.folder / name / "lib"
+    folder.mkdir(parents=True)
+    for library in (LLAMA / "lib").iterdir():
+        (folder / library.name).symlink_to(library)
+    for soname in ["libggml.so.0", "libggml-base.so.0"]:
+        (folder / soname).unlink()
+        shutil.copy(LLAMA / "lib" / soname, folder)
+    base = folder / "libggml-base.so.0"
+    contents = base.read_bytes()
+    for old, new in replacements:
+        assert f"{old}\0".encode() in contents and len(old) == len(new)
+        contents = contents.replace(f"{old}\0".encode(), f"{new}\0".encode())
+    base.write_bytes(contents)
+    return folder.parent
+
+
+def using(ggml):
+    return {"LD_PRELOAD": ggml / "lib/libggml-base.so.0"}
+
+
+RENAMED = ("RMS_NORM", "RMS_NORX")
+NEWER = ("0.12.0", "0.99.0")
+
+
+def test_an_op_that_the_worker_lacks_is_declined(cluster, model):
+    worker = cluster.worker("--ggml", altered_ggml(cluster, "worker", RENAMED))
+    client = llama.assert_same(cluster, model("DENSE"), [worker], "-ub", 16).process
+    assert client.log.count("lacks RMS_NORM") == 1 and client.counts()[0]["runs"] > 40
+
+
+def test_an_op_that_we_do_not_know_crosses_between_equal_releases(cluster, model):
+    future = altered_ggml(cluster, "future", RENAMED, NEWER)
+    client = llama.assert_same(cluster, model("DENSE"), [cluster.worker("--ggml", future)], env=using(future)).process
+    assert "with ggml 0.99.0" in client.log and "lacks" not in client.log and client.counts()[0]["runs"] == 1
+
+
+def test_it_does_not_cross_between_different_releases(cluster, model):
+    worker = cluster.worker("--ggml", altered_ggml(cluster, "worker", RENAMED, NEWER))
+    env = using(altered_ggml(cluster, "client", RENAMED))
+    assert "lacks RMS_NORX" in llama.assert_same(cluster, model("DENSE"), [worker], "-ub", 16, env=env).process.log
+    with (
+        wire.Session(cluster, worker, ggml="0.12.0") as other,
+        wire.Session(cluster, worker, ggml=other.ready.ggml) as same,
+    ):
+        assert same.ops.keys() - other.ops.keys() == {"RMS_NORX"}
+        assert not [name for name in same.ops if "CUSTOM" in name]
+
+
+def test_ops_are_matched_by_name_not_by_number(cluster, model):
+    """With two names swapped on the client alone, the worker must compute the op that was named."""
+    swapped = altered_ggml(cluster, "swapped", ("MUL_MAT_ID", "MUL_MAT_XX"), ("RMS_NORM", "RMS_XXXX"))
+    worker = cluster.worker()
+    with wire.Session(cluster, worker) as session:
+        # The wire's numbers are not ggml's (where SILU is no op of its own), so every test here maps them.
+        assert "UNARY" not in session.ops and session.ops["UNARY.SILU"] > session.ops["OPT_STEP_SGD"]
+    client = llama.assert_same(cluster, model("MOE"), [worker], "-ub", 16, env=using(swapped)).process
+    assert "lacks MUL_MAT_XX" in client.log and "lacks RMS_XXXX" in client.log
+
+
+def test_revisions_follow_the_workers_ggml(cluster):
+    def described(*options):
+        with wire.Session(cluster, cluster.worker(*options)) as session:
+            ops = {op.name: op for op in session.ready.ops}
+            return ops["GATED_DELTA_NET"].revision, ops["ROPE"].params, ops["SSM_SCAN"].params
+
+    assert described() == (2, 15, 0)
+    assert described("--ggml", altered_ggml(cluster, "later", ("0.12.0", "0.21.0"))) == (3, 16, 1)
+
+
+@pytest.mark.parametrize(("protocol", "advice"), [(0, "upgrade the client"), (2, "upgrade the worker")])
+def test_a_worker_refuses_another_protocol(cluster, protocol, advice):
+    with wire.Connection(cluster.worker().address, cluster.key_file) as connection:
+        connection.send(hello={"protocol": protocol, "release": "7.7.7"})
+        with pytest.raises(wire.SessionEnded, match=rf"7\.7\.7\) speaks protocol {protocol} .* protocol 1; {advice}"):
+            connection.receive("welcome")
+
+
+def test_a_client_refuses_another_protocol(cluster):
+    with zmq.Context.instance().socket(zmq.ROUTER) as worker:
+        worker.rcvtimeo = 60_000
+        address = f"127.0.0.1:{worker.bind_to_random_port('tcp://127.0.0.1')}"
+        client = cluster.client("--insecure", "llama-completion", "--rpc", address, "--list-devices")
+        welcome = wire.tw.Envelope(welcome={"protocol": 2, "release": "7.7.7\x1b[2J"})
+        worker.send_multipart([worker.recv_multipart()[0], welcome.SerializeToString(), b""])
+        assert client.wait() == 69
+    assert "speaks protocol 1 and the worker (Tensorwire 7.7.7\\x1b[2J) protocol 2; upgrade the client" in client.log
