@@ -147,13 +147,13 @@ static bool add_rules(scmp_filter_ctx filter) {
         added &= forbid(filter, FORBIDDEN_CALLS[i], EPERM, NULL);
     }
     for (size_t i = 0; i < TW_COUNT(SIGNAL_CALLS); i++) {
-        added &= forbid(filter, SIGNAL_CALLS[i], EPERM, &SCMP_A0(SCMP_CMP_NE, (scmp_datum_t)getpid()));
+        added &= forbid(filter, SIGNAL_CALLS[i], EPERM, &SCMP_A0(SCMP_CMP_NE, (scmp_datum_t)getpid(), 0));
     }
     // Threads, but no processes. clone3 hides its flags from filters, and libc falls back to clone without it.
     added &= forbid(filter, "clone", EPERM, &SCMP_A0(SCMP_CMP_MASKED_EQ, CLONE_THREAD, 0));
     added &= forbid(filter, "clone3", ENOSYS, NULL);
     // NVIDIA's driver makes local sockets and looks for optional daemons; it finds none.
-    added &= forbid(filter, "socket", EPERM, &SCMP_A0(SCMP_CMP_NE, AF_UNIX));
+    added &= forbid(filter, "socket", EPERM, &SCMP_A0(SCMP_CMP_NE, AF_UNIX, 0));
     added &= forbid(filter, "connect", ENOENT, NULL);
     // Standard error may be the user's terminal.
     added &= forbid(filter, "ioctl", EPERM, &SCMP_A1(SCMP_CMP_MASKED_EQ, UINT32_MAX, TIOCSTI));
