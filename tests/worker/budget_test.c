@@ -1,0 +1,105 @@
+#include "worker/executor/budget.h"
+
+#include <pthread.h>
+
+#include "tests/suite.h"
+#include "worker/executor/machine.h"
+
+#define RACERS 4
+
+enum {
+    CAPPED_GPU,
+    UNCAPPED_GPU,
+    CPU,
+    SECOND_CPU,
+};
+
+static void gpu_memory(size_t index, uint64_t *free_bytes, uint64_t *total_bytes) {
+    (void)index;
+    *free_bytes = 6 * TW_GIB;
+    *total_bytes = 8 * TW_GIB;
+}
+
+static const tw_engine GPU = {.memory = gpu_memory};
+static const tw_offers OFFERS = {
+    .devices = {[CAPPED_GPU] = {.engine = &GPU, .cap = TW_GIB},
+                [UNCAPPED_GPU] = {.engine = &GPU, .cap = UINT64_MAX},
+                [CPU] = {.info.is_cpu = true, .cap = UINT64_MAX},
+                [SECOND_CPU] = {.info.is_cpu = true, .cap = UINT64_MAX}},
+    .count = 4,
+};
+static tw_ledger ledger;
+
+static tw_budget budget_of(size_t seat, size_t device) {
+    return (tw_budget){&OFFERS, &ledger, seat, device};
+}
+
+static bool measures(const tw_budget *budget, uint64_t expected_free, uint64_t expected_total) {
+    uint64_t free_bytes, total_bytes;
+    tw_budget_measure(budget, &free_bytes, &total_bytes);
+    return free_bytes == expected_free && total_bytes == expected_total;
+}
+
+static void a_cap_is_the_size_of_the_device_for_all_clients_together(void) {
+    const tw_budget first = budget_of(0, CAPPED_GPU), last = budget_of(TW_MAX_CLIENTS - 1, CAPPED_GPU);
+    ledger = (tw_ledger){0};
+    CU_ASSERT(measures(&first, TW_GIB, TW_GIB));
+    CU_ASSERT_TRUE(tw_budget_take(&first, 768 * TW_MIB));
+    CU_ASSERT_FALSE(tw_budget_take(&last, 256 * TW_MIB + 1));
+    CU_ASSERT(measures(&last, 256 * TW_MIB, TW_GIB));
+    CU_ASSERT_TRUE(tw_budget_take(&last, 256 * TW_MIB));
+    CU_ASSERT(measures(&first, 0, TW_GIB));
+    tw_budget_return(&first, 768 * TW_MIB);
+    CU_ASSERT(measures(&last, 768 * TW_MIB, TW_GIB));
+}
+
+static void without_a_cap_the_driver_decides(void) {
+    const tw_budget budget = budget_of(0, UNCAPPED_GPU);
+    ledger = (tw_ledger){0};
+    CU_ASSERT(measures(&budget, 6 * TW_GIB, 8 * TW_GIB));
+    CU_ASSERT_TRUE(tw_budget_take(&budget, 9 * TW_GIB));
+    CU_ASSERT_FALSE(tw_budget_take(&budget, UINT64_MAX));
+    CU_ASSERT_EQUAL(tw_ledger_total(&ledger, UNCAPPED_GPU), 9 * TW_GIB);
+}
+
+static void untouched_host_memory_counts_across_cpu_devices(void) {
+    const tw_host_memory host = tw_measure_host_memory("");
+    const tw_budget budget = budget_of(0, CPU);
+    ledger = (tw_ledger){0};
+    ledger.held[1][SECOND_CPU] = host.ceiling - TW_MIB;
+    ledger.held[1][UNCAPPED_GPU] = TW_GIB;
+    CU_ASSERT(measures(&budget, TW_MIB, host.total));
+    CU_ASSERT_FALSE(tw_budget_take(&budget, TW_MIB + 1));
+    CU_ASSERT_TRUE(tw_budget_take(&budget, TW_MIB));
+}
+
+static atomic_int holders, wins, double_wins;
+
+static void *race_for_the_whole_device(void *budget) {
+    for (int attempt = 0; attempt < 20000; attempt++) {
+        if (tw_budget_take(budget, TW_GIB)) {
+            double_wins += holders++ > 0;
+            wins++;
+            holders--;
+            tw_budget_return(budget, TW_GIB);
+        }
+    }
+    return NULL;
+}
+
+static void of_racing_clients_at_most_one_wins(void) {
+    pthread_t threads[RACERS];
+    tw_budget budgets[RACERS];
+    ledger = (tw_ledger){0};
+    for (size_t seat = 0; seat < RACERS; seat++) {
+        budgets[seat] = budget_of(seat, CAPPED_GPU);
+        TW_REQUIRE(pthread_create(&threads[seat], NULL, race_for_the_whole_device, &budgets[seat]) == 0);
+    }
+    for (size_t seat = 0; seat < RACERS; seat++) {
+        pthread_join(threads[seat], NULL);
+    }
+    CU_ASSERT(wins > 0 && double_wins == 0 && tw_ledger_total(&ledger, CAPPED_GPU) == 0);
+}
+
+TW_SUITE(TW_TEST(a_cap_is_the_size_of_the_device_for_all_clients_together), TW_TEST(without_a_cap_the_driver_decides),
+         TW_TEST(untouched_host_memory_counts_across_cpu_devices), TW_TEST(of_racing_clients_at_most_one_wins))

@@ -1,0 +1,234 @@
+#include "proto/convert.h"
+#include "proto/definition.h"
+#include "proto/digest.h"
+#include "tests/core/checks.h"
+#include "tests/core/scratch.h"
+#include "tests/core/sketch.h"
+#include "tests/suite.h"
+#include "tests/worker/lane_rig.h"
+
+// Queues a command without a payload, given the fields of its body.
+#define QUEUE(KIND, field, Type, descriptor, ...)                                                                      \
+    tw_rig_command(&TW_COMMAND(KIND, field, (&(Type){PROTOBUF_C_MESSAGE_INIT(&(descriptor)), __VA_ARGS__})), NULL, 0)
+#define ALLOCATE(...) QUEUE(ALLOCATE, allocate, Tw__Allocate, tw__allocate__descriptor, __VA_ARGS__)
+#define RELEASE(...) QUEUE(RELEASE, release, Tw__Release, tw__release__descriptor, __VA_ARGS__)
+#define READ(...) QUEUE(READ, read, Tw__Read, tw__read__descriptor, __VA_ARGS__)
+#define FILL(...) QUEUE(FILL, fill, Tw__Fill, tw__fill__descriptor, __VA_ARGS__)
+#define COPY(...) QUEUE(COPY, copy, Tw__Copy, tw__copy__descriptor, __VA_ARGS__)
+#define LOAD(...) QUEUE(LOAD, load, Tw__Load, tw__load__descriptor, __VA_ARGS__)
+#define SEND(...) QUEUE(SEND, send, Tw__Send, tw__send__descriptor, __VA_ARGS__)
+#define RECEIVE(...) QUEUE(RECEIVE, receive, Tw__Receive, tw__receive__descriptor, __VA_ARGS__)
+#define DEFINE(...) QUEUE(DEFINE, define, Tw__Define, tw__define__descriptor, __VA_ARGS__)
+#define RUN(...) QUEUE(RUN, run, Tw__Program, tw__program__descriptor, __VA_ARGS__)
+
+#define BUFFER_BYTES (3 * TW_MIB)
+#define LARGE (TW_CHUNK_BYTES + 100)
+
+static tw_error error;
+static uint8_t noise[LARGE];
+
+// With buffer 1 allocated.
+static void open_rig(tw_rig_setup setup) {
+    for (uint64_t state = 0, at = 0; at < sizeof noise; at++) {
+        noise[at] = (uint8_t)tw_random(&state);
+    }
+    tw_rig_open(&setup);
+    ALLOCATE(.buffer = 1, .size = BUFFER_BYTES);
+}
+
+static bool ends_with(const char *words) {
+    const bool as_expected = tw_failed_with(tw_rig_serve(&error), &error, TW_UNAVAILABLE, words);
+    tw_rig_close();
+    return as_expected;
+}
+
+static bool ends_having_read(const void *expected, size_t size) {
+    const tw_bytes *read = &tw_rig_get_replies()->read;
+    const bool as_expected = tw_rig_serve(&error) && read->size == size && memcmp(read->data, expected, size) == 0;
+    tw_rig_close();
+    return as_expected;
+}
+
+// A whole tensor of bytes in buffer 1. The message lasts until the next call but one.
+static Tw__Region *bytes_at(uint64_t offset, uint64_t size) {
+    static struct {
+        tw_region region;
+        tw_region_message storage;
+    } slots[2];
+    static size_t calls;
+    const size_t slot = calls++ % TW_COUNT(slots);
+    tw_region *region = &slots[slot].region;
+    *region = (tw_region){.size = size};
+    tw_tensor_init(&region->tensor);
+    region->tensor.type = TW_TYPE_I8;
+    region->tensor.usage = TW_USAGE_WEIGHTS;
+    region->tensor.buffer = 1;
+    region->tensor.offset = offset;
+    for (size_t dim = 0; dim < TW_MAX_DIMS; dim++) {
+        region->tensor.ne[dim] = dim ? 1 : (int64_t)size;
+        region->tensor.nb[dim] = dim ? size : 1;
+    }
+    return tw_region_to_message(&slots[slot].storage, region);
+}
+
+static Tw__Chunk chunk_of(Tw__Region *whole, size_t skip, size_t size) {
+    return (Tw__Chunk){PROTOBUF_C_MESSAGE_INIT(&tw__chunk__descriptor), whole, skip, (uint32_t)size};
+}
+
+// `digest` may be NULL.
+static void write_noise(Tw__Chunk chunk, tw_digest *digest) {
+    Tw__Write write = TW__WRITE__INIT;
+    write.chunk = &chunk;
+    write.payload_size = chunk.size;
+    write.digest = (ProtobufCBinaryData){digest ? sizeof *digest : 0, (uint8_t *)digest};
+    tw_rig_command(&TW_COMMAND(WRITE, write, &write), noise + chunk.skip, chunk.size);
+}
+
+static void define(uint32_t program, const char *op, const char *node) {
+    tw_sketch sketch = tw_sketch_node(tw_fake_engine.vocabulary(), op, node);
+    const tw_graph graph = tw_sketch_graph(&sketch);
+    tw_coder coder = {0};
+    tw_bytes definition = {0};
+    TW_INSIST(tw_definition_encode(&coder, &definition, &graph, NULL, &error));
+    Tw__Define message = TW__DEFINE__INIT;
+    message.program = program;
+    message.payload_size = (uint32_t)definition.size;
+    tw_rig_command(&TW_COMMAND(DEFINE, define, &message), definition.data, definition.size);
+    tw_bytes_free(&definition);
+    tw_coder_free(&coder);
+}
+
+static void commands_take_effect_in_order(void) {
+    open_rig((tw_rig_setup){0});
+    FILL(.region = bytes_at(0, 4), .value = 'a');
+    FILL(.region = bytes_at(1, 2), .value = 'b');
+    COPY(.source = bytes_at(0, 4), .target = bytes_at(4, 4));
+    READ(.region = bytes_at(0, 8));
+    FILL(.region = bytes_at(0, 8), .value = 'c');
+    READ(.region = bytes_at(7, 1));
+    CU_ASSERT(ends_having_read("abbaabbac", 9));
+}
+
+static void chunks_come_in_any_order_and_are_gathered_for_devices_that_need_it(void) {
+    for (int whole_writes = 0; whole_writes < 2; whole_writes++) {
+        open_rig((tw_rig_setup){.whole_writes = whole_writes});
+        write_noise(chunk_of(bytes_at(64, LARGE), TW_CHUNK_BYTES, LARGE - TW_CHUNK_BYTES), NULL);
+        write_noise(chunk_of(bytes_at(64, LARGE), 0, TW_CHUNK_BYTES), NULL);
+        READ(.region = bytes_at(64, LARGE));
+        CU_ASSERT(ends_having_read(noise, LARGE));
+        CU_ASSERT_EQUAL(tw_fake_calls.writes, whole_writes ? 1 : 2);
+    }
+}
+
+static void deliveries_wait_for_their_receive(void) {
+    open_rig((tw_rig_setup){0});
+    write_noise(chunk_of(bytes_at(0, 8), 0, 8), NULL);
+    SEND(.region = bytes_at(4, 4), .slot = 1);
+    SEND(.region = bytes_at(0, 4), .slot = 2);
+    RECEIVE(.region = bytes_at(100, 4), .slot = 2);
+    RECEIVE(.region = bytes_at(104, 4), .slot = 1);
+    READ(.region = bytes_at(100, 8));
+    CU_ASSERT(ends_having_read(noise, 8));
+}
+
+static void weights_are_cached_and_activations_never(void) {
+    const tw_path folder = tw_scratch("cache");
+    for (uint32_t usage = TW_USAGE_COMPUTE; usage >= TW_USAGE_WEIGHTS; usage--) {
+        tw_digest digest;
+        open_rig((tw_rig_setup){.cache_folder = folder.text});
+        TW_REQUIRE(tw_digest_compute(&digest, noise, 100, &error));
+        Tw__Chunk chunk = chunk_of(bytes_at(0, 100), 0, 100);
+        chunk.whole->tensor->usage = usage;
+        write_noise(chunk, &digest);
+        chunk.whole = bytes_at(200, 100);
+        LOAD(.chunk = &chunk, .digest = {sizeof digest, digest.bytes});
+        READ(.region = bytes_at(200, 100));
+        CU_ASSERT_EQUAL(ends_having_read(noise, 100), usage == TW_USAGE_WEIGHTS);
+        CU_ASSERT_EQUAL(tw_rig_get_replies()->refusals, usage == TW_USAGE_COMPUTE);
+    }
+}
+
+static void a_refused_allocation_is_an_answer(void) {
+    open_rig((tw_rig_setup){0});
+    ALLOCATE(.buffer = 2, .size = 2 * TW_MIB);
+    RELEASE(.buffer = 1);
+    ALLOCATE(.buffer = 2, .size = 2 * TW_MIB);
+    CU_ASSERT(tw_rig_serve(&error));
+    const tw_rig_replies *replies = tw_rig_get_replies();
+    CU_ASSERT(replies->completed == 4 && replies->refusals == 1);
+    CU_ASSERT_STRING_EQUAL(replies->last_refusal,
+                           "cannot allocate 2.0 MiB on Fake0, which has 1.0 MiB free of 4.0 MiB");
+    tw_rig_close();
+}
+
+static void a_program_goes_with_its_buffer(void) {
+    open_rig((tw_rig_setup){0});
+    define(7, "ADD", "4,3 < 4,3 4,3");
+    RUN(.program = 7);
+    RELEASE(.buffer = 1);
+    ALLOCATE(.buffer = 1, .size = BUFFER_BYTES);
+    RUN(.program = 7);
+    CU_ASSERT(ends_with("Fake0: command 6: unknown program 7"));
+    CU_ASSERT_EQUAL(tw_fake_calls.runs, 1);
+}
+
+static void a_foreign_op_runs_only_for_the_same_ggml(void) {
+    for (int other_ggml = 0; other_ggml < 2; other_ggml++) {
+        open_rig((tw_rig_setup){.other_ggml = other_ggml});
+        define(1, "NOVEL", "7 < 4,3");
+        RUN(.program = 1);
+        CU_ASSERT(other_ggml ? ends_with("unknown op") : ends_having_read("", 0));
+        CU_ASSERT_EQUAL(tw_fake_calls.runs, !other_ggml);
+    }
+}
+
+// Queues one command on a fresh rig, which must end with those words.
+#define ENDS_WITH(command, words) (open_rig((tw_rig_setup){0}), command, ends_with(words))
+
+static void broken_rules_end_the_lane(void) {
+    CU_ASSERT(ENDS_WITH(RELEASE(.buffer = 2), "unknown buffer 2"));
+    CU_ASSERT(ENDS_WITH(ALLOCATE(.buffer = 1, .size = 1), "buffer 1 is taken"));
+    CU_ASSERT(ENDS_WITH(READ(.region = NULL), "the region is missing"));
+    CU_ASSERT(ENDS_WITH(READ(.region = bytes_at(1, BUFFER_BYTES)), "past the end of its buffer"));
+    CU_ASSERT(ENDS_WITH(COPY(.source = bytes_at(0, 4), .target = bytes_at(3, 4)), "overlap"));
+    CU_ASSERT(ENDS_WITH(write_noise(chunk_of(bytes_at(0, 8), 1, 8), NULL), "not within its write"));
+    CU_ASSERT(ENDS_WITH(DEFINE(.program = 1, .payload_size = 1), "the message is short"));
+    CU_ASSERT(ENDS_WITH(define(1, "ADD", "4,3 < 4,3 5"), "ADD"));
+    CU_ASSERT(ENDS_WITH(tw_rig_command_packed("\xfa\x01\x00", 3, NULL, 0), "does not know the command"));
+    CU_ASSERT(ENDS_WITH(tw_rig_command_packed("\xff", 1, NULL, 0), "a malformed Commands message"));
+}
+
+static void queue_batch_of(size_t count) {
+    Tw__Nothing nothing = TW__NOTHING__INIT;
+    Tw__Command command = TW_COMMAND(MEMORY, memory, &nothing), *commands[TW_BATCH_COMMANDS + 1];
+    Tw__Commands list = TW__COMMANDS__INIT;
+    for (list.commands = commands; list.n_commands < count; list.n_commands++) {
+        commands[list.n_commands] = &command;
+    }
+    uint8_t packed[8 * TW_COUNT(commands)];
+    Tw__Batch batch = TW__BATCH__INIT;
+    batch.count = (uint32_t)count;
+    batch.commands = (ProtobufCBinaryData){tw__commands__pack(&list, packed), packed};
+    tw_rig_put(&TW_ENVELOPE(BATCH, batch, &batch), NULL, 0);
+}
+
+static void limits_can_be_reached_and_are_named_when_passed(void) {
+    open_rig((tw_rig_setup){0});
+    ALLOCATE(.buffer = TW_MAX_BUFFERS, .size = 1);
+    define(TW_MAX_PROGRAMS, "SQR", "4 < 4");
+    queue_batch_of(TW_BATCH_COMMANDS);
+    CU_ASSERT(ends_having_read("", 0));
+    CU_ASSERT_EQUAL(tw_rig_get_replies()->completed, 3 + TW_BATCH_COMMANDS);
+
+    CU_ASSERT(ENDS_WITH(ALLOCATE(.buffer = TW_MAX_BUFFERS + 1, .size = 1), "the limit of 1 to 65536"));
+    CU_ASSERT(ENDS_WITH(DEFINE(.program = TW_MAX_PROGRAMS + 1), "the limit of 1 to 4096"));
+    CU_ASSERT(ENDS_WITH(DEFINE(.program = 1, .payload_size = TW_GRAPH_BYTES + 1), "the limit of 128.0 MiB"));
+    CU_ASSERT(ENDS_WITH(queue_batch_of(TW_BATCH_COMMANDS + 1), "holds 257; the limit is 256"));
+}
+
+TW_SUITE(TW_TEST(commands_take_effect_in_order),
+         TW_TEST(chunks_come_in_any_order_and_are_gathered_for_devices_that_need_it),
+         TW_TEST(deliveries_wait_for_their_receive), TW_TEST(weights_are_cached_and_activations_never),
+         TW_TEST(a_refused_allocation_is_an_answer), TW_TEST(a_program_goes_with_its_buffer),
+         TW_TEST(a_foreign_op_runs_only_for_the_same_ggml), TW_TEST(broken_rules_end_the_lane),
+         TW_TEST(limits_can_be_reached_and_are_named_when_passed))
