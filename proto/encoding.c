@@ -32,6 +32,23 @@ void tw_coder_free(tw_coder *coder) {
     *coder = (tw_coder){0};
 }
 
+bool tw_looks_like_mask(const char *tensor_name, const void *data, size_t size) {
+    enum {
+        SMALLEST = 256,
+        SAMPLE = 128
+    };
+    if (size < SMALLEST) {
+        return false;
+    }
+    bool only_mask_values = true;
+    for (size_t at = 0; at < SAMPLE && only_mask_values; at += sizeof(uint16_t)) {
+        uint16_t half;
+        memcpy(&half, (const uint8_t *)data + at, sizeof half);
+        only_mask_values = half == 0 || half == 0xfc00 || half == 0xff80; // -inf in F16, and the top of it in F32
+    }
+    return only_mask_values || strstr(tensor_name, "mask");
+}
+
 size_t tw_compress(tw_coder *coder, void *compressed, size_t capacity, const void *data, size_t size) {
     if (!coder->compressor && !(coder->compressor = ZSTD_createCCtx())) {
         return 0;

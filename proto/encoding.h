@@ -11,6 +11,9 @@ typedef struct {
 
 void tw_coder_free(tw_coder *coder);
 
+// Whether compressing is likely to pay. An attention mask is long runs of zeros and negative infinities.
+bool tw_looks_like_mask(const char *tensor_name, const void *data, size_t size);
+
 // Returns the compressed size, or 0 if that would exceed `capacity`.
 size_t tw_compress(tw_coder *coder, void *compressed, size_t capacity, const void *data, size_t size);
 

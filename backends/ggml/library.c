@@ -1,6 +1,7 @@
 #include "backends/ggml/library.h"
 
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <glob.h>
 #include <string.h>
 #include <unistd.h>
@@ -55,6 +56,23 @@ static bool bind_and_listen(void *library, tw_error *error) {
     return true;
 }
 
+// LLVM's OpenMP registers itself in /dev/shm or /tmp, and otherwise in the environment. The sandbox leaves it the last
+// way, which works, but only after two warnings that no setting turns off.
+static void start_openmp_quietly(void *library) {
+    int (*start)(void) = dlsym(library, "kmp_get_blocktime");
+    const int log = start ? fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, 0) : -1;
+    const int nowhere = log >= 0 ? open("/dev/null", O_WRONLY | O_CLOEXEC) : -1;
+    if (nowhere >= 0) {
+        dup2(nowhere, STDERR_FILENO);
+        start();
+        dup2(log, STDERR_FILENO);
+        close(nowhere);
+    }
+    if (log >= 0) {
+        close(log);
+    }
+}
+
 static bool load_from_system(tw_error *error) {
     void *library = dlopen(FILE_NAMES[0], RTLD_NOW);
     if (!library) {
@@ -64,6 +82,7 @@ static bool load_from_system(tw_error *error) {
         return false;
     }
     tw_ggml.backend_load_all();
+    start_openmp_quietly(library);
     return true;
 }
 
@@ -95,5 +114,6 @@ bool tw_ggml_load_library(const char *prefix, tw_error *error) {
     if (!tw_ggml.backend_reg_by_name("CPU") && tw_format(folder, sizeof folder, "%s/bin", prefix)) {
         tw_ggml.backend_load_all_from_path(folder);
     }
+    start_openmp_quietly(library);
     return true;
 }

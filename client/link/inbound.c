@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "client/link/copy.h"
+#include "client/link/progress.h"
 #include "client/link/trace.h"
 #include "client/link/uploads.h"
 #include "core/log.h"
@@ -131,6 +132,11 @@ static bool take_reply(tw_link *link, const Tw__Reply *reply, const uint8_t *pay
         return broke_protocol(error, "a reply to commands that were never sent");
     }
     tw_trace_reply(link->number, reply, payload_size);
+    const uint64_t weights_arrived = TW_MIN(stream->weights_in_flight, reply->credit - stream->credit);
+    if (weights_arrived) {
+        stream->weights_in_flight -= weights_arrived;
+        tw_progress_advance(link, weights_arrived, false);
+    }
     stream->credit = reply->credit;
     if (!take_read_bytes(stream, payload, payload_size, error)) {
         return false;

@@ -17,7 +17,7 @@
 
 #define CONNECT_TIMEOUT (5 * TW_SECOND)
 #define STARTING_GRACE (1500 * TW_MILLISECOND) // a worker started a moment ago may not have its port or key yet
-#define HOLD_TIME TW_MILLISECOND
+#define HOLD_TIME (3 * TW_MILLISECOND)         // matters only when the program neither waits nor computes more
 
 static tw_link *_Atomic links[TW_MAX_WORKERS + 2];
 
@@ -54,12 +54,10 @@ void tw_link_flush(tw_link *link) {
     }
 }
 
-void tw_links_flush_except(const tw_link *link) {
-    tw_link *other;
-    for (uint32_t number = 1; (other = tw_link_by_number(number)); number++) {
-        if (other != link) {
-            tw_link_flush(other);
-        }
+void tw_links_flush(void) {
+    tw_link *link;
+    for (uint32_t number = 1; (link = tw_link_by_number(number)); number++) {
+        tw_link_flush(link);
     }
 }
 
@@ -68,7 +66,7 @@ bool tw_link_wait(tw_link *link, const uint64_t *counter, uint64_t target, tw_er
     if (*counter < target && !link->failed) {
         pthread_mutex_unlock(&link->lock);
         const int64_t start = tw_now();
-        tw_links_flush_except(NULL);
+        tw_links_flush();
         pthread_mutex_lock(&link->lock);
         while (*counter < target && !link->failed) {
             pthread_cond_wait(&link->changed, &link->lock);
@@ -271,7 +269,8 @@ bool tw_link_open(tw_link **link, const tw_address *address, const tw_settings *
             return true;
         }
     }
-    *link = links[number] = self;
+    links[number] = self;
+    *link = self;
     return true;
 }
 

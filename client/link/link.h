@@ -83,7 +83,7 @@ tw_link *tw_link_by_number(uint32_t number);
 
 // Requests are held for a moment, so that a token's commands leave as one message. This lets them go now.
 void tw_link_flush(tw_link *link);
-void tw_links_flush_except(const tw_link *link);
+void tw_links_flush(void);
 
 // Call with the lock held, after queueing a request.
 void tw_link_hold(tw_link *link);

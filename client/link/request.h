@@ -28,6 +28,7 @@ typedef struct {
 
 typedef enum {
     TW_REQUEST_COMMAND,
+    TW_REQUEST_RUN,
     TW_REQUEST_QUESTION,
     TW_REQUEST_READ,
     TW_REQUEST_RECEIVE,

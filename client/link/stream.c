@@ -5,6 +5,7 @@
 #include "client/link/progress.h"
 #include "core/memory.h"
 #include "proto/convert.h"
+#include "proto/encoding.h"
 
 #define QUEUE_BYTES (32 * TW_MIB) // of requests that the pump is not done with
 
@@ -55,7 +56,9 @@ uint64_t tw_stream_queue(tw_stream *stream, tw_request *request) {
     tw_list_push(&stream->held, &request->item);
     stream->bytes_queued += tw_request_memory(request);
     stream->held_bytes += request->kind == TW_REQUEST_UPLOAD ? request->upload.end - request->upload.next : 0;
-    const bool fills_a_message = stream->held_bytes >= TW_CHUNK_BYTES;
+    stream->held_runs += request->kind == TW_REQUEST_RUN;
+    // A second run means that the program has gone on to its next micro-batch.
+    const bool fills_a_message = stream->held_bytes >= TW_CHUNK_BYTES || stream->held_runs > 1;
     const uint64_t must_be_freed = stream->bytes_queued - TW_MIN(stream->bytes_queued, QUEUE_BYTES);
     const bool full = stream->bytes_freed < must_be_freed;
     tw_link_hold(link);
@@ -63,14 +66,14 @@ uint64_t tw_stream_queue(tw_stream *stream, tw_request *request) {
 
     tw_error kept_by_the_link;
     if (fills_a_message) {
-        tw_link_flush(link);
+        tw_links_flush();
     }
     return !full || tw_link_wait(link, &stream->bytes_freed, must_be_freed, &kept_by_the_link) ? ticket : TW_LOST_READ;
 }
 
 void tw_stream_release_held(tw_stream *stream) {
     tw_list_move(&stream->released, &stream->held);
-    stream->held_bytes = 0;
+    stream->held_bytes = stream->held_runs = 0;
 }
 
 void tw_stream_retire(tw_stream *stream, tw_request *request) {
@@ -85,7 +88,8 @@ void tw_stream_retire(tw_stream *stream, tw_request *request) {
 }
 
 void tw_stream_command(tw_stream *stream, const Tw__Command *command, const void *payload, size_t payload_size) {
-    tw_request *request = tw_request_new(stream, TW_REQUEST_COMMAND, command, payload_size);
+    const tw_request_kind kind = command->body_case == TW__COMMAND__BODY_RUN ? TW_REQUEST_RUN : TW_REQUEST_COMMAND;
+    tw_request *request = tw_request_new(stream, kind, command, payload_size);
     if (request) {
         if (payload_size) {
             memcpy(request->bytes + request->command_size, payload, payload_size);
@@ -128,24 +132,6 @@ bool tw_stream_await_read(tw_stream *stream, uint64_t ticket, tw_error *error) {
     return tw_link_wait(stream->link, &stream->reads_done, ticket, error);
 }
 
-// An attention mask is mostly zeros and negative infinities, in long runs. Some programs leave it unnamed.
-static bool looks_like_a_mask(const tw_region *region, const uint8_t *data) {
-    enum {
-        SMALLEST = 256,
-        SAMPLE = 128
-    };
-    if (region->size < SMALLEST) {
-        return false;
-    }
-    bool only_mask_values = true;
-    for (size_t at = 0; at < SAMPLE && only_mask_values; at += sizeof(uint16_t)) {
-        uint16_t half;
-        memcpy(&half, data + at, sizeof half);
-        only_mask_values = half == 0 || half == 0xfc00 || half == 0xff80; // -inf in F16, and the top of it in F32
-    }
-    return only_mask_values || strstr(region->tensor.name, "mask");
-}
-
 static void gather(uint8_t *chunk, const uint8_t *data, const tw_upload *upload) {
     for (uint64_t at = upload->next; at < upload->end;) {
         uint64_t size = upload->end - at;
@@ -163,7 +149,7 @@ void tw_stream_write(tw_stream *stream, const tw_region *region, const void *dat
             tw_model_file_behind(data, (rows - 1) * stride + upload.source.row_size, &upload.source.offset);
     }
     upload.is_weights = usage == TW_USAGE_WEIGHTS || upload.source.file;
-    upload.is_mask = !upload.is_weights && rows == 1 && looks_like_a_mask(region, data);
+    upload.is_mask = !upload.is_weights && rows == 1 && tw_looks_like_mask(region->tensor.name, data, region->size);
     if (upload.is_weights) {
         tw_progress_expect(stream->link, region->size);
     }

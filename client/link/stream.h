@@ -29,6 +29,7 @@ struct tw_stream {
     tw_remote_info info;
     tw_list held;
     uint64_t held_bytes;
+    uint64_t held_runs;
     tw_list released;
     uint64_t bytes_queued;
     uint64_t bytes_freed;
@@ -46,6 +47,7 @@ struct tw_stream {
     tw_list receives;
     tw_list offered; // chunks of weights that the worker may have
     tw_list missed;  // and those that it did not
+    uint64_t weights_in_flight;
     uint64_t last_sequence;
     uint64_t cost_sent;
     uint64_t credit;

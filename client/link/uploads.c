@@ -86,9 +86,7 @@ static bool add_write(tw_batch *batch, const chunk *piece, const tw_digest *dige
         memcpy(room, piece->request->bytes, piece->size);
     }
     tw_batch_add(batch, &TW_COMMAND(WRITE, write, &write), write.payload_size);
-    if (upload->is_weights) {
-        tw_progress_advance(batch->stream->link, piece->size, false);
-    }
+    batch->stream->weights_in_flight += upload->is_weights ? piece->size : 0;
     return true;
 }
 

@@ -65,9 +65,6 @@ static bool copy_tensor(ggml_backend_t from_backend, ggml_backend_t to_backend, 
 static enum ggml_status compute(ggml_backend_t backend, struct ggml_cgraph *graph) {
     tw_remote *remote = handle_of(backend)->remote;
     tw_link *link = remote->stream->link;
-    // The scheduler has moved on to this worker, so the others have all their commands for now.
-    tw_links_flush_except(link);
-
     tw_error error;
     pthread_mutex_lock(&remote->lock);
     const bool queued = tw_programs_run(remote, graph, &error);

@@ -18,6 +18,18 @@ typedef struct {
     uint8_t bytes[];
 } early_delivery;
 
+// Writes a shorter form of the chunk to the lane's scratch memory and returns its size, or 0 if there is none. The
+// scheduler may convert a mask on one device and copy it to the others.
+static size_t shorten(tw_lane *lane, const Tw__Send *send, const tw_chunk_reader *reader, const uint8_t *chunk,
+                      size_t size, Tw__Encoding *encoding) {
+    if (send->route && tw_looks_like_mask(reader->region.tensor.name, chunk, size)) {
+        *encoding = TW__ENCODING__ENCODING_ZSTD;
+        return tw_compress(&lane->coder, lane->scratch, size - 1, chunk, size);
+    }
+    *encoding = send->encoding;
+    return tw_narrow(send->encoding, lane->scratch, chunk, size);
+}
+
 static bool send_chunk(tw_lane *lane, const Tw__Send *send, tw_chunk_reader *reader, tw_error *error) {
     Tw__Delivery delivery = TW__DELIVERY__INIT;
     delivery.route = send->route;
@@ -25,16 +37,15 @@ static bool send_chunk(tw_lane *lane, const Tw__Send *send, tw_chunk_reader *rea
     delivery.slot = send->slot + reader->done / TW_CHUNK_BYTES;
 
     size_t size = tw_next_chunk_size(reader);
-    const bool narrowing = send->encoding != TW__ENCODING__ENCODING_RAW;
     uint8_t *payload = tw_outbox_reserve(&lane->outbox, error);
-    if (!payload || !tw_read_chunk(lane, reader, narrowing ? lane->scratch : payload, error)) {
+    if (!payload || !tw_read_chunk(lane, reader, payload, error)) {
         return false;
     }
-    const size_t narrowed_size = narrowing ? tw_narrow(send->encoding, payload, lane->scratch, size) : 0;
-    if (narrowed_size) {
-        delivery.encoding = send->encoding;
-        size = narrowed_size;
-    } else if (narrowing) {
+    Tw__Encoding encoding;
+    const size_t shorter_size = shorten(lane, send, reader, payload, size, &encoding);
+    if (shorter_size) {
+        delivery.encoding = encoding;
+        size = shorter_size;
         memcpy(payload, lane->scratch, size);
     }
     delivery.sent = lane->outbox.tracing ? tw_shift_clock(tw_now(), lane->outbox.clock_offset, -1) : 0;

@@ -104,6 +104,8 @@ static void tune_process(void) {
         tw_write_all(fd, "500", 3);
         close(fd);
     }
+    // A limit on file size is then an error in the cache, and not the end of the process.
+    signal(SIGXFSZ, SIG_IGN);
     // A fixed threshold makes every freed buffer go back to the system.
     mallopt(M_MMAP_THRESHOLD, 2 * TW_MIB);
     // On an abort, ggml would start a debugger.
