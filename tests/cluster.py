@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 import signal
+import socket
 import subprocess
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -27,6 +28,11 @@ def wait_for(condition: Callable[[], T | None], what: str) -> T:
             raise TimeoutError(f"gave up waiting for {what}")
         time.sleep(0.01)
     return result
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return int(listener.getsockname()[1])
 
 
 def memory_of(pid: int, field: str = "RssAnon") -> int:

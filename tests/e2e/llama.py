@@ -3,14 +3,13 @@
 import contextlib
 import json
 import re
-import socket
 import urllib.request
 from dataclasses import dataclass
 
 import gguf
 import numpy as np
 
-from tests.cluster import BUILD, LLAMA, Process, rpc, wait_for
+from tests.cluster import BUILD, LLAMA, Process, free_port, rpc, wait_for
 
 PROMPT = "The quick brown fox jumps over the lazy dog, twice."
 ON_WORKERS = ("--fit", "off", "-ngl", 99)
@@ -74,11 +73,6 @@ def workload(cluster, matrices, places, rounds=3, seed=0, env=None):
     return cluster.client(
         BUILD / "bin/tw-workload", matrices, rounds, seed, env={"TENSORWIRE_RPC": rpc(places), **(env or {})}
     )
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 class Server:

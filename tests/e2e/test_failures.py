@@ -147,7 +147,7 @@ def test_clients_killed_while_loading_leave_nothing_behind(cluster, model):
 
 def test_memory_stays_flat_over_twenty_thousand_tokens(cluster, model):
     workers = cluster.workers(2)
-    server = llama.Server(cluster, model("DEEP", layers=8), workers, "-c", 1024, "-np", 1, "--cache-ram", 0)
+    server = llama.Server(cluster, model("DEEP", layers=20), workers, "-c", 1024, "-np", 1, "--cache-ram", 0)
     processes = [server.process.pid, *(pid for worker in workers for pid in (worker.pid, *worker.executors))]
 
     def serve(lengths):

@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from tests.cluster import LLAMA
+from tests.cluster import LLAMA, free_port
 from tests.e2e import llama
 
 
@@ -52,7 +52,7 @@ def test_the_same_worker_twice_counts_once(cluster):
 
 
 def test_a_client_started_together_with_its_worker(cluster):
-    port = llama.free_port()
+    port = free_port()
     client = cluster.client("llama-completion", "--rpc", f"127.0.0.1:{port}", "--list-devices")
     cluster.worker("--port", port)
     assert devices(client) == [f"RPC0: 127.0.0.1:{port}"]
@@ -73,7 +73,7 @@ def test_a_malformed_address(cluster, address, cause):
 
 
 def test_nothing_listens_and_nothing_runs_locally(cluster, model):
-    address = f"127.0.0.1:{llama.free_port()}"
+    address = f"127.0.0.1:{free_port()}"
     command = (LLAMA / "bin/llama-completion", "-m", model("DENSE"), "-p", "Hi", "-n", 4)
     client = cluster.client(*command, "--rpc", f"{cluster.worker().address},{address}")
     assert client.wait() == 69 and f"worker {address}: nothing listens there" in client.log and not client.output

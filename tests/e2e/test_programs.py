@@ -67,10 +67,14 @@ def test_llama_embedding(cluster, model):
 
 
 def test_a_saved_prompt_is_restored(cluster, model):
-    workers = cluster.workers(2)
-    saving = ("--prompt-cache", cluster.folder / "state")
-    first, second = (llama.generate(cluster, model("DENSE"), workers, 20, *saving).succeed() for _ in range(2))
-    assert "loaded a session" in second.log and first.output == second.output
+    def restored(places):
+        saving = ("--prompt-cache", cluster.folder / f"state-{len(places)}")
+        _, second = (llama.generate(cluster, model("DENSE"), places, 20, *saving).succeed() for _ in range(2))
+        assert "loaded a session" in second.log
+        return second.output
+
+    remote, local = on_both(cluster, restored)
+    assert remote == local
 
 
 def test_llama_server_answers_parallel_requests(cluster, model):

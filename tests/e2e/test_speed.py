@@ -15,7 +15,7 @@ def per_token(cluster, path, places, *options):
     return [{name: (b[name] - a[name]) / 100 for name in a} for a, b in zip(short, long, strict=True)]
 
 
-@pytest.mark.parametrize("preset", ["DENSE", "RECURRENT"])
+@pytest.mark.parametrize("preset", ["DENSE", "MOE"])
 def test_a_steady_token_is_one_message_per_worker_and_one_wait(cluster, model, preset):
     costs = per_token(cluster, model(preset), cluster.workers(3))
     assert [cost["waits"] for cost in costs] == [0, 0, 1]
@@ -23,6 +23,11 @@ def test_a_steady_token_is_one_message_per_worker_and_one_wait(cluster, model, p
         assert (cost["runs"], cost["graphs"], cost["patches"], cost["queries"]) == (1, 0, 0, 0)
         # A client that loses the processor in the middle of a token sends what it has.
         assert 0.8 < cost["messages"] < 1.3
+
+
+def test_a_recurrent_model_waits_once_although_llama_cpp_visits_each_worker_twice(cluster, model):
+    costs = per_token(cluster, model("RECURRENT"), cluster.workers(2))
+    assert [(cost["waits"], cost["graphs"], cost["patches"]) for cost in costs] == [(0, 0, 0), (1, 0, 0)]
 
 
 def test_two_devices_of_a_worker_share_the_message_and_copy_locally(cluster, model):
@@ -68,12 +73,14 @@ def test_a_longer_context_travels_as_a_small_patch(cluster, model):
 
 @pytest.mark.parametrize("attention", ["on", "off"])
 def test_masks_travel_compressed(cluster, model, attention):
-    workers = cluster.workers(2)
-    llama.logits(cluster, model("DENSE"), workers)
-    run = llama.assert_same(cluster, model("DENSE"), workers, "-fa", attention, prompt="x" * 1023)
+    first, second = cluster.workers(2)
+    link = cluster.relay(second.port)  # what the first worker sends to the second passes here too
+    llama.logits(cluster, model("DENSE"), [first, link])
+    before = link.bytes_in
+    llama.assert_same(cluster, model("DENSE"), [first, link], "-fa", attention, prompt="x" * 1023)
     masks = (512 * 512 + 512 * 1024) * 2
-    inputs_without_masks = 1024 * (4 + 8 + 8 * (1 if attention == "on" else 64) + 4)
-    assert run.process.counts()[1]["sent"] < inputs_without_masks + masks / 20
+    all_else = 1024 * (128 * 4 + 4 + 8 + 8 * (1 if attention == "on" else 64) + 4)  # activations, positions and indices
+    assert link.bytes_in - before < all_else + masks / 20
 
 
 def compute_spans(cluster, path, places, *options):

@@ -42,7 +42,7 @@ def test_an_op_that_the_worker_lacks_is_declined(cluster, model):
 def test_an_op_that_we_do_not_know_crosses_between_equal_releases(cluster, model):
     future = altered_ggml(cluster, "future", RENAMED, NEWER)
     client = llama.assert_same(cluster, model("DENSE"), [cluster.worker("--ggml", future)], env=using(future)).process
-    assert "with ggml 0.99.0" in client.log and "lacks" not in client.log and client.counts()[0]["runs"] == 1
+    assert "with ggml 0.99.0" in client.log and "lacks" not in client.log and client.counts()[0]["runs"] == 2
 
 
 def test_it_does_not_cross_between_different_releases(cluster, model):
@@ -58,13 +58,12 @@ def test_it_does_not_cross_between_different_releases(cluster, model):
 
 
 def test_ops_are_matched_by_name_not_by_number(cluster, model):
-    """With two names swapped on the client alone, the worker must compute the op that was named."""
-    swapped = altered_ggml(cluster, "swapped", ("MUL_MAT_ID", "MUL_MAT_XX"), ("RMS_NORM", "RMS_XXXX"))
+    renamed = altered_ggml(cluster, "renamed", ("MUL_MAT_ID", "MUL_MAT_XX"), ("RMS_NORM", "RMS_XXXX"))
     worker = cluster.worker()
     with wire.Session(cluster, worker) as session:
-        # The wire's numbers are not ggml's (where SILU is no op of its own), so every test here maps them.
+        # The wire's numbers are not ggml's, where SILU is no op of its own, so every run maps them both ways.
         assert "UNARY" not in session.ops and session.ops["UNARY.SILU"] > session.ops["OPT_STEP_SGD"]
-    client = llama.assert_same(cluster, model("MOE"), [worker], "-ub", 16, env=using(swapped)).process
+    client = llama.assert_same(cluster, model("MOE"), [worker], "-ub", 16, env=using(renamed)).process
     assert "lacks MUL_MAT_XX" in client.log and "lacks RMS_XXXX" in client.log
 
 

@@ -3,7 +3,7 @@
 //
 //   MOCK_DEVICES=n       how many devices (default 1)
 //   MOCK_REFUSE=A,B      ops that it does not support
-//   MOCK_SCRATCH=A,B     ops that need room after their result
+//   MOCK_SCRATCH=A,B     ops, with two sources or more, that need room after their result
 //   MOCK_SLEEP_MS=n      added to every graph
 //   MOCK_PACE_US=n       instead of computing, sleep this long per layer and token
 //   MOCK_FAIL_AFTER=n    graphs before it reports a failure
@@ -135,7 +135,9 @@ static void pace(const struct ggml_cgraph *graph, long microseconds) {
     for (int i = 0; i < graph->n_nodes; i++) {
         rotated_tokens += graph->nodes[i]->op == GGML_OP_ROPE ? graph->nodes[i]->ne[2] : 0;
     }
-    tw_sleep(rotated_tokens * microseconds * 1000 / 2);
+    if (microseconds) {
+        tw_sleep(rotated_tokens * microseconds * 1000 / 2);
+    }
 }
 
 static enum ggml_status compute(ggml_backend_t backend, struct ggml_cgraph *graph) {

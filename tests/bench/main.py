@@ -1,0 +1,60 @@
+"""Benchmarks Tensorwire against a local run, the physical limit and llama.cpp's own RPC backend. Prints Markdown."""
+
+import argparse
+import os
+import tempfile
+from pathlib import Path
+
+from tests.bench import accuracy, loading, speed
+from tests.bench.rig import Settings
+from tests.cluster import ROOT
+
+BENCHMARKS = {
+    benchmark.__name__.replace("_", "-"): benchmark
+    for benchmark in [
+        speed.loopback,
+        speed.latency,
+        speed.pipeline,
+        speed.overhead,
+        speed.graph_cost,
+        speed.tensor_split,
+        loading.start_up,
+        loading.load,
+        loading.throughput,
+        loading.memory,
+        accuracy.activations,
+    ]
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="tests/bench/run", description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"of {', '.join(BENCHMARKS)} (default: all)")
+    parser.add_argument("--rounds", type=int, default=5, help="turns for each contender (default: 5)")
+    parser.add_argument("--threads", type=int, default=os.cpu_count(), help="for the loopback benchmark")
+    parser.add_argument("--round-trip-ms", type=float, default=10, help="of a slow link (default: 10)")
+    parser.add_argument("--mbit", type=float, default=1000, help="rate of each link when loading (default: 1000)")
+    parser.add_argument(
+        "--model", type=Path, help="a small GGUF (default: random weights in the shape of a 135M model)"
+    )
+    parser.add_argument("--upstream-server", type=Path, help="llama.cpp's rpc-server")
+    parser.add_argument("--upstream-plugin", type=Path, help="its libggml-rpc.so, built with GGML_BACKEND_DL")
+    parser.add_argument("--chart", type=Path, help="an SVG file to draw the latency benchmark in")
+    arguments = vars(parser.parse_args())
+    names, chart = arguments.pop("names") or list(BENCHMARKS), arguments.pop("chart")
+    if unknown := [name for name in names if name not in BENCHMARKS]:
+        parser.error(f"there is no benchmark {unknown[0]}")
+    if bool(arguments["upstream_server"]) != bool(arguments["upstream_plugin"]):
+        parser.error("--upstream-server and --upstream-plugin go together")
+
+    with tempfile.TemporaryDirectory(dir=ROOT / ".deps") as folder:
+        settings = Settings(folder=Path(folder), **arguments)
+        for name in names:
+            table = BENCHMARKS[name](settings)
+            print(table, flush=True)
+            if chart and table.series:
+                speed.draw_latency(table, chart)
+
+
+if __name__ == "__main__":
+    main()
