@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <netdb.h>
 #include <stdatomic.h>
-#include <string.h>
 
 #include "core/text.h"
 #include "proto/diagnosis.h"
@@ -15,14 +14,9 @@ static uint16_t next_event(void *monitor, int64_t deadline) {
     zmq_pollitem_t item = {.socket = monitor, .events = ZMQ_POLLIN};
     while (zmq_poll(&item, 1, tw_poll_timeout(deadline)) < 0 && errno == EINTR) {
     }
-    tw_frames frames;
-    tw_frames_init(&frames);
-    uint16_t event = 0;
-    if (tw_frames_receive(&frames, monitor) && zmq_msg_size(&frames.envelope) >= sizeof event) {
-        memcpy(&event, zmq_msg_data(&frames.envelope), sizeof event);
-    }
-    tw_frames_close(&frames);
-    return event;
+    uint16_t event;
+    uint32_t value;
+    return tw_receive_event(monitor, &event, &value) ? event : 0;
 }
 
 static bool use_key(void *socket, const tw_key *key) {

@@ -9,6 +9,7 @@
 #include "core/log.h"
 #include "core/memory.h"
 #include "core/text.h"
+#include "proto/watchdog.h"
 
 #define QUEUED_MESSAGES 16 // per peer and direction
 #define HANDSHAKE_MS 10000
@@ -29,8 +30,12 @@ enum {
 struct tw_listener {
     void *context;
     void *router;
-    void *doorman; // the ZAP socket, which its thread owns
+
+    // The doorman's thread owns the ZAP socket, if there is a key, and the watchdog's monitor.
     pthread_t doorman_thread;
+    bool has_doorman;
+    void *doorman;
+    tw_watchdog watchdog;
     uint8_t admitted_key[TW_KEY_BYTES];
     tw_address address;
 };
@@ -62,29 +67,51 @@ static bool judge_one_caller(const tw_listener *listener) {
     return true;
 }
 
-static void *keep_the_door(void *listener) {
-    while (judge_one_caller(listener)) {
+static void close_doormans_sockets(tw_listener *listener) {
+    void *sockets[] = {listener->watchdog.monitor, listener->doorman};
+    for (size_t i = 0; i < TW_COUNT(sockets) && sockets[i]; i++) {
+        zmq_close(sockets[i]);
     }
-    zmq_close(((tw_listener *)listener)->doorman);
+}
+
+static void *keep_the_door(void *argument) {
+    tw_listener *listener = argument;
+    for (int64_t next_inspection = 0;;) {
+        zmq_pollitem_t items[] = {{listener->watchdog.monitor, 0, ZMQ_POLLIN, 0},
+                                  {listener->doorman, 0, ZMQ_POLLIN, 0}};
+        const long timeout = listener->watchdog.open_count ? tw_poll_timeout(next_inspection) : -1;
+        if ((zmq_poll(items, listener->doorman ? 2 : 1, timeout) < 0 && errno != EINTR) ||
+            (items[1].revents && !judge_one_caller(listener))) {
+            break;
+        }
+        tw_watchdog_follow_events(&listener->watchdog);
+        if (tw_now() >= next_inspection) {
+            tw_watchdog_inspect(&listener->watchdog);
+            next_inspection = tw_now() + TW_WATCH_INTERVAL;
+        }
+    }
+    close_doormans_sockets(listener);
     return NULL;
 }
 
 static bool require_key(tw_listener *listener, const tw_key *key, tw_error *error) {
     memcpy(listener->admitted_key, key->caller.public_key, TW_KEY_BYTES);
     const int yes = 1;
-    if (!tw_socket_create(&listener->doorman, listener->context, ZMQ_REP, error)) {
+    return tw_socket_create(&listener->doorman, listener->context, ZMQ_REP, error) &&
+           ((zmq_setsockopt(listener->router, ZMQ_CURVE_SERVER, &yes, sizeof yes) == 0 &&
+             zmq_setsockopt(listener->router, ZMQ_CURVE_SECRETKEY, key->listener.secret_key, TW_KEY_BYTES) == 0 &&
+             zmq_bind(listener->doorman, "inproc://zeromq.zap.01") == 0) ||
+            tw_fail_errno(error, "cannot set up encryption"));
+}
+
+static bool start_doorman(tw_listener *listener, const tw_keyring *keyring, tw_error *error) {
+    if (!tw_watchdog_attach(&listener->watchdog, listener->context, listener->router, error) ||
+        (!keyring->insecure && !require_key(listener, &keyring->keys[0], error))) {
         return false;
     }
-    if (zmq_setsockopt(listener->router, ZMQ_CURVE_SERVER, &yes, sizeof yes) != 0 ||
-        zmq_setsockopt(listener->router, ZMQ_CURVE_SECRETKEY, key->listener.secret_key, TW_KEY_BYTES) != 0 ||
-        zmq_bind(listener->doorman, "inproc://zeromq.zap.01") != 0 ||
-        (errno = pthread_create(&listener->doorman_thread, NULL, keep_the_door, listener)) != 0) {
-        tw_error_set_errno(error, "cannot set up encryption");
-        zmq_close(listener->doorman);
-        listener->doorman = NULL;
-        return false;
-    }
-    return true;
+    errno = pthread_create(&listener->doorman_thread, NULL, keep_the_door, listener);
+    listener->has_doorman = errno == 0;
+    return listener->has_doorman || tw_fail_errno(error, "cannot start a thread");
 }
 
 // ZeroMQ binds to numbers and interface names only. Of a name's addresses, IPv4 is the one most callers can reach.
@@ -95,8 +122,8 @@ static bool resolve(char numeric[NI_MAXHOST], const char *host, tw_error *error)
         return tw_fail(error, TW_NOT_FOUND, "cannot find the host '%s': %s", host, gai_strerror(lookup));
     }
     const struct addrinfo *chosen = found;
-    for (const struct addrinfo *other = found; other && chosen->ai_family != AF_INET; other = other->ai_next) {
-        chosen = other->ai_family == AF_INET ? other : chosen;
+    while (chosen->ai_family != AF_INET && chosen->ai_next) {
+        chosen = chosen->ai_next;
     }
     getnameinfo(chosen->ai_addr, chosen->ai_addrlen, numeric, NI_MAXHOST, NULL, 0, NI_NUMERICHOST);
     freeaddrinfo(found);
@@ -136,8 +163,7 @@ bool tw_listener_open(tw_listener **listener, const char *host, uint16_t port, c
         tw_socket_set(self->router, ZMQ_RCVHWM, QUEUED_MESSAGES);
         tw_socket_set(self->router, ZMQ_HANDSHAKE_IVL, HANDSHAKE_MS);
         tw_socket_set(self->router, ZMQ_LINGER, FAREWELL_MS);
-        opened =
-            (keyring->insecure || require_key(self, &keyring->keys[0], error)) && bind_port(self, host, port, error);
+        opened = start_doorman(self, keyring, error) && bind_port(self, host, port, error);
     }
     if (!opened) {
         tw_listener_close(self);
@@ -151,10 +177,14 @@ void tw_listener_close(tw_listener *listener) {
         return;
     }
     if (listener->router) {
+        zmq_socket_monitor(listener->router, NULL, 0);
         zmq_close(listener->router);
     }
+    if (!listener->has_doorman) {
+        close_doormans_sockets(listener);
+    }
     tw_context_destroy(listener->context);
-    if (listener->doorman) {
+    if (listener->has_doorman) {
         pthread_join(listener->doorman_thread, NULL);
     }
     free(listener);
@@ -174,8 +204,20 @@ bool tw_listener_receive_from(tw_listener *listener, tw_peer *peer) {
     return size >= 0;
 }
 
+bool tw_listener_receive_frames(tw_listener *listener, tw_frames *frames) {
+    if (!tw_frames_more(listener->router) || !tw_frames_receive(frames, listener->router)) {
+        return false;
+    }
+    tw_watchdog_note(&listener->watchdog, &frames->envelope);
+    return true;
+}
+
 bool tw_listener_send_to(tw_listener *listener, const tw_peer *peer) {
     return zmq_send(listener->router, peer->bytes, peer->size, ZMQ_SNDMORE | ZMQ_DONTWAIT) >= 0;
+}
+
+bool tw_listener_tell(tw_listener *listener, const tw_peer *peer, const Tw__Envelope *envelope) {
+    return tw_listener_send_to(listener, peer) && tw_send(listener->router, envelope, NULL, 0);
 }
 
 bool tw_peer_equals(const tw_peer *a, const tw_peer *b) {

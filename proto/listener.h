@@ -13,7 +13,8 @@ typedef struct {
     uint8_t bytes[255];
 } tw_peer;
 
-// A NULL host means all interfaces, and port 0 any free one. Keys are checked from here on, in a thread of their own.
+// A NULL host means all interfaces, and port 0 any free one. From here on a thread of its own checks
+// keys, and closes connections that send too much without completing a message.
 TW_MUST_CHECK bool tw_listener_open(tw_listener **listener, const char *host, uint16_t port, const tw_keyring *keyring,
                                     tw_error *error);
 
@@ -23,11 +24,17 @@ void tw_listener_close(tw_listener *listener);
 const tw_address *tw_listener_address(const tw_listener *listener);
 void *tw_listener_socket(const tw_listener *listener);
 
-// Starts on the next message: pairs of frames follow on the socket. False if none is waiting.
+// Starts on the next message. False if none is waiting.
 TW_MUST_CHECK bool tw_listener_receive_from(tw_listener *listener, tw_peer *peer);
+
+// That message's next pair of frames. False after its last.
+TW_MUST_CHECK bool tw_listener_receive_frames(tw_listener *listener, tw_frames *frames);
 
 // Starts a message: send a pair of frames next. On false, errno is EAGAIN if the peer is not keeping up, and
 // EHOSTUNREACH if it is gone.
 TW_MUST_CHECK bool tw_listener_send_to(tw_listener *listener, const tw_peer *peer);
+
+// A whole message of one small envelope; fails in the same ways.
+bool tw_listener_tell(tw_listener *listener, const tw_peer *peer, const Tw__Envelope *envelope);
 
 bool tw_peer_equals(const tw_peer *a, const tw_peer *b);

@@ -97,6 +97,20 @@ bool tw_frames_more(void *socket) {
     return more;
 }
 
+bool tw_receive_event(void *monitor, uint16_t *event, uint32_t *value) {
+    tw_frames frames;
+    tw_frames_init(&frames);
+    const bool received =
+        tw_frames_receive(&frames, monitor) && zmq_msg_size(&frames.envelope) == sizeof *event + sizeof *value;
+    if (received) {
+        const uint8_t *bytes = zmq_msg_data(&frames.envelope);
+        memcpy(event, bytes, sizeof *event);
+        memcpy(value, bytes + sizeof *event, sizeof *value);
+    }
+    tw_frames_close(&frames);
+    return received;
+}
+
 Tw__Envelope *tw_frames_decode(tw_frames *frames, tw_arena *arena, tw_error *error) {
     const size_t envelope_size = zmq_msg_size(&frames->envelope);
     const size_t payload_size = zmq_msg_size(&frames->payload);

@@ -37,5 +37,8 @@ TW_MUST_CHECK bool tw_frames_receive(tw_frames *frames, void *socket);
 // Whether the message that the pair came from holds more pairs.
 bool tw_frames_more(void *socket);
 
+// Takes a socket monitor's next event and its value without blocking. False if none is waiting.
+TW_MUST_CHECK bool tw_receive_event(void *monitor, uint16_t *event, uint32_t *value);
+
 // The envelope, which lives in `arena`; or NULL with `error` set.
 TW_MUST_CHECK Tw__Envelope *tw_frames_decode(tw_frames *frames, tw_arena *arena, tw_error *error);

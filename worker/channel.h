@@ -14,7 +14,8 @@ typedef enum {
 typedef struct {
     char release[32];
     uint32_t device_count;
-    uint32_t seat; // its row in the ledger
+    uint64_t device_names; // as the survey hashed them
+    uint32_t seat;         // its row in the ledger
     char client_ggml[64];
 } tw_briefing;
 

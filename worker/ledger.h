@@ -5,10 +5,14 @@
 
 #include "core/limits.h"
 
+// What the worker found at start-up.
 typedef struct {
-    // What the survey found at start-up.
     uint32_t device_count;
     uint64_t device_names; // a hash
+} tw_survey;
+
+typedef struct {
+    tw_survey survey;
 
     // An executor writes its own row, and the front clears it once the executor is gone.
     _Atomic uint64_t held[TW_MAX_CLIENTS][TW_MAX_DEVICES];

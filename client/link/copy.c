@@ -17,6 +17,7 @@ static bool find_route(tw_link *from, tw_link *to, bool *direct, tw_error *error
         request.route = to->number;
         request.address = to->address_for_peers.text;
         request.token = (ProtobufCBinaryData){TW_TOKEN_BYTES, to->token};
+        request.timeout_ms = (uint32_t)(from->settings->timeout / TW_MILLISECOND);
         tw_link_post(from, &TW_ENVELOPE(ROUTE, route, &request), NULL, 0);
         from->counts.waits++;
     }

@@ -73,8 +73,8 @@ def pipeline(settings: Settings) -> Table:
         with new_cluster() as cluster:
             alone = deploy(cluster, settings, OURS, 1, env=paced).speed(model, *prompt, "--no-warmup")
             targets = {name: deploy(cluster, settings, name, 4, link=link, env=paced) for name in settings.contenders}
-            for placement in [(), ("-ot", "token_embd=CPU")]:
-                options = (*prompt, "--no-warmup", "-ts", "2/2/2/3", *placement)
+            for placement in [[], ["-ot", "token_embd=CPU"]]:
+                options: tuple[Argument, ...] = (*prompt, "--no-warmup", "-ts", "2/2/2/3", *placement)
                 speedups = [f"{target.speed(model, *options) / alone:.2f}×" for target in targets.values()]
                 table.rows.append([f"`-ub {micro_batch}{' -ot …' if placement else ''}`", f"{64 / 19:.2f}×", *speedups])
     return table

@@ -202,6 +202,17 @@ static void a_stride_over_4_gib_and_a_tensor_without_rows_are_carried_exactly(vo
     close_bench(&remote);
 }
 
+static void a_gpu_finds_a_buffer_behind_a_source_without_rows(void) {
+    bench remote = open_bench(MOCK_GPU);
+    struct ggml_tensor *row = ggml_new_tensor_1d(remote.context, GGML_TYPE_F32, 1);
+    struct ggml_tensor *joined = ggml_concat(remote.context, ggml_view_2d(remote.context, row, 1, 0, 4, 0), row, 1);
+    allocate(&remote);
+    ggml_backend_tensor_set(row, &(float){6}, 0, sizeof(float));
+    CU_ASSERT_EQUAL(ggml_backend_graph_compute(remote.backend, graph_of(&remote, joined, 8)), GGML_STATUS_SUCCESS);
+    CU_ASSERT_EQUAL(first_of(joined), 6);
+    close_bench(&remote);
+}
+
 static void a_refused_allocation_leaves_the_device_usable(void) {
     bench remote = open_bench(0);
     CU_ASSERT_PTR_NULL(ggml_backend_alloc_buffer(remote.backend, 100 * 1024 * TW_GIB));
@@ -343,6 +354,7 @@ TW_SUITE(TW_TEST(writes_fills_and_views_land_where_they_should), TW_TEST(new_gpu
          TW_TEST(fusions_fire_unless_another_fragment_needs_the_value),
          TW_TEST(a_fragment_may_hold_a_view_of_a_tensor_on_another_worker),
          TW_TEST(a_stride_over_4_gib_and_a_tensor_without_rows_are_carried_exactly),
+         TW_TEST(a_gpu_finds_a_buffer_behind_a_source_without_rows),
          TW_TEST(a_refused_allocation_leaves_the_device_usable), TW_TEST(an_op_with_a_function_pointer_never_crosses),
          TW_TEST(a_parameter_that_the_worker_does_not_know_is_declined), TW_TEST(endless_different_graphs_stay_right),
          TW_TEST(a_graph_of_forty_thousand_nodes_runs),

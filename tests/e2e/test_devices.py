@@ -21,6 +21,12 @@ def test_devices_are_named_as_upstream_names_them(cluster, model):
     )
 
 
+def test_a_device_that_was_not_chosen_is_left_asleep(cluster):
+    worker = cluster.worker("-d", "Mock0", env=mock(devices=2, asleep="Mock1"))
+    with wire.Session(cluster, worker) as session:
+        assert session.doubles()
+
+
 def test_free_memory_is_what_is_really_free(cluster):
     with wire.Session(cluster, cluster.worker()) as session:
         before = session.memory()

@@ -6,7 +6,7 @@ import urllib.error
 
 import pytest
 
-from tests.cluster import memory_of, mock, wait_for
+from tests.cluster import free_port, memory_of, mock, wait_for
 from tests.e2e import llama, wire
 from tests.e2e.llama import MIB
 
@@ -68,6 +68,16 @@ def test_a_client_that_was_suspended_carries_on(cluster, matrices):
     cluster.start("sleep", 3).succeed()
     client.popen.send_signal(signal.SIGCONT)
     client.succeed()
+
+
+def test_the_link_between_two_workers_falls_silent(cluster, model):
+    port = free_port()
+    link = cluster.relay(port)
+    first, second = cluster.worker(), cluster.worker("--port", port, "--advertise", link.address)
+    client = llama.generate(cluster, model("DENSE"), [first, second], LONG, env={"TENSORWIRE_TIMEOUT": 2})
+    llama.wait_until_generating(client)
+    link.tell("stall")
+    assert_fails_naming(client, first.address, f"has not heard from worker {link.address} for 2 s")
 
 
 def test_the_link_between_two_workers_is_cut(cluster, model):

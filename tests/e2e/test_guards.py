@@ -21,7 +21,7 @@ BYSTANDERS_BUFFER = 9
 def shared(tmp_path_factory):
     """One worker takes all the abuse, while a bystander's session stays open."""
     cluster = Cluster(tmp_path_factory.mktemp("guards"))
-    worker = cluster.worker("--no-sandbox")  # so that LeakSanitizer can inspect its executors
+    worker = cluster.worker("--no-sandbox", env={"TENSORWIRE_LOG": "debug"})  # LeakSanitizer cannot work confined
     with Session(cluster, worker) as bystander:
         assert not bystander.allocate(BYSTANDERS_BUFFER, 256)
         bystander.write(b"mine", buffer=BYSTANDERS_BUFFER)
@@ -119,6 +119,7 @@ ABUSES = {
     ),
     "a route to nonsense": (envelope(route={"route": 1, "address": "a;b"}), "is not an address"),
     "an oversized envelope": (raw(bytes(200_000), b""), "past the limits of 128.0 KiB"),
+    "too many envelopes": (raw(*[wire.tw.Envelope(delivery={}).SerializeToString(), b""] * 33), "at most 32 envelopes"),
     "too many commands": (lambda s: s.do(*[{"memory": {}}] * 257), "the limit is 256"),
     "too many buffers": (lambda s: s.allocate(65537, 64), "limit of 1 to 65536"),
     "too many programs": (lambda s: (s.define([], 4097), s.finish()), "limit of 1 to 4096"),
@@ -146,6 +147,21 @@ def test_abuse_ends_that_session_with_the_cause(session, name):
 def test_an_oversized_frame_closes_the_connection(session):
     session.socket.send(bytes(2 * CHUNK))
     assert session.was_disconnected()
+
+
+def test_a_message_that_never_ends_closes_the_connection(session):
+    """ZeroMQ sends a message only once it is complete, so this one is long rather than endless."""
+    session.socket.send_multipart([bytes(CHUNK)] * 1000, copy=False)
+    assert session.was_disconnected()
+
+
+def test_a_handshake_that_never_ends_closes_the_connection(shared):
+    _, worker, bystander = shared
+    greeting = (b"\xff" + bytes(8) + b"\x7f\x03\x00CURVE").ljust(64, b"\0")
+    with socket.create_connection(("127.0.0.1", worker.port)) as connection:
+        connection.sendall(greeting + b"\x06" + CHUNK.to_bytes(8, "big") + bytes(20_000))
+        worker.wait_for_log("past the limit of 16.0 KiB")
+    assert bystander.doubles()
 
 
 def test_bytes_that_are_not_zeromq(shared):

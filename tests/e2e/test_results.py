@@ -81,7 +81,7 @@ def test_a_cpu_worker_and_a_vulkan_worker(cluster, model):
     small = model("DENSE", layers=3)
     remote = llama.logits(cluster, small, [cluster.worker("--device", "ggml:CPU"), vulkan], "-ts", "1,1", "-ub", 48)
     assert remote.devices == {"RPC0", "RPC1"} and "offers Vulkan0" in remote.process.log
-    assert "runs on the CPU instead" not in vulkan.log
+    assert "runs on the CPU instead" not in vulkan.log and "warning" not in vulkan.log
     assert 0 < np.abs(remote.logits - llama.logits(cluster, small, (), "-ub", 48).logits).max() < 0.05
 
 

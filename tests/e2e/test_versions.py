@@ -48,7 +48,8 @@ def test_an_op_that_we_do_not_know_crosses_between_equal_releases(cluster, model
 def test_it_does_not_cross_between_different_releases(cluster, model):
     worker = cluster.worker("--ggml", altered_ggml(cluster, "worker", RENAMED, NEWER))
     env = using(altered_ggml(cluster, "client", RENAMED))
-    assert "lacks RMS_NORX" in llama.assert_same(cluster, model("DENSE"), [worker], "-ub", 16, env=env).process.log
+    client = llama.assert_same(cluster, model("DENSE"), [worker], "-ub", 16, env=env).process
+    assert "lacks RMS_NORX" in client.log and client.log.count("knows what changed only up to 0.21") == 1
     with (
         wire.Session(cluster, worker, ggml="0.12.0") as other,
         wire.Session(cluster, worker, ggml=other.ready.ggml) as same,

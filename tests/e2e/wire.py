@@ -51,7 +51,7 @@ class Connection:
         self.socket = zmq.Context.instance().socket(zmq.DEALER)
         self.socket.linger = 0
         self.socket.reconnect_ivl = -1
-        self.socket.rcvtimeo = 1000 * PATIENCE
+        self.socket.rcvtimeo = self.socket.sndtimeo = 1000 * PATIENCE
         for name, value in socket_options.items():
             setattr(self.socket, name, value)
         if key_file:

@@ -2,6 +2,7 @@
 // ggml's CPU kernels, so results are exact, and aborts when it is treated in a way that a real one would not survive.
 //
 //   MOCK_DEVICES=n       how many devices (default 1)
+//   MOCK_ASLEEP=Mock1    a device that may be asked for nothing but its name and type
 //   MOCK_REFUSE=A,B      ops that it does not support
 //   MOCK_SCRATCH=A,B     ops, with two sources or more, that need room after their result
 //   MOCK_SLEEP_MS=n      added to every graph
@@ -120,8 +121,9 @@ static size_t get_alloc_size(ggml_backend_buffer_type_t type, const struct ggml_
 
 // ---- Computing
 
-static void check_weights(const struct ggml_tensor *tensor) {
-    if (tensor && !tensor->view_src && tensor->buffer && tensor->buffer->usage == GGML_BACKEND_BUFFER_USAGE_WEIGHTS) {
+static void check_source(const struct ggml_tensor *tensor) {
+    GGML_ASSERT(!tensor || tensor->buffer);
+    if (tensor && !tensor->view_src && tensor->buffer->usage == GGML_BACKEND_BUFFER_USAGE_WEIGHTS) {
         GGML_ASSERT(tensor->extra == tensor->data && "never initialised");
         for (size_t i = 0; i < padding_of(tensor); i++) {
             GGML_ASSERT(((uint8_t *)tensor->data)[ggml_nbytes(tensor) + i] == PADDING);
@@ -155,8 +157,8 @@ static enum ggml_status compute(ggml_backend_t backend, struct ggml_cgraph *grap
     for (int i = 0; i < graph->n_nodes; i++) {
         struct ggml_tensor *node = graph->nodes[i];
         GGML_ASSERT(!is_listed("MOCK_REFUSE", node));
-        check_weights(node->src[0]);
-        check_weights(node->src[1]);
+        check_source(node->src[0]);
+        check_source(node->src[1]);
         memset((char *)node->data + ggml_nbytes(node), DIRT, scratch_of(node));
         ggml_backend_graph_compute(backend->context, &(struct ggml_cgraph){.n_nodes = 1, .nodes = &node});
     }
@@ -190,7 +192,13 @@ static const char *get_name(ggml_backend_dev_t device) {
     return ((mock_device *)device->context)->name;
 }
 
+static void wake(ggml_backend_dev_t device) {
+    const char *asleep = getenv("MOCK_ASLEEP");
+    GGML_ASSERT(!asleep || strcmp(asleep, get_name(device)) != 0);
+}
+
 static void get_memory(ggml_backend_dev_t device, size_t *free_bytes, size_t *total_bytes) {
+    wake(device);
     *total_bytes = MEMORY_BYTES;
     *free_bytes = MEMORY_BYTES - ((mock_device *)device->context)->allocated;
 }
@@ -207,6 +215,7 @@ static void get_props(ggml_backend_dev_t device, struct ggml_backend_dev_props *
 }
 
 static ggml_backend_buffer_type_t get_buffer_type(ggml_backend_dev_t device) {
+    wake(device);
     return &((mock_device *)device->context)->buffer_type;
 }
 

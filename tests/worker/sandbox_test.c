@@ -25,7 +25,7 @@ static bool attempt(int index) {
     (void)index;
     const tw_path folder = tw_scratch("cache"), secret = tw_scratch("config/key");
     tw_error error;
-    TW_INSIST(!confined || tw_sandbox_enter(&(tw_sandbox){folder.text, secret.text}, &error));
+    TW_INSIST(!confined || tw_sandbox_enter(&(tw_sandbox){{folder.text}, secret.text}, &error));
     return attempted();
 }
 

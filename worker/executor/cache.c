@@ -17,7 +17,6 @@
 #include "core/memory.h"
 #include "core/text.h"
 
-#define FORMAT_FOLDER "weights-v1"
 #define USAGE_DIGITS 20
 #define DISK_BLOCK 4096
 #define DISK_RESERVE (2 * TW_GIB) // left free for others, or a twentieth of a small disk
@@ -128,7 +127,7 @@ static bool recount_and_evict(const tw_cache *cache, uint64_t wanted, uint64_t *
 }
 
 // Opens the usage file, whose lock covers all changes to the folder. Close it to unlock.
-static int lock_usage(const tw_cache *cache, tw_error *error) {
+static int lock_usage(tw_cache *cache, tw_error *error) {
     char path[PATH_MAX];
     tw_format(path, sizeof path, "%s/usage", cache->folder);
     int fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
@@ -142,15 +141,18 @@ static int lock_usage(const tw_cache *cache, tw_error *error) {
         tw_error_set_errno(error, "cannot write to %s", cache->folder);
         return -1;
     }
-    // A frozen holder of the lock must not freeze this client.
-    for (const int64_t deadline = tw_now() + LOCK_PATIENCE; flock(fd, LOCK_EX | LOCK_NB) != 0;) {
+    // A holder that is frozen, or evicting gigabytes, must not hold up this client.
+    const int64_t deadline = tw_now() + (cache->contended ? 0 : LOCK_PATIENCE);
+    while (flock(fd, LOCK_EX | LOCK_NB) != 0) {
         if (errno != EWOULDBLOCK || tw_now() > deadline) {
+            cache->contended = errno == EWOULDBLOCK;
             tw_error_set_errno(error, "cannot lock %s", path);
             close(fd);
             return -1;
         }
         tw_sleep(TW_MILLISECOND / 10);
     }
+    cache->contended = false;
     return fd;
 }
 
@@ -213,7 +215,7 @@ void tw_cache_store(tw_cache *cache, const tw_digest *digest, const void *data, 
     if (usage_fd >= 0) {
         close(usage_fd);
     }
-    cache->storing = sound && booked;
+    cache->storing = (sound && booked) || cache->contended;
     if (!sound) {
         warn_once(error.message, "weights will cross the network again next time");
     } else if (!booked) {
@@ -224,7 +226,7 @@ void tw_cache_store(tw_cache *cache, const tw_digest *digest, const void *data, 
 
 void tw_cache_open(tw_cache *cache, const char *parent_folder, uint64_t limit) {
     *cache = (tw_cache){.limit = limit, .opened_at = tw_read_clock(CLOCK_REALTIME), .storing = true};
-    tw_format(cache->folder, sizeof cache->folder, "%s/" FORMAT_FOLDER, parent_folder);
+    tw_format(cache->folder, sizeof cache->folder, "%s/" TW_CACHE_FORMAT_FOLDER, parent_folder);
     // A failure here comes again with the first store, which is when it matters.
     tw_error error;
     bool booked;

@@ -7,11 +7,14 @@
 #include "core/file.h"
 #include "proto/digest.h"
 
+#define TW_CACHE_FORMAT_FOLDER "weights-v1"
+
 typedef struct {
     char folder[PATH_MAX];
     uint64_t limit;
     int64_t opened_at; // entries used since then are not evicted, or a model larger than the cache would evict itself
     bool storing;      // false once storing has failed or the cache is full
+    bool contended;    // another holds the lock for long, so chunks are skipped rather than waited for
 } tw_cache;
 
 // Evicts at once if the cache is above `limit`.

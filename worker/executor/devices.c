@@ -31,6 +31,18 @@ static bool add_engine(tw_offers *found, const char *name, const tw_engine_optio
     return true;
 }
 
+static const tw_options *chosen_by;
+
+// Whichever engine was named with it.
+static bool is_named(const char *device) {
+    bool named = false;
+    for (size_t i = 0; i < chosen_by->device_count; i++) {
+        const char *colon = strchr(chosen_by->devices[i], ':');
+        named |= strcasecmp(colon ? colon + 1 : chosen_by->devices[i], device) == 0;
+    }
+    return named;
+}
+
 bool tw_find_devices(tw_offers *found, const tw_options *options, void (*last_words)(const char *), tw_error *error) {
     char prefix[PATH_MAX];
     const tw_engine_options engine_options = {
@@ -38,8 +50,10 @@ bool tw_find_devices(tw_offers *found, const tw_options *options, void (*last_wo
                        : tw_find_llama_prefix(prefix, "../..") ? prefix
                                                                : NULL,
         .threads = options->threads ? options->threads : tw_count_cores(""),
+        .is_wanted = options->device_count && options->action != TW_LIST_DEVICES ? is_named : NULL,
         .last_words = last_words,
     };
+    chosen_by = options;
     found->count = 0;
     return add_engine(found, "ggml", &engine_options, error) || tw_fail_within(error, "the ggml engine is unavailable");
 }

@@ -85,8 +85,7 @@ static bool survey(const tw_options *options, tw_ledger *ledger, tw_error *error
     if (options->sandbox && !tw_sandbox_restricts_files()) {
         tw_log(TW_LOG_INFO, "this kernel has no Landlock, so executors can use the same files as this user");
     }
-    ledger->device_count = (uint32_t)offers.count;
-    ledger->device_names = tw_offers_hash(&offers);
+    ledger->survey = (tw_survey){(uint32_t)offers.count, tw_offers_hash(&offers)};
     return true;
 }
 
@@ -115,17 +114,22 @@ static void tune_process(void) {
 static bool confine(const tw_options *options, const char *cache_folder, tw_error *error) {
     char key_path[PATH_MAX];
     char drivers[PATH_MAX];
+    char weights[PATH_MAX];
     tw_error ignored;
+    tw_sandbox sandbox = {.secret_file = tw_key_path(key_path, options->key_file, &ignored) ? key_path : NULL};
     if (cache_folder && tw_format(drivers, sizeof drivers, "%s/drivers", cache_folder) &&
         tw_make_folders(drivers, &ignored)) {
-        // Drivers keep compiled kernels on disk, which they may now do only here.
+        // Drivers compile kernels in temporary files and keep the results, which they may now do only here.
+        sandbox.writable_folders[0] = drivers;
+        setenv("TMPDIR", drivers, 1);
         setenv("XDG_CACHE_HOME", drivers, 1);
         setenv("CUDA_CACHE_PATH", drivers, 1);
     }
-    const tw_sandbox sandbox = {
-        .writable_folder = cache_folder,
-        .secret_file = tw_key_path(key_path, options->key_file, &ignored) ? key_path : NULL,
-    };
+    if (cache_folder && options->cache &&
+        tw_format(weights, sizeof weights, "%s/" TW_CACHE_FORMAT_FOLDER, cache_folder) &&
+        tw_make_folders(weights, &ignored)) {
+        sandbox.writable_folders[1] = weights;
+    }
     return tw_sandbox_enter(&sandbox, error);
 }
 
@@ -172,11 +176,10 @@ static bool serve(const tw_options *options, tw_ledger *ledger, const tw_briefin
     }
     tune_process();
     tw_offers offers;
-    if ((options->sandbox && !confine(options, options->cache ? folder : NULL, error)) ||
-        !find_offers(&offers, options, report_abort, error)) {
+    if ((options->sandbox && !confine(options, folder, error)) || !find_offers(&offers, options, report_abort, error)) {
         return false;
     }
-    if (tw_offers_hash(&offers) != ledger->device_names) {
+    if (tw_offers_hash(&offers) != briefing->device_names) {
         return tw_fail(error, TW_UNAVAILABLE, "the devices are not those that the worker started with; restart it%s",
                        options->sandbox ? ", with --no-sandbox if this recurs" : "");
     }

@@ -78,7 +78,10 @@ static bool fetch_from(const tw_models *models, model_file *file, const tw_wante
 }
 
 bool tw_models_fetch(tw_models *models, const tw_wanted_chunk *wanted, void *data) {
-    if (models->folder && models->reader->list_model && !models->listed) {
+    if (!models->folder || !models->reader->list_model) {
+        return false;
+    }
+    if (!models->listed) {
         list_files(models);
     }
     // Files as large as the client's come first, and the one that served last leads its group.

@@ -105,8 +105,10 @@ static bool restrict_files(const tw_sandbox *sandbox, tw_error *error) {
     }
     allow_reading_all_but(rules, sandbox->secret_file);
     allow_driver_files(rules, writing);
-    if (sandbox->writable_folder) {
-        allow(rules, sandbox->writable_folder, writing | FOLDER_CHANGES, 0);
+    for (size_t i = 0; i < TW_COUNT(sandbox->writable_folders); i++) {
+        if (sandbox->writable_folders[i]) {
+            allow(rules, sandbox->writable_folders[i], writing | FOLDER_CHANGES, 0);
+        }
     }
     const bool restricted = syscall(SYS_landlock_restrict_self, rules, 0) == 0 || tw_fail_errno(error, "Landlock");
     close(rules);
@@ -132,6 +134,13 @@ static const char *const FORBIDDEN_CALLS[] = {
 
 static const char *const SIGNAL_CALLS[] = {"kill", "tgkill", "rt_sigqueueinfo", "rt_tgsigqueueinfo"};
 
+static const struct {
+    const char *call;
+    scmp_datum_t request;
+} FORBIDDEN_REQUESTS[] = {
+    {"fcntl", F_SETOWN}, {"fcntl", F_SETOWN_EX}, {"ioctl", FIOSETOWN}, {"ioctl", SIOCSPGRP}, {"ioctl", TIOCSTI},
+};
+
 #define FCHMODAT2 452 // the same on every architecture; newer than Debian 12's libseccomp
 
 // A call that this architecture lacks needs no rule.
@@ -155,8 +164,12 @@ static bool add_rules(scmp_filter_ctx filter) {
     // NVIDIA's driver makes local sockets and looks for optional daemons; it finds none.
     added &= forbid(filter, "socket", EPERM, &SCMP_A0(SCMP_CMP_NE, AF_UNIX, 0));
     added &= forbid(filter, "connect", ENOENT, NULL);
-    // Standard error may be the user's terminal.
-    added &= forbid(filter, "ioctl", EPERM, &SCMP_A1(SCMP_CMP_MASKED_EQ, UINT32_MAX, TIOCSTI));
+    // Other ways to have a signal sent to another process, and to type into the terminal that standard error may be.
+    added &= forbid(filter, "prlimit64", EPERM, &SCMP_A0(SCMP_CMP_NE, 0));
+    for (size_t i = 0; i < TW_COUNT(FORBIDDEN_REQUESTS); i++) {
+        added &= forbid(filter, FORBIDDEN_REQUESTS[i].call, EPERM,
+                        &SCMP_A1(SCMP_CMP_MASKED_EQ, UINT32_MAX, FORBIDDEN_REQUESTS[i].request));
+    }
     return added && seccomp_rule_add(filter, SCMP_ACT_ERRNO(EPERM), FCHMODAT2, 0) == 0;
 }
 

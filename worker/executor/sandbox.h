@@ -4,8 +4,8 @@
 #include "core/error.h"
 
 typedef struct {
-    const char *writable_folder; // or NULL
-    const char *secret_file;     // made unreadable; or NULL
+    const char *writable_folders[2]; // or NULL
+    const char *secret_file;         // made unreadable; or NULL
 } tw_sandbox;
 
 // Whether this kernel can restrict files. System calls are restricted either way.

@@ -31,17 +31,10 @@ typedef struct {
     int64_t drain_deadline; // 0 until asked to stop
 } front;
 
-static void answer(front *self, const tw_peer *peer, const Tw__Envelope *envelope) {
-    tw_listener *listener = self->surroundings.listener;
-    if (!tw_listener_send_to(listener, peer) || !tw_send(tw_listener_socket(listener), envelope, NULL, 0)) {
-        tw_log(TW_LOG_DEBUG, "a caller left, or stopped reading, before its answer");
-    }
-}
-
 static void refuse(front *self, const tw_peer *peer, const char *reason) {
     Tw__Failure failure = TW__FAILURE__INIT;
     failure.message = (char *)reason;
-    answer(self, peer, &TW_ENVELOPE(FAILURE, failure, &failure));
+    tw_listener_tell(self->surroundings.listener, peer, &TW_ENVELOPE(FAILURE, failure, &failure));
 }
 
 static bool seat_client(front *self, const tw_peer *peer, const char *name, const Tw__Hello *hello, tw_error *error) {
@@ -61,7 +54,7 @@ static bool seat_client(front *self, const tw_peer *peer, const char *name, cons
     Tw__Welcome welcome = TW__WELCOME__INIT;
     welcome.protocol = TW_PROTOCOL;
     welcome.release = TW_VERSION;
-    welcome.devices = self->surroundings.device_count;
+    welcome.devices = self->surroundings.launcher.survey.device_count;
     welcome.instance = (ProtobufCBinaryData){TW_TOKEN_BYTES, self->instance};
     welcome.advertised = self->advertised.text;
     welcome.keeps_weights = self->keeps_weights;
@@ -94,16 +87,19 @@ static tw_session *find_session(front *self, bool (*knows)(const tw_session *, c
 static void admit_sender(front *self, const tw_peer *peer, const Tw__Envelope *probe) {
     for (size_t seat = 0; seat < TW_MAX_CLIENTS; seat++) {
         if (self->seats[seat] && tw_session_admit_sender(self->seats[seat], peer, probe->probe)) {
-            answer(self, peer, probe);
+            tw_listener_tell(self->surroundings.listener, peer, probe);
             return;
         }
     }
     refuse(self, peer, "no session has that token");
 }
 
-static void dispatch(front *self, const tw_peer *peer, tw_frames *frames) {
+// `position` counts the pairs of one message.
+static void dispatch(front *self, const tw_peer *peer, tw_frames *frames, size_t position) {
     tw_error error;
-    const Tw__Envelope *envelope = tw_frames_decode(frames, &self->arena, &error);
+    const bool allowed = position < TW_MAX_DEVICES ||
+                         tw_fail(&error, TW_EXHAUSTED, "a message may hold at most %d envelopes", TW_MAX_DEVICES);
+    const Tw__Envelope *envelope = allowed ? tw_frames_decode(frames, &self->arena, &error) : NULL;
     const Tw__Envelope__BodyCase kind = envelope ? envelope->body_case : TW__ENVELOPE__BODY__NOT_SET;
     tw_session *session = find_session(self, tw_session_has_client, peer);
     if (!session && (!envelope || kind == TW__ENVELOPE__BODY_DELIVERY)) {
@@ -126,14 +122,15 @@ static void dispatch(front *self, const tw_peer *peer, tw_frames *frames) {
 }
 
 static void receive_messages(front *self) {
-    void *socket = tw_listener_socket(self->surroundings.listener);
+    tw_listener *listener = self->surroundings.listener;
     tw_frames frames;
     tw_frames_init(&frames);
     tw_peer peer;
-    for (int turn = 0; turn < MESSAGES_PER_TURN && tw_listener_receive_from(self->surroundings.listener, &peer);
-         turn++) {
-        while (tw_frames_more(socket) && tw_frames_receive(&frames, socket)) {
-            dispatch(self, &peer, &frames);
+    for (int turn = 0; turn < MESSAGES_PER_TURN && tw_listener_receive_from(listener, &peer); turn++) {
+        for (size_t position = 0; tw_listener_receive_frames(listener, &frames); position++) {
+            if (position <= TW_MAX_DEVICES) {
+                dispatch(self, &peer, &frames, position);
+            }
         }
     }
     tw_frames_close(&frames);
@@ -151,10 +148,12 @@ static void take_signals(front *self) {
 }
 
 // Returns when the session next needs attention.
-static int64_t attend(front *self, size_t seat, bool bell_rang, bool tick) {
+static int64_t attend(front *self, size_t seat, bool bell_rang, bool signalled, bool tick) {
     tw_session *session = self->seats[seat];
     if (tick) {
         tw_session_tick(session);
+    } else if (signalled) {
+        tw_session_watch_executor(session);
     }
     const int64_t due = tw_session_pump(session, bell_rang);
     if (self->drain_deadline && (tw_session_is_idle(session) || tw_now() >= self->drain_deadline)) {
@@ -201,11 +200,12 @@ static bool run(front *self, tw_error *error) {
         if (items[SIGNALS].revents) {
             take_signals(self);
         }
-        const bool tick = items[SIGNALS].revents || tw_now() >= next_tick;
+        const bool tick = tw_now() >= next_tick;
         next_tick = tick ? tw_now() + TW_HEARTBEAT_INTERVAL : next_tick;
         due = INT64_MAX;
         for (int i = 0; i < sessions; i++) {
-            const int64_t session_due = attend(self, seats[i], items[FIRST_BELL + i].revents, tick);
+            const int64_t session_due =
+                attend(self, seats[i], items[FIRST_BELL + i].revents, items[SIGNALS].revents, tick);
             due = TW_MIN(due, session_due);
         }
     }
@@ -270,8 +270,7 @@ static bool start(front *self, const tw_options *options, char **arguments, tw_e
     if (options->advertise && !tw_address_parse(&self->advertised, options->advertise, address->port, error)) {
         return tw_fail_within(error, "--advertise");
     }
-    if (!tw_context_create(&around->route_context, error) ||
-        !tw_launcher_survey(&around->launcher, &around->device_count, error)) {
+    if (!tw_context_create(&around->route_context, error) || !tw_launcher_survey(&around->launcher, error)) {
         return false;
     }
     tw_log(TW_LOG_INFO, "listening on %s", address->text);

@@ -58,7 +58,7 @@ static bool spawn(const tw_launcher *launcher, const char *task, const int *fds,
     return result == 0 || tw_fail_errno(error, "cannot start %s", launcher->path);
 }
 
-bool tw_launcher_survey(const tw_launcher *launcher, uint32_t *device_count, tw_error *error) {
+bool tw_launcher_survey(tw_launcher *launcher, tw_error *error) {
     pid_t surveyor;
     int status;
     if (!spawn(launcher, "survey", &launcher->ledger_fd, 1, &surveyor, error)) {
@@ -71,8 +71,9 @@ bool tw_launcher_survey(const tw_launcher *launcher, uint32_t *device_count, tw_
         tw_describe_exit(status, error);
         return tw_fail_within(error, "while looking for devices");
     }
-    *device_count = launcher->ledger->device_count;
-    return (status == 0 && *device_count) || tw_fail(error, TW_UNAVAILABLE, "there is no device to offer");
+    launcher->survey = launcher->ledger->survey;
+    return (status == 0 && launcher->survey.device_count) ||
+           tw_fail(error, TW_UNAVAILABLE, "there is no device to offer");
 }
 
 bool tw_launcher_start(const tw_launcher *launcher, const tw_channel *channel, pid_t *executor, tw_error *error) {

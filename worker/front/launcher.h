@@ -13,6 +13,7 @@ typedef struct {
     char **arguments;
     int ledger_fd;
     tw_ledger *ledger;
+    tw_survey survey; // a private copy, since executors can write to the ledger
 } tw_launcher;
 
 // Close the launcher even if this fails.
@@ -20,7 +21,7 @@ TW_MUST_CHECK bool tw_launcher_open(tw_launcher *launcher, char **arguments, tw_
 void tw_launcher_close(tw_launcher *launcher);
 
 // Has a short-lived executor log the devices to be offered, and counts them.
-TW_MUST_CHECK bool tw_launcher_survey(const tw_launcher *launcher, uint32_t *device_count, tw_error *error);
+TW_MUST_CHECK bool tw_launcher_survey(tw_launcher *launcher, tw_error *error);
 
 TW_MUST_CHECK bool tw_launcher_start(const tw_launcher *launcher, const tw_channel *channel, pid_t *executor,
                                      tw_error *error);

@@ -20,6 +20,8 @@ struct tw_route {
     int bell;
     tw_address address;
     uint8_t token[TW_TOKEN_BYTES];
+    int64_t timeout;
+    int64_t silence;
     tw_connection connection;
     tw_error problem;
 };
@@ -71,6 +73,7 @@ bool tw_route_start(tw_route **route, void *context, const tw_keyring *keyring, 
         return tw_fail_memory(error);
     }
     *self = (tw_route){.context = context, .keyring = keyring, .bell = bell, .address = address};
+    self->timeout = request->timeout_ms * TW_MILLISECOND;
     memcpy(self->token, request->token.data, TW_TOKEN_BYTES);
     if ((errno = pthread_create(&self->dialler, NULL, dial, self)) != 0) {
         tw_error_set_errno(error, "cannot start a thread");
@@ -92,9 +95,25 @@ tw_route_state tw_route_get_state(const tw_route *route) {
     return route->state;
 }
 
+// Silence is counted in heartbeat intervals, so that time in which this worker did not run is not held against the
+// other.
 void tw_route_check(tw_route *route) {
-    if (route->state == TW_ROUTE_OPEN && tw_connection_ended(&route->connection)) {
+    if (route->state != TW_ROUTE_OPEN) {
+        return;
+    }
+    tw_frames heartbeat;
+    tw_frames_init(&heartbeat);
+    route->silence += TW_HEARTBEAT_INTERVAL;
+    for (int taken = 0; taken < QUEUED_MESSAGES && tw_frames_receive(&heartbeat, route->connection.socket); taken++) {
+        route->silence = 0;
+    }
+    tw_frames_close(&heartbeat);
+    if (tw_connection_ended(&route->connection)) {
         tw_error_set(&route->problem, TW_UNAVAILABLE, "lost its connection to worker %s", route->address.text);
+        route->state = TW_ROUTE_BROKEN;
+    } else if (route->timeout && route->silence >= route->timeout) {
+        tw_error_set(&route->problem, TW_UNAVAILABLE, "has not heard from worker %s for %g s (TENSORWIRE_TIMEOUT)",
+                     route->address.text, (double)route->timeout / (double)TW_SECOND);
         route->state = TW_ROUTE_BROKEN;
     }
 }

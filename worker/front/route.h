@@ -23,7 +23,7 @@ void tw_route_free(tw_route *route);
 
 tw_route_state tw_route_get_state(const tw_route *route);
 
-// Looks whether an open route's connection has ended.
+// Once per heartbeat interval: breaks an open route whose connection has ended or fallen silent.
 void tw_route_check(tw_route *route);
 
 // Why it is broken, with the other worker's address.

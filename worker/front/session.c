@@ -52,8 +52,7 @@ struct tw_session {
 };
 
 static bool tell_client(tw_session *session, const Tw__Envelope *envelope) {
-    tw_listener *listener = session->surroundings->listener;
-    return tw_listener_send_to(listener, &session->client) && tw_send(tw_listener_socket(listener), envelope, NULL, 0);
+    return tw_listener_tell(session->surroundings->listener, &session->client, envelope);
 }
 
 bool tw_session_start(tw_session **session, tw_surroundings *surroundings, uint32_t seat, const tw_peer *client,
@@ -66,7 +65,9 @@ bool tw_session_start(tw_session **session, tw_surroundings *surroundings, uint3
     self->seat = seat;
     self->client = *client;
     tw_format(self->name, sizeof self->name, "%s", name);
-    tw_briefing briefing = {.release = TW_VERSION, .device_count = surroundings->device_count, .seat = seat};
+    tw_briefing briefing = {
+        .release = TW_VERSION, .device_count = surroundings->launcher.survey.device_count, .seat = seat};
+    briefing.device_names = surroundings->launcher.survey.device_names;
     tw_format(briefing.client_ggml, sizeof briefing.client_ggml, "%s", hello->ggml);
 
     welcome.token = (ProtobufCBinaryData){TW_TOKEN_BYTES, self->token};
@@ -76,7 +77,7 @@ bool tw_session_start(tw_session **session, tw_surroundings *surroundings, uint3
         tw_session_free(self);
         return false;
     }
-    for (size_t device = 0; device < surroundings->device_count; device++) {
+    for (size_t device = 0; device < surroundings->launcher.survey.device_count; device++) {
         self->lanes[device] = (lane_input){
             .next_sequence = 1,
             .batches = {.ring = &self->channel.rings[device][TW_RING_BATCHES], .limit = TW_WINDOW_BYTES},
@@ -355,8 +356,11 @@ int64_t tw_session_pump(tw_session *session, bool bell_rang) {
     return now + TW_MILLISECOND + (now - session->blocked_since) / 4;
 }
 
-static void watch_executor(tw_session *session) {
+void tw_session_watch_executor(tw_session *session) {
     int status;
+    if (!session->executor) {
+        return;
+    }
     if (waitpid(session->executor, &status, WNOHANG | WUNTRACED | WCONTINUED) != session->executor) {
         if (session->ending && tw_now() > session->ending_deadline) {
             kill(session->executor, SIGKILL);
@@ -378,9 +382,7 @@ static void watch_executor(tw_session *session) {
 }
 
 void tw_session_tick(tw_session *session) {
-    if (session->executor) {
-        watch_executor(session);
-    }
+    tw_session_watch_executor(session);
     if (session->ending) {
         return;
     }
@@ -391,6 +393,10 @@ void tw_session_tick(tw_session *session) {
     }
     watch_routes(session);
     Tw__Heartbeat heartbeat = TW__HEARTBEAT__INIT;
+    for (size_t i = 0; i < session->sender_count; i++) {
+        tw_listener_tell(session->surroundings->listener, &session->senders[i],
+                         &TW_ENVELOPE(HEARTBEAT, heartbeat, &heartbeat));
+    }
     heartbeat.suspended = session->suspended;
     if (!tell_client(session, &TW_ENVELOPE(HEARTBEAT, heartbeat, &heartbeat)) && errno == EHOSTUNREACH) {
         tw_session_end(session, NULL);

@@ -16,7 +16,6 @@ typedef struct {
     tw_launcher launcher;
     tw_keyring keyring;
     void *route_context;
-    uint32_t device_count;
 } tw_surroundings;
 
 typedef struct tw_session tw_session;
@@ -52,5 +51,8 @@ int tw_session_bell(const tw_session *session);
 // Moves records in both directions, and returns when it wants to be called again at the latest.
 int64_t tw_session_pump(tw_session *session, bool bell_rang);
 
-// Once per heartbeat interval, and whenever a child process has changed state.
+// Whenever a child process has changed state.
+void tw_session_watch_executor(tw_session *session);
+
+// Once per heartbeat interval.
 void tw_session_tick(tw_session *session);
