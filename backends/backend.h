@@ -12,9 +12,10 @@ typedef struct tw_buffer tw_buffer;
 typedef struct tw_program tw_program;
 
 typedef struct {
-    const char *ggml_prefix;             // the llama.cpp to host, or NULL to look for one
-    int threads;                         // for work on the CPU
-    void (*last_words)(const char *why); // called when a library is about to abort the process
+    const char *ggml_prefix;               // the llama.cpp to host, or NULL to look for one
+    bool (*is_wanted)(const char *device); // if set, other devices are left asleep, and described by name alone
+    int threads;                           // for work on the CPU
+    void (*last_words)(const char *why);   // called when a library is about to abort the process
 } tw_engine_options;
 
 typedef struct {

@@ -11,6 +11,7 @@ static ggml_backend_dev_t devices[TW_MAX_DEVICES];
 static size_t device_count;
 static ggml_backend_dev_t cpu_device;
 static int cpu_threads;
+static bool (*is_wanted)(const char *device);
 
 static const char *backend_name(ggml_backend_dev_t device) {
     return tw_ggml.backend_reg_name(tw_ggml.backend_dev_backend_reg(device));
@@ -20,8 +21,9 @@ static void *backend_function(ggml_backend_t backend, const char *name) {
     return tw_ggml.backend_reg_get_proc_address(tw_ggml.backend_dev_backend_reg(backend->device), name);
 }
 
-bool tw_ggml_find_devices(int threads, tw_error *error) {
-    cpu_threads = threads;
+bool tw_ggml_find_devices(const tw_engine_options *options, tw_error *error) {
+    cpu_threads = options->threads;
+    is_wanted = options->is_wanted;
     for (size_t i = 0; i < tw_ggml.backend_dev_count() && device_count < TW_MAX_DEVICES; i++) {
         ggml_backend_dev_t device = tw_ggml.backend_dev_get(i);
         if (strcmp(backend_name(device), "RPC") != 0) {
@@ -55,12 +57,18 @@ static const char *bus_id(ggml_backend_dev_t device) {
     return answer.props.device_id;
 }
 
+// Asking for the bus id starts the driver on that GPU, which takes time and memory.
+static bool are_one_gpu(ggml_backend_dev_t a, ggml_backend_dev_t b) {
+    const char *id = rank(a) == rank(b) && strcmp(backend_name(a), backend_name(b)) != 0 ? bus_id(a) : NULL;
+    const char *other_id = id ? bus_id(b) : NULL;
+    return other_id && strcmp(id, other_id) == 0;
+}
+
 // Discrete GPUs, else integrated ones, else the CPU; and a GPU that two backends see only once.
 static bool is_offered_by_default(size_t index) {
-    const char *own_id = bus_id(devices[index]);
     for (size_t other = 0; other < device_count; other++) {
-        const char *other_id = own_id && other < index ? bus_id(devices[other]) : NULL;
-        if (rank(devices[other]) > rank(devices[index]) || (other_id && strcmp(own_id, other_id) == 0)) {
+        if (rank(devices[other]) > rank(devices[index]) ||
+            (other < index && are_one_gpu(devices[index], devices[other]))) {
             return false;
         }
     }
@@ -69,9 +77,14 @@ static bool is_offered_by_default(size_t index) {
 
 void tw_ggml_describe(size_t index, tw_device_info *info) {
     ggml_backend_dev_t device = devices[index];
+    if (is_wanted && device != cpu_device && !is_wanted(tw_ggml.backend_dev_name(device))) {
+        *info = (tw_device_info){0};
+        tw_format(info->name, sizeof info->name, "%s", tw_ggml.backend_dev_name(device));
+        return;
+    }
     ggml_backend_buffer_type_t buffer_type = tw_ggml.backend_dev_buffer_type(device);
     *info = (tw_device_info){
-        .by_default = is_offered_by_default(index),
+        .by_default = !is_wanted && is_offered_by_default(index),
         .is_cpu = buffer_type == tw_ggml.backend_cpu_buffer_type(),
         .exact_sizes = !buffer_type->get_alloc_size,
         .whole_writes = !tw_ggml.backend_buft_is_host(buffer_type),

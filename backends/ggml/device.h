@@ -25,7 +25,7 @@ struct tw_device {
 };
 
 // Lists the loaded ggml's devices. False if it has no CPU backend.
-TW_MUST_CHECK bool tw_ggml_find_devices(int threads, tw_error *error);
+TW_MUST_CHECK bool tw_ggml_find_devices(const tw_engine_options *options, tw_error *error);
 
 size_t tw_ggml_device_count(void);
 void tw_ggml_describe(size_t index, tw_device_info *info);

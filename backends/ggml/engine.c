@@ -14,7 +14,7 @@ static bool load(const tw_engine_options *options, tw_error *error) {
     tw_ggml.set_abort_callback(options->last_words);
     identity = tw_ggml_identify();
     tw_ggml_learn_words();
-    return tw_ggml_find_devices(options->threads, error);
+    return tw_ggml_find_devices(options, error);
 }
 
 static const char *version(void) {

@@ -6,12 +6,32 @@
 #define STAGING_ALIGNMENT 64
 #define OPERANDS (TW_MAX_SOURCES + 1) // the sources, then the result
 
-bool tw_ggml_cpu_supports(const tw_device *device, uint32_t op, const struct ggml_tensor *node) {
-    // An older CPU backend claims a newer client's F16 rows, then aborts.
-    if (op == TW_OP_SET_ROWS && node->src[0]->type != GGML_TYPE_F32 && !tw_ggml_is_at_least(16)) {
-        return false;
+// A newer client may use forms that an older CPU backend claims, and then aborts on or misreads. Returns the release
+// (0.x) that learned this node's form, or 0.
+static int first_release_for(uint32_t op, const struct ggml_tensor *node) {
+    const struct ggml_tensor *source = node->src[0];
+    switch (op) {
+    case TW_OP_FILL:
+        return node->type != GGML_TYPE_F32 ? 14 : 0;
+    case TW_OP_SET_ROWS:
+    case TW_OP_CONV_2D_DW:
+        return source->type != GGML_TYPE_F32 ? 16 : 0;
+    case TW_OP_CONCAT:
+        return tw_ggml.blck_size(source->type) > 1 ? 16 : 0;
+    case TW_OP_NORM:
+    case TW_OP_L2_NORM:
+        return source->nb[0] != sizeof(float) ? 16 : 0;
+    case TW_OP_IM2COL:
+    case TW_OP_IM2COL_3D:
+        return node->type == GGML_TYPE_F16 && source->type != GGML_TYPE_F16 ? 17 : 0;
+    default:
+        return 0;
     }
-    return tw_ggml.backend_dev_supports_op(device->cpu->device, node);
+}
+
+bool tw_ggml_cpu_supports(const tw_device *device, uint32_t op, const struct ggml_tensor *node) {
+    const int release = first_release_for(op, node);
+    return (!release || tw_ggml_is_at_least(release)) && tw_ggml.backend_dev_supports_op(device->cpu->device, node);
 }
 
 static size_t staged_size(const struct ggml_tensor *tensor) {

@@ -103,6 +103,14 @@ static bool add_node(tw_device *device, tw_program *program, const tw_tensor *fr
     } else if (!choose_backend(device, from, node, &backend, error)) {
         return false;
     }
+    // Backends look at the buffer of every source, even of one without elements.
+    for (size_t slot = 0; slot < TW_MAX_SOURCES; slot++) {
+        if (node->src[slot] && !node->src[slot]->buffer) {
+            node->src[slot]->buffer = node->buffer;
+            node->src[slot]->data = node->data;
+            node->src[slot]->extra = node->extra;
+        }
+    }
     struct ggml_cgraph *whole = program->whole;
     if (!last || !backend || last->backend != backend) {
         segment *grown =

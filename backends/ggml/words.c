@@ -30,7 +30,7 @@ static bool continues_op_table(const char *name) {
 }
 
 static bool is_last(const char *name, const char *last_known) {
-    return strcmp(name, last_known) == 0 && !tw_ggml_is_at_least(TW_GGML_NEWEST_KNOWN + 1);
+    return strcmp(name, last_known) == 0 && !tw_ggml_is_unchecked(tw_ggml.version());
 }
 
 static void learn_op(enum ggml_op op, int32_t member) {

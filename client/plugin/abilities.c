@@ -24,7 +24,7 @@ typedef struct {
     tw_tensor tensors[OPERANDS];
     size_t count;
     tw_op known;
-    bool plain; // nothing but F32 and I32
+    bool plain; // nothing but F32 and I32, in contiguous rows
     bool quantized;
     uint64_t key;
 } question;
@@ -43,7 +43,7 @@ static uint64_t key_of(const question *asked) {
     for (size_t at = 0; at < TW_MAX_PARAMS; at++) {
         params_in_use |= (uint32_t)(node->params[at] != 0) << at;
     }
-    key = tw_hash(key, &params_in_use, sizeof params_in_use);
+    key = tw_hash(key + asked->plain, &params_in_use, sizeof params_in_use);
 
     const tw_tensor *sources = asked->tensors;
     if (asked->known == TW_OP_FLASH_ATTN_EXT && asked->count > 3) {
@@ -63,7 +63,7 @@ static uint64_t key_of(const question *asked) {
 static bool add_operand(tw_remote *remote, question *asked, const struct ggml_tensor *from, tw_error *error) {
     tw_tensor *tensor = &asked->tensors[asked->count++];
     tw_tensor_init(tensor);
-    asked->plain &= from->type == GGML_TYPE_F32 || from->type == GGML_TYPE_I32;
+    asked->plain &= (from->type == GGML_TYPE_F32 || from->type == GGML_TYPE_I32) && from->nb[0] == sizeof(float);
     return tw_describe_shape(remote, tensor, from, error);
 }
 

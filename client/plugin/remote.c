@@ -5,6 +5,7 @@
 
 #include "client/plugin/buffer.h"
 #include "client/plugin/fatal.h"
+#include "core/log.h"
 #include "core/memory.h"
 #include "core/text.h"
 
@@ -12,13 +13,29 @@ static_assert(offsetof(struct ggml_backend_dev_props, caps) + sizeof(tw_ggml_dev
                   sizeof(struct ggml_backend_dev_props),
               "the newest flag must fit in every release");
 
+static void warn_about_unchecked_releases(const tw_stream *stream) {
+    const tw_ggml_identity ours = tw_ggml_identify();
+    const char *theirs = stream->info.ggml;
+    if (stream->device == 0 && *theirs && strcmp(ours.text, theirs) != 0 &&
+        (tw_ggml_is_unchecked(ours.text) || tw_ggml_is_unchecked(theirs))) {
+        tw_log(TW_LOG_WARN,
+               "worker %s has ggml %s and this program %s. Tensorwire knows what changed only up to 0.%d, so use one "
+               "llama.cpp on both sides, or upgrade Tensorwire",
+               stream->link->address.text, theirs, ours.text, TW_GGML_NEWEST_KNOWN);
+    }
+}
+
 const tw_remote_info *tw_remote_info_of(tw_remote *remote) {
     tw_stream *stream = remote->stream;
     tw_error error;
-    if (!remote->is_ready && !tw_link_wait(stream->link, &stream->ready, 1, &error)) {
-        tw_stop_for_lost_worker(&error);
+    if (!remote->is_ready) {
+        if (!tw_link_wait(stream->link, &stream->ready, 1, &error)) {
+            tw_stop_for_lost_worker(&error);
+        }
+        if (!atomic_exchange(&remote->is_ready, true)) {
+            warn_about_unchecked_releases(stream);
+        }
     }
-    remote->is_ready = true;
     return &stream->info;
 }
 

@@ -20,10 +20,18 @@ static const struct {
     {"GATED_DELTA_NET", 15, 2, 0}, {"GATED_DELTA_NET", 12, 1, 0}, {"MUL_MAT", 11, 1, 1},
 };
 
-bool tw_ggml_is_at_least(int minor) {
+static bool is_at_least(const char *version, int minor) {
     char *rest;
-    const long major = strtol(tw_ggml.version(), &rest, 10);
+    const long major = strtol(version, &rest, 10);
     return major > 0 || (*rest == '.' && strtol(rest + 1, NULL, 10) >= minor);
+}
+
+bool tw_ggml_is_at_least(int minor) {
+    return is_at_least(tw_ggml.version(), minor);
+}
+
+bool tw_ggml_is_unchecked(const char *version) {
+    return is_at_least(version, TW_GGML_NEWEST_KNOWN + 1);
 }
 
 tw_ggml_identity tw_ggml_identify(void) {

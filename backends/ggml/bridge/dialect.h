@@ -9,6 +9,9 @@
 // Whether the loaded ggml is 0.`minor` or later.
 bool tw_ggml_is_at_least(int minor);
 
+// Whether a version or identity is of a release that our tables have not been checked against.
+bool tw_ggml_is_unchecked(const char *version);
+
 // Version and commit. Foreign ops cross only where these are equal.
 typedef struct {
     char text[64];
