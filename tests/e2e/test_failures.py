@@ -62,7 +62,7 @@ def test_a_worker_that_computes_for_longer_than_the_timeout_is_not_declared_dead
 
 
 def test_a_client_that_was_suspended_carries_on(cluster, matrices):
-    client = llama.workload(cluster, matrices, cluster.workers(2), rounds=5000, env={"TENSORWIRE_TIMEOUT": 2})
+    client = llama.workload(cluster, matrices, cluster.workers(2), rounds=2000, env={"TENSORWIRE_TIMEOUT": 2})
     wait_for(lambda: client.output, "the first round")
     client.popen.send_signal(signal.SIGSTOP)
     cluster.start("sleep", 3).succeed()

@@ -33,11 +33,13 @@ def test_a_second_client_is_served_while_the_first_computes(cluster):
 def test_sixteen_clients_get_right_results_while_others_are_killed(cluster, matrices):
     worker = cluster.worker()
     generator = random.Random(1)
-    clients = [llama.workload(cluster, matrices, [worker], rounds=3000, seed=seed) for seed in range(16)]
-    for client in clients:
+    clients = []
+    for seed in range(16):
         # Each is held after its first round, so that all sixteen have sessions at once.
-        wait_for(lambda: client.output or not client.running, "its first round")  # noqa: B023
-        client.popen.send_signal(signal.SIGSTOP)
+        clients.append(llama.workload(cluster, matrices, [worker], rounds=3000, seed=seed))
+        wait_for(lambda: clients[-1].output or not clients[-1].running, "its first round")
+        clients[-1].popen.send_signal(signal.SIGSTOP)
+    assert len(worker.executors) == 16
     victims = [llama.workload(cluster, matrices, [worker], rounds=10**9) for _ in range(8)]
     for client in clients:
         client.popen.send_signal(signal.SIGCONT)
