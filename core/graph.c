@@ -18,6 +18,10 @@ bool tw_tensor_is_empty(const tw_tensor *tensor) {
     return !tensor->ne[0] || !tensor->ne[1] || !tensor->ne[2] || !tensor->ne[3];
 }
 
+bool tw_tensor_computes(const tw_tensor *tensor) {
+    return tensor->op != TW_OP_NONE && !tw_op_is_view(tensor->op) && !tw_tensor_is_empty(tensor);
+}
+
 bool tw_tensor_span(const tw_tensor *tensor, const tw_type_info *type, uint64_t *bytes) {
     *bytes = 0;
     if ((tensor->ne[0] | tensor->ne[1] | tensor->ne[2] | tensor->ne[3]) < 0) {

@@ -69,6 +69,9 @@ void tw_tensor_init(tw_tensor *tensor);
 
 bool tw_tensor_is_empty(const tw_tensor *tensor);
 
+// False for leaves, views and empty results.
+bool tw_tensor_computes(const tw_tensor *tensor);
+
 // The bytes from a tensor's first element to the end of its last. False if the shape is negative or that overflows.
 TW_MUST_CHECK bool tw_tensor_span(const tw_tensor *tensor, const tw_type_info *type, uint64_t *bytes);
 

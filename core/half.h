@@ -1,4 +1,4 @@
-// IEEE 754 half precision, in portable C.
+// IEEE 754 half precision and bfloat16, in portable C.
 #pragma once
 
 #include <math.h>
@@ -41,4 +41,18 @@ static inline uint16_t tw_float_to_half(float value) {
     }
     bits += 0xfff + (bits >> 13 & 1);
     return (uint16_t)(sign | (bits - ((127 - 15) << 23)) >> 13);
+}
+
+static inline float tw_bfloat_to_float(uint16_t upper_half) {
+    const uint32_t bits = (uint32_t)upper_half << 16;
+    float value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+// Rounds to nearest, ties to even.
+static inline uint16_t tw_float_to_bfloat(float value) {
+    uint32_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    return (uint16_t)(isnan(value) ? bits >> 16 | 0x40 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16);
 }

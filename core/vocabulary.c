@@ -26,6 +26,10 @@ const tw_op_info *tw_known_op(tw_op op) {
     return &KNOWN_OPS[op];
 }
 
+const tw_type_info *tw_known_type(tw_type type) {
+    return &KNOWN_TYPES[type];
+}
+
 tw_op tw_find_known_op(const char *name) {
     tw_op op = 0;
     while (op < TW_KNOWN_OPS && strcmp(KNOWN_OPS[op].name, name) != 0) {

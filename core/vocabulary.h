@@ -46,6 +46,7 @@ typedef struct {
 void tw_vocabulary_init(tw_vocabulary *vocabulary);
 
 const tw_op_info *tw_known_op(tw_op op);
+const tw_type_info *tw_known_type(tw_type type);
 
 // TW_KNOWN_OPS if the name is foreign.
 tw_op tw_find_known_op(const char *name);
@@ -57,4 +58,12 @@ int tw_vocabulary_find_type(const tw_vocabulary *vocabulary, const char *name);
 // Ops that only describe another tensor's bytes, and compute nothing.
 static inline bool tw_op_is_view(uint32_t op) {
     return op == TW_OP_VIEW || op == TW_OP_RESHAPE || op == TW_OP_PERMUTE || op == TW_OP_TRANSPOSE;
+}
+
+static inline bool tw_op_is_gated_unit(uint32_t op) {
+    return op >= TW_OP_REGLU && op <= TW_OP_GEGLU_QUICK;
+}
+
+static inline bool tw_op_changes_sources(uint32_t op) {
+    return op == TW_OP_OPT_STEP_ADAMW || op == TW_OP_OPT_STEP_SGD;
 }

@@ -4,7 +4,7 @@
 #include <CUnit/Basic.h>
 #include <stdlib.h>
 
-#include "core/base.h"
+#include "core/random.h"
 
 #define TW_TEST(function)                                                                                              \
     { #function, function }
@@ -34,12 +34,4 @@ static inline int tw_run_suite(const char *name, const CU_TestInfo *tests, size_
     const bool passed = suite && CU_basic_run_tests() == CUE_SUCCESS && CU_get_number_of_failures() == 0;
     CU_cleanup_registry();
     return passed ? EXIT_SUCCESS : EXIT_FAILURE;
-}
-
-// A seeded generator (SplitMix64) for property tests.
-static inline uint64_t tw_random(uint64_t *state) {
-    uint64_t word = *state += UINT64_C(0x9e3779b97f4a7c15);
-    word = (word ^ word >> 30) * UINT64_C(0xbf58476d1ce4e5b9);
-    word = (word ^ word >> 27) * UINT64_C(0x94d049bb133111eb);
-    return word ^ word >> 31;
 }

@@ -47,10 +47,6 @@ static bool reserve_staging(tw_device *device, size_t size, tw_error *error) {
            tw_fail(error, TW_EXHAUSTED, "there is no %s of memory to run a node on the CPU", tw_size_text(size).text);
 }
 
-static bool changes_its_sources(uint32_t op) {
-    return op == TW_OP_OPT_STEP_ADAMW || op == TW_OP_OPT_STEP_SGD;
-}
-
 bool tw_ggml_compute_staged(tw_device *device, uint32_t op, struct ggml_tensor *node, tw_error *error) {
     struct ggml_tensor *originals[OPERANDS];
     size_t size = 0;
@@ -87,10 +83,10 @@ bool tw_ggml_compute_staged(tw_device *device, uint32_t op, struct ggml_tensor *
     if (tw_ggml.backend_graph_compute_async(device->cpu, &graph) != GGML_STATUS_SUCCESS) {
         return tw_fail(error, TW_UNAVAILABLE, "the CPU failed to compute '%s'", node->name);
     }
-    for (size_t i = changes_its_sources(op) ? 0 : TW_MAX_SOURCES; i < OPERANDS; i++) {
+    for (size_t i = tw_op_changes_sources(op) ? 0 : TW_MAX_SOURCES; i < OPERANDS; i++) {
         if (staged_size(originals[i])) {
             // An optimiser's result is a view of the weights, which it updates through its first source.
-            const size_t newest = i == TW_MAX_SOURCES && changes_its_sources(op) ? 0 : i;
+            const size_t newest = i == TW_MAX_SOURCES && tw_op_changes_sources(op) ? 0 : i;
             tw_ggml.backend_tensor_set(originals[i], copies[newest].data, 0, tw_ggml.nbytes(originals[i]));
         }
     }

@@ -1,21 +1,6 @@
 // Attention, and the encodings of position that go with it.
+#include "core/rules/parameters.h"
 #include "core/rules/rules.h"
-
-enum {
-    ROPE_DIMS = 1,
-    ROPE_MODE = 2,
-    ROPE_SECTIONS = 11,
-    ROPE_OFFSET = 15
-}; // parameter words
-enum {
-    MODE_ADJACENT = 0,
-    MODE_HALVES = 2,
-    MODE_SECTIONS = 8,
-    MODE_VISION = 24,
-    MODE_INTERLEAVED = 40
-};
-
-#define ROPE_AXES 4 // the positions that a token has in the modes with sections
 
 // `rows` is [_, tokens, heads, sequences]. A mask may be padded, and shared between heads or sequences.
 static const char *mask_and_sinks_fit(const tw_tensor *mask, const tw_tensor *sinks, const tw_tensor *rows,
@@ -47,7 +32,7 @@ const char *tw_rule_flash_attention(const tw_node *node) {
 // Kernels take the remainder by the total, which they hold in an int.
 static bool sections_are_usable(const int32_t *sections) {
     int64_t total = 0;
-    for (int axis = 0; axis < ROPE_AXES; axis++) {
+    for (int axis = 0; axis < TW_ROPE_AXES; axis++) {
         if (sections[axis] < 0) {
             return false;
         }
@@ -58,18 +43,18 @@ static bool sections_are_usable(const int32_t *sections) {
 
 const char *tw_rule_rope(const tw_node *node) {
     const tw_tensor *heads = node->src[0], *positions = node->src[1], *factors = node->src[2];
-    const int64_t mode = node->params[ROPE_MODE], offset = node->params[ROPE_OFFSET], width = heads->ne[0];
-    const bool has_sections = mode == MODE_SECTIONS || mode == MODE_VISION || mode == MODE_INTERLEAVED;
+    const int64_t mode = node->params[TW_ROPE_MODE], offset = node->params[TW_ROPE_OFFSET], width = heads->ne[0];
+    const bool has_sections = mode == TW_ROPE_IN_SECTIONS || mode == TW_ROPE_VISION || mode == TW_ROPE_INTERLEAVED;
     // The vision mode counts pairs where the others count elements.
-    const int64_t rotated = (int64_t)node->params[ROPE_DIMS] * (mode == MODE_VISION ? 2 : 1);
-    TW_DEMAND(has_sections || mode == MODE_ADJACENT || mode == MODE_HALVES, "the mode must be a known one");
+    const int64_t rotated = (int64_t)node->params[TW_ROPE_DIMS] * (mode == TW_ROPE_VISION ? 2 : 1);
+    TW_DEMAND(has_sections || mode == TW_ROPE_ADJACENT || mode == TW_ROPE_HALVES, "the mode must be a known one");
     TW_DEMAND(tw_same_shape(node->result, heads), TW_WRONG_RESULT);
     TW_DEMAND(rotated >= 0 && offset >= 0 && offset + rotated <= width, "the rotated elements must lie in a row");
     TW_DEMAND((rotated | offset | width) % 2 == 0, "a row and its rotated part must be whole pairs");
-    TW_DEMAND(mode != MODE_VISION || rotated == width, "the vision mode must rotate whole rows");
-    TW_DEMAND(!has_sections || sections_are_usable(&node->params[ROPE_SECTIONS]),
+    TW_DEMAND(mode != TW_ROPE_VISION || rotated == width, "the vision mode must rotate whole rows");
+    TW_DEMAND(!has_sections || sections_are_usable(&node->params[TW_ROPE_SECTIONS]),
               "the sections must not be negative, and their total must be positive");
-    TW_DEMAND(tw_is_vector(positions, heads->ne[2] * (has_sections ? ROPE_AXES : 1)),
+    TW_DEMAND(tw_is_vector(positions, heads->ne[2] * (has_sections ? TW_ROPE_AXES : 1)),
               "each token must have a position on each axis");
     TW_DEMAND(!factors || factors->ne[0] >= rotated / 2, "each rotated pair must have a frequency factor");
     return NULL;

@@ -1,21 +1,10 @@
 // Convolution, pooling and resampling. Kernels skip the part of a window that hangs over the edge of its image.
+#include "core/rules/parameters.h"
 #include "core/rules/rules.h"
 
 #define WRONG_GEOMETRY "the sizes, strides, paddings and dilations must agree"
 #define WRONG_CHANNELS "the kernel must have the channels of the image"
 #define NO_SIZE (-1) // equal to no dimension
-
-enum {
-    POOL_MAX,
-    POOL_AVERAGE
-};
-enum {
-    SCALE_NEAREST,
-    SCALE_BILINEAR,
-    SCALE_BICUBIC,
-    SCALE_ALIGN_CORNERS = 1 << 8,
-    SCALE_ANTIALIAS = 1 << 9
-};
 
 // Kernels hold coordinates in an int. A negative padding crops.
 static bool coordinates_fit(int64_t size, int64_t reach, int64_t stride, int64_t padding) {
@@ -148,7 +137,7 @@ static int64_t pooled_places(int64_t size, int32_t window, int32_t stride, float
 // The parameters are the kind of pooling, then the windows of all `axes`, the strides and the paddings. ggml sizes the
 // result with a padding that may have a fraction, and passes on only its whole part.
 static const char *pooling_fits(const tw_node *node, const tw_tensor *pooled, const tw_tensor *image, int axes) {
-    TW_DEMAND(tw_between(node->params[0], POOL_MAX, POOL_AVERAGE), "the kind of pooling must be a known one");
+    TW_DEMAND(tw_between(node->params[0], TW_POOL_MAX, TW_POOL_AVERAGE), "the kind of pooling must be a known one");
     int64_t area = 1;
     for (int axis = 0; axis < axes; axis++) {
         const int32_t window = node->params[1 + axis], stride = node->params[1 + axes + axis];
@@ -180,8 +169,8 @@ const char *tw_rule_pool_2d_back(const tw_node *node) {
 }
 
 const char *tw_rule_upscale(const tw_node *node) {
-    const int32_t mode = node->params[0] & ~(SCALE_ALIGN_CORNERS | SCALE_ANTIALIAS);
-    TW_DEMAND(tw_between(mode, SCALE_NEAREST, SCALE_BICUBIC), "the mode must be a known one");
+    const int32_t mode = node->params[0] & ~(TW_SCALE_ALIGN_CORNERS | TW_SCALE_ANTIALIAS);
+    TW_DEMAND(tw_between(mode, TW_SCALE_NEAREST, TW_SCALE_BICUBIC), "the mode must be a known one");
     return NULL;
 }
 

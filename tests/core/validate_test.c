@@ -3,10 +3,10 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "core/sketch.h"
 #include "tests/core/bounds.h"
 #include "tests/core/mutate_graph.h"
 #include "tests/core/random_graph.h"
-#include "tests/core/sketch.h"
 #include "tests/suite.h"
 
 #define RANDOM_GRAPHS 500

@@ -1,4 +1,4 @@
-#include "tests/core/sketch.h"
+#include "core/sketch.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -59,24 +59,31 @@ static void read_parameter(const char *word, int32_t *parameter) {
     }
 }
 
-tw_sketch tw_sketch_node(const tw_vocabulary *vocabulary, const char *op, const char *text) {
+void tw_sketch_add(tw_sketch *sketch, const tw_vocabulary *vocabulary, const char *op, const char *text) {
     char copy[256], *rest;
-    tw_sketch sketch = {0};
     tw_tensor node;
     tw_format(copy, sizeof copy, "%s", text);
-    read_tensor(&sketch, vocabulary, strtok_r(copy, " <", &rest), &node);
+    read_tensor(sketch, vocabulary, strtok_r(copy, " <", &rest), &node);
     node.op = known(tw_vocabulary_find_op(vocabulary, op), op);
 
     char *word = strtok_r(NULL, " <", &rest);
     for (int slot = 0; word && *word != '|' && slot < TW_MAX_SOURCES; slot++, word = strtok_r(NULL, " ", &rest)) {
-        if (*word != '-') {
-            node.src[slot] = (int32_t)sketch.count;
-            read_tensor(&sketch, vocabulary, word, &sketch.tensors[sketch.count++]);
+        if (*word == '@') {
+            node.src[slot] = (int32_t)strtol(word + 1, NULL, 10);
+            sketch->tensors[node.src[slot]].uses++;
+        } else if (*word != '-') {
+            node.src[slot] = (int32_t)sketch->count;
+            read_tensor(sketch, vocabulary, word, &sketch->tensors[sketch->count++]);
         }
     }
     for (int index = 0; index < TW_MAX_PARAMS && (word = strtok_r(NULL, " ", &rest)); index++) {
         read_parameter(word, &node.params[index]);
     }
-    sketch.tensors[sketch.count++] = node;
+    sketch->tensors[sketch->count++] = node;
+}
+
+tw_sketch tw_sketch_node(const tw_vocabulary *vocabulary, const char *op, const char *text) {
+    tw_sketch sketch = {0};
+    tw_sketch_add(&sketch, vocabulary, op, text);
     return sketch;
 }

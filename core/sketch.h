@@ -1,4 +1,4 @@
-// One node and its sources from a line of text, for tables of test cases.
+// Nodes and their sources from lines of text, for the tables of the conformance suite and of tests.
 #pragma once
 
 #include "core/validate.h"
@@ -6,7 +6,7 @@
 #define TW_SKETCH_BUFFER 1
 
 typedef struct {
-    tw_tensor tensors[TW_MAX_SOURCES + 1]; // the sources as leaves, then the node
+    tw_tensor tensors[TW_MAX_SOURCES + 1]; // each node after its leaves
     size_t count;
     uint64_t sizes[TW_SKETCH_BUFFER + 1];
 } tw_sketch;
@@ -16,6 +16,9 @@ typedef struct {
 // source. A parameter with a point is a float. Tensors follow each other in one buffer, the result first. Aborts on an
 // unknown name.
 tw_sketch tw_sketch_node(const tw_vocabulary *vocabulary, const char *op, const char *text);
+
+// Appends another node, among whose sources "@2" is the third tensor so far. All must fit in `tensors`.
+void tw_sketch_add(tw_sketch *sketch, const tw_vocabulary *vocabulary, const char *op, const char *text);
 
 static inline tw_tensor *tw_sketch_result(tw_sketch *sketch) {
     return &sketch->tensors[sketch->count - 1];
