@@ -3,6 +3,13 @@ add_library(tw_client STATIC
     link/pump.c link/stream.c link/trace.c link/uploads.c)
 target_link_libraries(tw_client PUBLIC tw_sockets PkgConfig::JANSSON)
 
+add_executable(tensorwire cli/main.c cli/run.c)
+target_link_libraries(tensorwire PRIVATE tw_client)
+
+if(NOT GGML_INCLUDE_DIR)
+    return()
+endif()
+
 add_library(plugin SHARED
     plugin/abilities.c plugin/backend.c plugin/buffer.c plugin/capture.c plugin/entry.c plugin/fatal.c
     plugin/programs.c plugin/registry.c plugin/remote.c plugin/words.c)
@@ -10,7 +17,4 @@ target_link_libraries(plugin PRIVATE tw_client tw_ggml_bridge)
 # It has threads, so it must never be unloaded.
 target_link_options(plugin PRIVATE LINKER:-z,nodelete LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/plugin/exports.map)
 set_target_properties(plugin PROPERTIES OUTPUT_NAME tensorwire)
-
-add_executable(tensorwire cli/main.c cli/run.c)
-target_link_libraries(tensorwire PRIVATE tw_client)
 add_dependencies(tensorwire plugin)

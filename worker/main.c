@@ -22,7 +22,8 @@ int main(int argc, char **argv) {
         puts("rpc-worker " TW_VERSION);
         return EXIT_SUCCESS;
     case TW_LIST_DEVICES:
-        tw_become_device_list(argv, &error);
+    case TW_SELF_TEST:
+        tw_become_executor(argv, &error);
         break;
     case TW_SERVE:
         if (tw_front_serve(&options, argv, &error)) {

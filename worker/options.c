@@ -21,7 +21,9 @@ const char TW_WORKER_HELP[] =
     "      --no-sandbox       for drivers that must start programs or write files\n"
     "\n"
     "  -d, --device LIST      devices to offer, such as CUDA0,CUDA1 (default: all GPUs, else the CPU)\n"
-    "      --list-devices     show the devices and exit\n"
+    "                         ggml:CPU is llama.cpp's; native:CPU is built in, slow, and needs no llama.cpp\n"
+    "      --list-devices     show the devices, say why any engine is unavailable, and exit\n"
+    "      --self-test        check and time the kernels of the devices to be offered, and exit\n"
     "      --ggml DIR         the llama.cpp whose devices to offer (default: $LLAMA_PREFIX, or the one on PATH)\n"
     "      --memory SIZE      offer at most this much of each device, such as 8G; or one size each: 8G,6G\n"
     "  -t, --threads N        threads for work on the CPU (default: one per core)\n"
@@ -45,6 +47,7 @@ enum {
     INSECURE,
     NO_SANDBOX,
     LIST_DEVICES,
+    SELF_TEST,
     GGML,
     MEMORY,
     NO_CACHE,
@@ -63,6 +66,7 @@ static const struct option FLAGS[] = {
     {"no-sandbox", no_argument, NULL, NO_SANDBOX},
     {"device", required_argument, NULL, 'd'},
     {"list-devices", no_argument, NULL, LIST_DEVICES},
+    {"self-test", no_argument, NULL, SELF_TEST},
     {"ggml", required_argument, NULL, GGML},
     {"memory", required_argument, NULL, MEMORY},
     {"threads", required_argument, NULL, 't'},
@@ -166,6 +170,9 @@ static bool apply(tw_options *options, int flag, const char *value, tw_error *er
         options->models_folder = value;
         return (stat(value, &folder) == 0 && S_ISDIR(folder.st_mode)) ||
                tw_fail(error, TW_NOT_FOUND, "--models takes a folder, and '%s' is none", value);
+    case SELF_TEST:
+        options->action = TW_SELF_TEST;
+        return true;
     default:
         options->action = flag == LIST_DEVICES ? TW_LIST_DEVICES : flag == VERSION ? TW_SHOW_VERSION : TW_SHOW_HELP;
         return true;

@@ -8,6 +8,7 @@ typedef struct {
     enum {
         TW_SERVE,
         TW_LIST_DEVICES,
+        TW_SELF_TEST,
         TW_SHOW_HELP,
         TW_SHOW_VERSION
     } action;

@@ -1,5 +1,6 @@
 // An answer is filed under a key that leaves out batch size and context length. That is safe because the worker checks
-// each node again when it compiles, and computes on its CPU whatever the device refuses or lacks room for.
+// each node again when it compiles, and computes on its CPU whatever the device refuses or lacks room for. A native
+// engine may have no such CPU behind it, so its answers depend on nothing that the key leaves out.
 #include "client/plugin/abilities.h"
 
 #include <string.h>

@@ -18,15 +18,15 @@ bool tw_lane_open(tw_lane **lane, const tw_lane_setup *setup, tw_error *error) {
     self->budget = setup->budget;
     self->engine = offer->engine;
     self->info = &offer->info;
-    self->models = (tw_models){.folder = setup->options->models_folder, .reader = offer->engine};
+    self->models = (tw_models){.folder = setup->options->models_folder, .reader = tw_offer_ggml(offer)};
     self->caching = setup->cache_folder != NULL;
     if (self->caching) {
         tw_cache_open(&self->cache, setup->cache_folder, setup->options->cache_size);
     }
 
     // Nothing says what a foreign op means, unless both sides have the very same ggml.
-    self->vocabulary = *offer->engine->vocabulary();
-    if (strcmp(setup->client_ggml, offer->engine->ggml_version()) != 0) {
+    tw_offer_vocabulary(offer, &self->vocabulary);
+    if (strcmp(setup->client_ggml, tw_offer_ggml(offer)->ggml_version()) != 0) {
         self->vocabulary.op_count = TW_KNOWN_OPS;
     }
 
@@ -36,6 +36,7 @@ bool tw_lane_open(tw_lane **lane, const tw_lane_setup *setup, tw_error *error) {
         free(self);
         return false;
     }
+    self->runner = (tw_runner){.offer = offer, .device = self->device};
     *lane = self;
     return true;
 }
@@ -44,6 +45,7 @@ void tw_lane_close(tw_lane *lane) {
     tw_drop_programs(lane, TW_NO_BUFFER);
     tw_drop_buffers(lane);
     tw_drop_deliveries(lane);
+    tw_runner_free(&lane->runner);
     lane->engine->close(lane->device);
     tw_models_free(&lane->models);
     tw_bytes_free(&lane->definition);
@@ -184,7 +186,7 @@ static bool announce(tw_lane *lane, tw_error *error) {
     ready.device = lane->number;
     ready.name = (char *)lane->info->name;
     ready.description = (char *)lane->info->description;
-    ready.ggml = (char *)lane->engine->ggml_version();
+    ready.ggml = (char *)tw_offer_ggml(lane->runner.offer)->ggml_version();
     ready.alignment = lane->info->alignment;
     ready.max_buffer = lane->info->max_buffer;
     ready.exact_sizes = lane->info->exact_sizes;

@@ -12,6 +12,7 @@
 #include "worker/executor/cache.h"
 #include "worker/executor/models.h"
 #include "worker/executor/outbox.h"
+#include "worker/executor/runner.h"
 
 typedef struct {
     tw_channel *channel;
@@ -23,7 +24,7 @@ typedef struct {
 
 typedef struct {
     tw_graph graph; // for patches
-    tw_program *compiled;
+    tw_routine *compiled;
 } tw_cached_program;
 
 typedef struct {
@@ -59,6 +60,7 @@ typedef struct {
     uint64_t early_cost;
 
     // programs.c
+    tw_runner runner;
     tw_cached_program programs[TW_MAX_PROGRAMS + 1];
     size_t cached_tensors;
     tw_bytes definition;

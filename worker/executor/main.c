@@ -14,6 +14,7 @@
 #include "core/text.h"
 #include "worker/executor/lane.h"
 #include "worker/executor/sandbox.h"
+#include "worker/executor/self_test.h"
 #include "worker/shared_memory.h"
 
 typedef struct {
@@ -62,7 +63,14 @@ static bool list(const tw_options *options, tw_error *error) {
         describe(line, sizeof line, &found, device, &empty_ledger);
         printf("%s%s\n", line, found.devices[device].info.by_default ? " [default]" : "");
     }
+    fputs(found.unavailable, stdout);
     return true;
+}
+
+static bool self_test(const tw_options *options, tw_error *error) {
+    tw_offers found, chosen;
+    return tw_find_devices(&found, options, NULL, error) && tw_choose_devices(&chosen, &found, options, error) &&
+           tw_self_test(&chosen, &found, error);
 }
 
 static bool find_offers(tw_offers *offers, const tw_options *options, void (*last_words)(const char *),
@@ -77,10 +85,16 @@ static bool survey(const tw_options *options, tw_ledger *ledger, tw_error *error
     if (!find_offers(&offers, options, NULL, error)) {
         return false;
     }
+    for (char *rest = tw_trim(offers.unavailable); rest && *rest;) {
+        tw_log(TW_LOG_INFO, "%s", strsep(&rest, "\n"));
+    }
     for (size_t device = 0; device < offers.count; device++) {
         char line[256];
         describe(line, sizeof line, &offers, device, ledger);
         tw_log(TW_LOG_INFO, "offering %s", line);
+        if (options->models_folder && !tw_offer_ggml(&offers.devices[device])->list_model) {
+            tw_log(TW_LOG_WARN, "--models is ignored, because reading GGUF files takes the ggml engine");
+        }
     }
     if (options->sandbox && !tw_sandbox_restricts_files()) {
         tw_log(TW_LOG_INFO, "this kernel has no Landlock, so executors can use the same files as this user");
@@ -195,7 +209,7 @@ static bool serve(const tw_options *options, tw_ledger *ledger, const tw_briefin
 
 static bool perform(const task *given, const tw_options *options, tw_error *error) {
     if (strcmp(given->word, "list") == 0) {
-        return list(options, error);
+        return (options->action == TW_SELF_TEST ? self_test : list)(options, error);
     }
     if (prctl(PR_SET_PDEATHSIG, SIGKILL) != 0 || getppid() != (pid_t)given->front) {
         return tw_fail(error, TW_UNAVAILABLE, "the worker has gone");

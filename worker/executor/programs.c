@@ -17,7 +17,7 @@ static tw_cached_program *find_program(tw_lane *lane, uint32_t number, tw_error 
 }
 
 static void drop_program(tw_lane *lane, tw_cached_program *program) {
-    lane->engine->discard(lane->device, program->compiled);
+    tw_runner_discard(&lane->runner, program->compiled);
     lane->cached_tensors -= program->graph.count;
     tw_graph_free(&program->graph);
     program->compiled = NULL;
@@ -38,7 +38,7 @@ static bool compile(tw_lane *lane, tw_cached_program *program, const Tw__Define 
         return tw_fail(error, TW_EXHAUSTED, "the cached graphs are past the limit of %d tensors",
                        TW_MAX_CACHED_TENSORS);
     }
-    return lane->engine->compile(lane->device, &program->graph, lane->buffers, &program->compiled, error);
+    return tw_runner_compile(&lane->runner, &program->graph, lane->buffers, &program->compiled, error);
 }
 
 bool tw_do_define(tw_lane *lane, const Tw__Define *define, tw_error *error) {
@@ -73,7 +73,7 @@ bool tw_do_define(tw_lane *lane, const Tw__Define *define, tw_error *error) {
 
 bool tw_do_run(tw_lane *lane, const Tw__Program *run, tw_error *error) {
     const tw_cached_program *program = find_program(lane, run->program, error);
-    return program && lane->engine->run(lane->device, program->compiled, error);
+    return program && tw_runner_run(&lane->runner, program->compiled, error);
 }
 
 bool tw_do_forget(tw_lane *lane, const Tw__Program *forget, tw_error *error) {
@@ -96,7 +96,7 @@ bool tw_do_query(tw_lane *lane, const Tw__Graph *query, tw_error *error) {
     } else if (sound) {
         Tw__Answer *answer = tw_outbox_answer(&lane->outbox, NULL);
         tw_support support = TW_SUPPORT_NONE;
-        sound = lane->engine->query(lane->device, &graph, &support, &answer->slack, error);
+        sound = tw_runner_query(&lane->runner, &graph, &support, &answer->slack, error);
         answer->support = support == TW_SUPPORT_DEVICE     ? TW__SUPPORT__SUPPORT_DEVICE
                           : support == TW_SUPPORT_FALLBACK ? TW__SUPPORT__SUPPORT_FALLBACK
                                                            : TW__SUPPORT__SUPPORT_NONE;

@@ -91,7 +91,7 @@ void tw_describe_exit(int status, tw_error *error) {
     }
 }
 
-void tw_become_device_list(char **arguments, tw_error *error) {
+void tw_become_executor(char **arguments, tw_error *error) {
     char path[PATH_MAX];
     if (tw_beside_program(path, EXECUTOR_PATH, error)) {
         execv(path, arguments);

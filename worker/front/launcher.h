@@ -29,5 +29,5 @@ TW_MUST_CHECK bool tw_launcher_start(const tw_launcher *launcher, const tw_chann
 // Says how an executor ended, from its wait() status.
 void tw_describe_exit(int status, tw_error *error);
 
-// Replaces this process with one that prints the devices. Returns only on failure.
-void tw_become_device_list(char **arguments, tw_error *error);
+// Replaces this process with an executor that lists or tests the devices. Returns only on failure.
+void tw_become_executor(char **arguments, tw_error *error);

@@ -1,0 +1,187 @@
+#include "backends/conformance/cases.h"
+
+#include <string.h>
+
+#include "core/text.h"
+
+// The types are those that ggml's CPU computes too. Sizes are odd where a type allows it, and strides leave gaps.
+#define F32 "f32"
+#define HALVES "f32 f16"
+#define FLOATS "f32 f16 bf16"
+#define SMALL_BLOCKS "q4_0 q4_1 q5_0 q5_1 q8_0 iq4_nl"
+#define CACHES FLOATS " " SMALL_BLOCKS
+#define WEIGHTS CACHES " mxfp4 q2_K q3_K q4_K q5_K q6_K iq4_xs"
+
+#define UNARY                                                                                                          \
+    "SQR SQRT LOG SIN COS UNARY.ABS UNARY.SGN UNARY.NEG UNARY.STEP UNARY.TANH UNARY.ELU UNARY.RELU UNARY.SIGMOID "     \
+    "UNARY.GELU UNARY.GELU_QUICK UNARY.GELU_ERF UNARY.SILU UNARY.HARDSWISH UNARY.HARDSIGMOID UNARY.EXP UNARY.EXPM1 "   \
+    "UNARY.SOFTPLUS UNARY.FLOOR UNARY.CEIL UNARY.ROUND UNARY.TRUNC"
+#define GATED "GLU.REGLU GLU.GEGLU GLU.GEGLU_ERF GLU.GEGLU_QUICK GLU.SWIGLU"
+#define NO_YARN "0 0 10000. 1. 0. 1. 32. 1."
+#define YARN "0 256 10000. .25 1. 1.1 32. 1."
+
+typedef struct {
+    const char *ops, *types, *pattern;
+} family;
+
+static const family SMALL[] = {
+    {"ADD SUB MUL DIV", FLOATS, "T:67,5,3,2 < T:67,5,3,2 T:67,5,3,2"},
+    {"ADD SUB MUL DIV", HALVES, "T:66,6,4,2 < T:66,6,4,2 33,2,1,2"},
+    {"ADD SUB MUL DIV", F32, "7,5,3,2 < 7,5,3,2/4,120,40,640 7,5,3,1/20,4,160"},
+    {"ADD_ID", F32, "33,3,5 < 33,3,5 33,7 i32:3,5/4,28"},
+    {UNARY, HALVES, "T:67,5,3,2 < T:67,5,3,2"},
+    {UNARY, F32, "13,5,3,2 < 13,5,3,2/4,64"},
+    {"UNARY.XIELU", F32, "67,5 < 67,5 | 0 .8 .6 .5 -.01"},
+    {"SCALE", F32, "67,5,3,2 < 67,5,3,2 | 1.5 -.25"},
+    {"CLAMP", HALVES, "T:67,5,3,2 < T:67,5,3,2 | -.5 .75"},
+    {"LEAKY_RELU", HALVES, "T:67,5,3,2 < T:67,5,3,2 | .1"},
+    {GATED, HALVES, "T:67,5,3,2 < T:67,5,3,2 T:67,5,3,2"},
+    {GATED, F32, "33,5,2 < 66,5,2/4,300"},
+    {GATED, F32, "33,5,2 < 66,5,2 | 0 1"},
+    {"GLU.SWIGLU_OAI", F32, "67,5 < 67,5 67,5 | 0 0 1.702 2."},
+    {"DIAG_MASK_INF", F32, "11,7,3 < 11,7,3 | 2"},
+    {"ARANGE", F32, "67 < | -1. 32.5 .5"},
+    {"TIMESTEP_EMBEDDING", F32, "33,5 < 5 | 33 10000"},
+
+    {"NORM RMS_NORM L2_NORM", F32, "1031,5,3,2 < 1031,5,3,2 | .00001"},
+    {"NORM RMS_NORM L2_NORM", F32, "7,5,3,2 < 7,5,3,2/4,120,40,640 | 2.5"},
+    {"GROUP_NORM", F32, "7,5,12,2 < 7,5,12,2 | 4 .00001"},
+    {"GROUP_NORM", F32, "7,5,11 < 7,5,11 | 4 .00001"},
+    {"SUM_ROWS MEAN", F32, "1,5,3,2 < 131,5,3,2/4,540"},
+    {"ARGMAX", F32, "i32:7 < 1031,7"},
+    {"ARGSORT", F32, "i32:67,5,3,2 < 67,5,3,2 | 0"},
+    {"ARGSORT", F32, "i32:1031,2 < 1031,2 | 1"},
+    {"TOP_K", F32, "i32:7,5,3,2 < 131,5,3,2"},
+
+    {"CPY", CACHES " i32", "T:256,3,5,2 < 256,3,5,2/4,1040"},
+    {"CPY", WEIGHTS " i32", "256,3,5,2 < T:256,3,5,2"},
+    {"CPY DUP CONT", WEIGHTS " i32 i64", "T:256,3,2 < T:256,3,2"},
+    {"CPY", FLOATS, "T:15,7,2/4,64 < f16:7,5,3,2/10,2,80,240"},
+    {"CONT", FLOATS " i32", "T:35,6 < T:7,5,3,2/20,4,160,480"},
+    {"REPEAT", FLOATS " i32", "T:21,10,3,4 < T:7,5,1,2"},
+    {"CONCAT", HALVES " i32", "T:12,5,3,2 < T:7,5,3,2 T:5,5,3,2 | 0"},
+    {"CONCAT", F32, "7,8,3,2 < 7,5,3,2/20,4,160 7,3,3,2 | 1"},
+    {"CONCAT", F32, "7,5,4,2 < 7,5,3,2 7,5,1,2/4,40 | 2"},
+    {"CONCAT", F32, "7,5,3,3 < 7,5,3,2 7,5,3,1 | 3"},
+    {"PAD", F32, "10,8,4,3 < 7,5,3,2/4,40 | 1 2 3 0 0 1 1 0"},
+    {"PAD", F32, "10,8,3,2 < 7,5,3,2 | 1 2 2 1 0 0 0 0 1"},
+    {"ACC", F32, "11,7,3,2 < 11,7,3,2 5,3,2,2 | 44 308 924 52"},
+    {"ACC", F32, "11,7,3 < 11,7,3 5,3/4,32 | 44 308 924 52"},
+    {"GET_ROWS", WEIGHTS, "512,5,3,2 < T:512,7,3,2 i32:5,3,2/4,28"},
+    {"GET_ROWS", F32, "i32:33,5 < i32:33,7 i32:5"},
+    {"SET_ROWS", CACHES, "T:256,7,4,2 < 256,5,4,2/4,1040 i64:5,2,1"},
+    {"SET_ROWS", HALVES, "T:33,7,3 < 33,5,3 i32:5,3"},
+
+    {"MUL_MAT", WEIGHTS, "67 < T:768,67 768"},
+    {"MUL_MAT", WEIGHTS, "13,19,4,2 < T:256,13,2,1 256,19,4,2/4,1040"},
+    {"MUL_MAT", SMALL_BLOCKS " mxfp4", "33,3 < T:288,33 288,3"},
+    {"MUL_MAT", FLOATS, "13,7,3,2 < T:67,13,3,2 67,7,3,2/4,840,280,6000"},
+    {"MUL_MAT", "f16", "13,7,6 < T:67,13,3/2,420,140 T:67,7,6"},
+    {"MUL_MAT_ID", WEIGHTS, "13,3,5 < T:256,13,7 256,1,5 i32:3,5/4,28"},
+    {"MUL_MAT_ID", FLOATS, "33,2,19 < T:67,33,4 67,2,19 i32:2,19"},
+
+    {"SOFT_MAX", F32, "1031,5,3,2 < 1031,5,3,2 | 3. 0."},
+    {"SOFT_MAX", HALVES, "67,5,6,2 < 67,5,6,2 T:67,8,2,1 6 | .7 8."},
+    {"ROPE", HALVES, "T:22,3,5,2 < T:22,3,5,2 i32:5 | 0 16 0 " NO_YARN},
+    {"ROPE", HALVES, "T:64,3,5 < T:64,3,5 i32:5 32 | 0 64 2 " YARN},
+    {"ROPE", F32, "22,3,5 < 22,3,5/4,100,400 i32:5 | 0 20 0 " YARN},
+    {"ROPE", HALVES, "T:64,3,5 < T:64,3,5 i32:20 | 0 48 8 " NO_YARN " 5 7 9 3"},
+    {"ROPE", HALVES, "T:64,3,5 < T:64,3,5 i32:20 | 0 64 40 " YARN " 12 9 7 4"},
+    {"ROPE", HALVES, "T:40,3,5 < T:40,3,5 i32:20 | 0 20 24 " NO_YARN " 10 10 0 0"},
+    {"FLASH_ATTN_EXT", CACHES, "256,4,3 < 256,3,4 T:256,37,2 T:256,37,2 f16:37,8 | .2 0. 0."},
+    {"FLASH_ATTN_EXT", "f16 q8_0", "32,6,5,2 < 96,5,6,2 T:96,67,2,2 T:32,67,2,2 f16:67,5,1,2 6 | .5 8. 3."},
+    {"FLASH_ATTN_EXT", "f16", "40,3,7 < 40,7,3/4,480,160 T:40,33,3/2,240,80 T:40,33,3/2,240,80 | .5 0. 0."},
+
+    {"IM2COL", HALVES, "T:18,6,7,2 < f16:3,2,3,4 11,7,3,2 | 2 1 1 1 1 2 1"},
+    {"IM2COL", HALVES, "T:15,9,2 < f16:3,5,4 17,5,2 | 2 0 2 0 2 0 0"},
+    {"POOL_2D", F32, "6,7,3,2 < 11,8,3,2 | 0 3 2 2 1 1 0"},
+    {"POOL_2D", F32, "6,7,3,2 < 11,8,3,2 | 1 3 2 2 1 1 0"},
+    {"UPSCALE", F32, "17,9,6,2 < 7,5,3,2/20,4,160 | 0"},
+    {"UPSCALE", F32, "17,9,3,2 < 7,5,3,2 | 1"},
+    {"UPSCALE", F32, "17,9,3,2 < 7,5,3,2 | 2"},
+    {"UPSCALE", F32, "17,9,3,2 < 7,5,3,2 | 257"},
+    {"UPSCALE", F32, "7,5,3,2 < 17,9,3,2 | 513"},
+    {"SSM_CONV", F32, "33,5,2 < 8,33,2 4,33"},
+    {"SSM_SCAN", F32, "1386 < 16,1,33,3 1,33,5,2 33,5,2 16,33 16,1,5,2 16,1,5,2 i32:2"},
+    {"SSM_SCAN", F32, "1848 < 19,7,6,3 7,6,3,2/4,28,200 6,3,2 1,6 19,2,3,2/4,76,200 19,2,3,2 i32:2"},
+
+    // Views that start within a tensor, and what engines fuse.
+    {"SCALE", F32, "67,5 < 67,5 | 2.; VIEW 13,3/4,268 < @1 | 276; UNARY.SILU 13,3 < @2"},
+    {"NORM RMS_NORM", F32, "67,5,3 < 67,5,3 | .00001; MUL 67,5,3 < @1 67"},
+    {"NORM RMS_NORM", F32, "67,5,3 < 67,5,3 | .00001; MUL 67,5,3 < @1 67; ADD 67,5,3 < 67,5,3 @3"},
+    {"MUL_MAT", "f16 q4_K", "33,19 < T:256,33 256,19; ADD 33,19 < @2 33"},
+    {"MUL_MAT", "f32 q8_0", "67,19 < T:256,67 256,19; MUL_MAT 67,19 < T:256,67 @1; GLU.SWIGLU 67,19 < @4 @2"},
+    {"MUL_MAT_ID", "f32 q8_0",
+     "67,2,5 < T:256,67,4 256,1,5 i32:2,5; MUL_MAT_ID 67,2,5 < T:256,67,4 @1 @2; GLU.GEGLU 67,2,5 < @3 @5"},
+    {"ROPE", HALVES, "22,3,5 < 22,3,5 i32:5 | 0 16 2 " YARN "; VIEW 66,5 < @2; SET_ROWS T:66,9 < @3 i64:5"},
+};
+
+// One token and a batch of them, in a small model.
+static const family LARGE[] = {
+    {"MUL_MAT", "f16 q8_0 q4_0 q4_K q6_K", "2048 < T:2048,2048 2048"},
+    {"MUL_MAT", "f16 q4_K", "1024,64 < T:1024,1024 1024,64"},
+    {"MUL_MAT_ID", "q4_0", "512,2,8 < T:1024,512,4 1024,1,8 i32:2,8"},
+    {"FLASH_ATTN_EXT", "f16", "128,16 < 128,1,16 T:128,1024,4 T:128,1024,4 f16:1024,64 | .09 0. 0."},
+    {"RMS_NORM", F32, "2048,64 < 2048,64 | .00001; MUL 2048,64 < @1 2048"},
+    {"SOFT_MAX", F32, "512,32,8 < 512,32,8 f16:512,32 | .09 0."},
+    {"ROPE", F32, "128,16,64 < 128,16,64 i32:64 | 0 128 2 " NO_YARN},
+};
+
+static size_t count_words(const char *list) {
+    size_t count = 1;
+    while ((list = strchr(list, ' '))) {
+        list++;
+        count++;
+    }
+    return count;
+}
+
+static void copy_word(char word[TW_MAX_WORD], const char *list, size_t index) {
+    for (; index; index--) {
+        list += strcspn(list, " ") + 1;
+    }
+    tw_format(word, TW_MAX_WORD, "%.*s", (int)strcspn(list, " "), list);
+}
+
+bool tw_case_at(size_t index, tw_case *found) {
+    for (size_t line = 0; line < TW_COUNT(SMALL) + TW_COUNT(LARGE); line++) {
+        const bool is_large = line >= TW_COUNT(SMALL);
+        const family *cases = is_large ? &LARGE[line - TW_COUNT(SMALL)] : &SMALL[line];
+        const size_t types = count_words(cases->types), count = types * count_words(cases->ops);
+        if (index < count) {
+            *found = (tw_case){.pattern = cases->pattern, .is_large = is_large};
+            found->in_short_form = is_large || index % types == (line + index / types) % types;
+            copy_word(found->op, cases->ops, index / types);
+            copy_word(found->type, cases->types, index % types);
+            return true;
+        }
+        index -= count;
+    }
+    return false;
+}
+
+tw_sketch tw_sketch_case(const tw_case *chosen) {
+    char text[512];
+    tw_format(text, sizeof text, "%s ", chosen->op);
+    for (const char *next = chosen->pattern; *next; next++) {
+        const bool is_type = next[0] == 'T' && next[1] == ':';
+        tw_append(text, sizeof text, "%.*s", is_type ? TW_MAX_WORD : 1, is_type ? chosen->type : next);
+    }
+    tw_vocabulary vocabulary;
+    tw_vocabulary_init(&vocabulary);
+    tw_sketch sketch = {0};
+    for (char *rest = text; rest;) {
+        char *node = tw_trim(strsep(&rest, ";"));
+        const char *op = strsep(&node, " ");
+        tw_sketch_add(&sketch, &vocabulary, op, node);
+        tw_tensor *added = tw_sketch_result(&sketch);
+        if (added->op == TW_OP_VIEW) {
+            added->view = added->src[0];
+            added->offset = sketch.tensors[added->view].offset + (uint64_t)added->params[0];
+        } else if (added->op == TW_OP_CPY) {
+            added->src[1] = (int32_t)sketch.count - 1; // as in ggml's casts; its kernels look there
+        }
+    }
+    tw_sketch_result(&sketch)->flags = TW_TENSOR_OUTPUT;
+    return sketch;
+}

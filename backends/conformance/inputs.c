@@ -1,0 +1,117 @@
+#include "backends/conformance/inputs.h"
+
+#include "core/random.h"
+#include "core/rules/shape.h"
+
+#define BLOCKS_DRAWN 61 // then a tensor repeats them in a random order, since drawing one takes many tries
+
+typedef struct {
+    float least, most;
+    bool is_mask;
+    int64_t index_limit; // 0 if the values are no indices
+} contents;
+
+static contents wanted_by(const tw_graph *graph, const tw_tensor *node, int slot) {
+    const contents usual = {.least = -1, .most = 1}, positive = {.least = 0.5f, .most = 2};
+    const contents mask = {.least = -1, .most = 1, .is_mask = true};
+    const int64_t *first = graph->tensors[node->src[0]].ne;
+    switch (node->op) {
+    case TW_OP_SQRT:
+    case TW_OP_LOG:
+    case TW_OP_DIV:
+        return positive;
+    case TW_OP_GET_ROWS:
+        return slot == 1 ? (contents){.index_limit = first[1]} : (contents){.least = -99, .most = 99};
+    case TW_OP_SET_ROWS:
+        return slot == 1 ? (contents){.index_limit = node->ne[1]} : usual;
+    case TW_OP_ADD_ID:
+        return slot == 2 ? (contents){.index_limit = graph->tensors[node->src[1]].ne[1]} : usual;
+    case TW_OP_MUL_MAT:
+    case TW_OP_MUL_MAT_ID:
+        return slot == 2 ? (contents){.index_limit = first[2]} : usual;
+    case TW_OP_SSM_SCAN:
+        return slot == 6 ? (contents){.index_limit = first[3]} : slot == 3 ? (contents){.least = -1} : usual;
+    case TW_OP_ROPE:
+        return slot == 1 ? (contents){.least = 0, .most = 500} : slot == 2 ? positive : usual;
+    case TW_OP_SOFT_MAX:
+        return slot == 1 ? mask : usual;
+    case TW_OP_FLASH_ATTN_EXT:
+        return slot == 3 ? mask : usual;
+    default:
+        return (contents){.least = -4, .most = 4}; // past the knees of the activations
+    }
+}
+
+tw_row tw_row_in(uint8_t *memory, const tw_tensor *tensor, int64_t index) {
+    uint64_t offset = tensor->offset;
+    for (int dim = 1; dim < TW_MAX_DIMS; index /= tensor->ne[dim++]) {
+        offset += (uint64_t)(index % tensor->ne[dim]) * tensor->nb[dim];
+    }
+    return (tw_row){memory + offset, tensor->nb[0], (tw_type)tensor->type};
+}
+
+// Random bytes try every field of a format without knowing it. Only those with a sensible scale are kept.
+static void draw_block(uint8_t *block, tw_type type, uint64_t *state) {
+    const tw_type_info *info = tw_known_type(type);
+    for (float power = 0; !(power > 0.1f && power < 2);) {
+        for (uint32_t i = 0; i < info->block_bytes; i++) {
+            block[i] = (uint8_t)tw_random(state);
+        }
+        float values[TW_LARGEST_BLOCK];
+        tw_codecs[type].decode(block, values);
+        power = tw_dot(values, values, info->block_elements) / (float)info->block_elements;
+    }
+}
+
+static void fill_blocks(uint8_t *memory, const tw_tensor *leaf, uint64_t *state) {
+    const tw_type_info *type = tw_known_type((tw_type)leaf->type);
+    _Alignas(float) uint8_t drawn[BLOCKS_DRAWN][TW_LARGEST_BLOCK];
+    for (size_t i = 0; i < BLOCKS_DRAWN; i++) {
+        draw_block(drawn[i], (tw_type)leaf->type, state);
+    }
+    for (int64_t row = 0; row < tw_elements(leaf) / leaf->ne[0]; row++) {
+        const tw_row blocks = tw_row_in(memory, leaf, row);
+        for (int64_t i = 0; i < tw_extent(leaf, type, 0); i++) {
+            memcpy(tw_block_at(blocks, i), drawn[tw_random(state) % BLOCKS_DRAWN], type->block_bytes);
+        }
+    }
+}
+
+// The indices in a row differ, and a mask never hides a whole row.
+static void fill_row(tw_row row, int64_t width, contents wanted, uint64_t *state) {
+    const int64_t start = (int64_t)(tw_random(state) >> 32) + width;
+    for (int64_t i = 0; i < width; i++) {
+        const uint64_t bits = tw_random(state);
+        float value = wanted.least + (wanted.most - wanted.least) * (float)(bits >> 40) * 0x1p-24f;
+        if (wanted.index_limit) {
+            value = (float)((start - i) % wanted.index_limit);
+        } else if (wanted.is_mask && i > 0 && bits % 4 == 0) {
+            value = -INFINITY;
+        }
+        if (row.type == TW_TYPE_I64) {
+            *(int64_t *)tw_block_at(row, i) = (int64_t)value;
+        } else {
+            tw_set(row, i, value);
+        }
+    }
+}
+
+static void fill_leaf(uint8_t *memory, const tw_tensor *leaf, contents wanted, uint64_t *state) {
+    if (tw_codecs[leaf->type].decode) {
+        fill_blocks(memory, leaf, state);
+        return;
+    }
+    for (int64_t row = 0; row < tw_elements(leaf) / leaf->ne[0]; row++) {
+        fill_row(tw_row_in(memory, leaf, row), leaf->ne[0], wanted, state);
+    }
+}
+
+void tw_fill_leaves(uint8_t *memory, const tw_graph *graph, uint64_t seed) {
+    for (const tw_tensor *node = graph->tensors; node < graph->tensors + graph->count; node++) {
+        for (int slot = 0; slot < TW_MAX_SOURCES; slot++) {
+            if (node->src[slot] != TW_NO_TENSOR && graph->tensors[node->src[slot]].op == TW_OP_NONE) {
+                fill_leaf(memory, &graph->tensors[node->src[slot]], wanted_by(graph, node, slot), &seed);
+            }
+        }
+    }
+}

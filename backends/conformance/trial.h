@@ -1,0 +1,36 @@
+// Runs one case on a device and on a reference, and judges the device.
+#pragma once
+
+#include "backends/backend.h"
+#include "backends/conformance/cases.h"
+
+typedef struct {
+    const tw_engine *engine;
+    tw_device *device;
+} tw_contestant;
+
+typedef enum {
+    TW_PASSED,
+    TW_DECLINED,  // by the device
+    TW_UNCHECKED, // the reference declines it
+    TW_WRONG,     // the result is further from the reference's than the op's tolerance
+    TW_STRAYED,   // bytes changed that are no element of a result
+    TW_OUTCOMES
+} tw_outcome;
+
+typedef struct {
+    tw_outcome outcome;
+    double error; // the squared difference from the reference's result, over the square of that result
+    double tolerance;
+    int64_t time; // of a run after the first; only for large cases
+} tw_verdict;
+
+// The reference gets the graph with every node as an output, so that it fuses nothing. False if an engine fails.
+TW_MUST_CHECK bool tw_try_case(const tw_case *chosen, uint64_t seed, tw_contestant tested, tw_contestant reference,
+                               tw_verdict *verdict, tw_error *error);
+
+// For TW_WRONG and TW_STRAYED: one line that names the case and the fault.
+void tw_describe_fault(char *text, size_t capacity, const tw_case *chosen, const tw_verdict *verdict);
+
+// Whether the device itself, with no fallback, computes every node of the graph.
+TW_MUST_CHECK bool tw_accepts_graph(tw_contestant asked, const tw_graph *graph, bool *accepts, tw_error *error);
