@@ -8,6 +8,8 @@ target_include_directories(real_ggml SYSTEM INTERFACE ${GGML_INCLUDE_DIR})
 target_link_libraries(real_ggml INTERFACE ${llama}/lib/libggml.so ${llama}/lib/libggml-base.so m Threads::Threads)
 target_link_options(real_ggml INTERFACE LINKER:--allow-shlib-undefined,--disable-new-dtags)
 
+add_subdirectory(backends)
+
 add_executable(tw-relay tools/relay.c)
 
 add_executable(tw-exchange bench/exchange.c)
@@ -29,7 +31,7 @@ target_link_libraries(tw-mutants PRIVATE tw_test_helpers tw_messages)
 if(TW_SANITIZE)
     set(suites allocation_faults guards keys plugin sharing)
 else()
-    set(suites cache commands devices failures keys loading network plugin programs results speed versions)
+    set(suites cache commands devices failures keys loading native network plugin programs results speed versions)
 endif()
 foreach(suite IN LISTS suites)
     add_test(NAME e2e/${suite}

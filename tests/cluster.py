@@ -177,9 +177,9 @@ class Cluster:
         return self.start(BUILD / "bin/tensorwire", "run", *command, env=env)
 
     def start_worker(
-        self, *options: Argument, env: Environment | None = None, launcher: Sequence[Argument] = ()
+        self, *options: Argument, env: Environment | None = None, launcher: Sequence[Argument] = (), build: Path = BUILD
     ) -> Worker:
-        worker = Worker([*launcher, BUILD / "bin/rpc-worker", *options], self._environment(env), self._stem("worker"))
+        worker = Worker([*launcher, build / "bin/rpc-worker", *options], self._environment(env), self._stem("worker"))
         self.processes.append(worker)
         return worker
 

@@ -23,6 +23,7 @@ BENCHMARKS = {
         loading.throughput,
         loading.memory,
         accuracy.activations,
+        accuracy.engines,
     ]
 }
 
@@ -39,6 +40,7 @@ def main() -> None:
     )
     parser.add_argument("--upstream-server", type=Path, help="llama.cpp's rpc-server")
     parser.add_argument("--upstream-plugin", type=Path, help="its libggml-rpc.so, built with GGML_BACKEND_DL")
+    parser.add_argument("--other-ggml", type=Path, help="a second ggml CPU build, as for rpc-worker --ggml")
     parser.add_argument("--chart", type=Path, help="an SVG file to draw the latency benchmark in")
     arguments = vars(parser.parse_args())
     names, chart = arguments.pop("names") or list(BENCHMARKS), arguments.pop("chart")

@@ -28,6 +28,7 @@ class Settings:
     model: Path | None
     upstream_server: Path | None
     upstream_plugin: Path | None
+    other_ggml: Path | None
     folder: Path
 
     @property

@@ -10,6 +10,7 @@ import pytest
 
 from tests.cluster import mock, wait_for
 from tests.e2e import llama
+from tests.e2e.wire import Session, SessionEnded
 
 RIGHT, REPORTED_FAILURE, WORKER_LOST = 0, 4, 69
 NEVER = 1 << 40
@@ -53,6 +54,29 @@ def test_a_session(cluster, matrices, plan, lasting):
     assert statuses[-1] == RIGHT and WORKER_LOST in statuses
     assert not any("signal" in worker.log for worker in workers)
     assert [worker.stop() for worker in workers] == [0, 0]
+
+
+def test_a_graph_that_the_native_engine_shares_with_ggml(cluster, plan):
+    worker = cluster.worker("--no-sandbox", "--device", "native:CPU")
+    for turn in itertools.count(1):
+        with Session(cluster, worker) as s:
+            assert not s.allocate(1, 256)
+            s.write(struct.pack("2f", 1, 2))
+            s.finish()
+            struct.pack_into("qq", plan, 0, turn, False)
+            try:
+                ops = ["NONE", "SQR", "CUMSUM", "SQR"]
+                s.define([s.tensor(2, op=op, src=[2] if at else [], offset=64 * at) for at, op in enumerate(ops)])
+                s.run()
+                assert s.read(8, offset=192) == struct.pack("2f", 1, 25)
+            except SessionEnded as ending:
+                assert "memory" in str(ending)
+            untouched = struct.unpack_from("q", plan)[0] > 0
+            struct.pack_into("qq", plan, 0, NEVER, 0)
+        if untouched:
+            break
+    wait_for(lambda: not worker.executors, "the executors to end")
+    assert turn > 20 and "signal" not in worker.log
 
 
 def test_a_workers_start(cluster, plan):

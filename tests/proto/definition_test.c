@@ -1,10 +1,10 @@
 #include "proto/definition.h"
 
+#include "core/sketch.h"
 #include "proto/convert.h"
 #include "tests/core/checks.h"
 #include "tests/core/mutate_graph.h"
 #include "tests/core/random_graph.h"
-#include "tests/core/sketch.h"
 #include "tests/suite.h"
 
 #define RANDOM_GRAPHS 300

@@ -1,9 +1,9 @@
+#include "core/sketch.h"
 #include "proto/convert.h"
 #include "proto/definition.h"
 #include "proto/digest.h"
 #include "tests/core/checks.h"
 #include "tests/core/scratch.h"
-#include "tests/core/sketch.h"
 #include "tests/suite.h"
 #include "tests/worker/lane_rig.h"
 

@@ -1,0 +1,163 @@
+// The full conformance suite, on the device that TW_DEVICE names or else on native:CPU; and proof that it can fail.
+#include <string.h>
+
+#include "backends/conformance/inputs.h"
+#include "core/memory.h"
+#include "core/rules/shape.h"
+#include "tests/backends/engines.h"
+#include "tests/suite.h"
+#include "worker/executor/self_test.h"
+
+typedef struct {
+    size_t total;
+    size_t outcomes[TW_OUTCOMES];
+    double worst_error;
+} tally;
+
+// Closes both devices. Outcomes other than `expected` are printed.
+static tally try_all(tw_contestant tested, tw_contestant reference, bool large_too, tw_outcome expected) {
+    tally sum = {0};
+    tw_case next;
+    for (; tw_case_at(sum.total, &next) && (large_too || !next.is_large); sum.total++) {
+        tw_verdict verdict;
+        tw_error error;
+        next.is_large = false; // so that it is not run again for its time
+        tw_insist(tw_try_case(&next, sum.total, tested, reference, &verdict, &error), &error);
+        sum.outcomes[verdict.outcome]++;
+        sum.worst_error = fmax(sum.worst_error, verdict.error);
+        if (verdict.outcome != expected) {
+            char fault[512];
+            tw_describe_fault(fault, sizeof fault, &next, &verdict);
+            printf("\n    %s%s", verdict.outcome == TW_DECLINED || verdict.outcome == TW_UNCHECKED ? "skipped " : "",
+                   fault);
+        }
+    }
+    tested.engine->close(tested.device);
+    reference.engine->close(reference.device);
+    return sum;
+}
+
+static void the_device_agrees_with_its_reference(void) {
+    const char *named = getenv("TW_DEVICE");
+    const tw_offer *offer = tw_offer_named(tw_all_devices(), named ? named : "native:CPU");
+    TW_REQUIRE(offer);
+    const tw_offer *standard = tw_reference_for(offer, tw_all_devices());
+    const tally sum = try_all(tw_open_device(offer), tw_open_device(standard), true, TW_PASSED);
+    printf("%zu of %zu cases against %s:%s ", sum.outcomes[TW_PASSED], sum.total, standard->engine_name,
+           standard->info.name);
+    CU_ASSERT(sum.outcomes[TW_PASSED] > 0);
+    CU_ASSERT_EQUAL(sum.outcomes[TW_PASSED] + (named ? sum.outcomes[TW_DECLINED] : 0), sum.total);
+    CU_ASSERT(offer->engine != standard->engine);
+}
+
+static void neither_threads_nor_fusion_change_a_bit(void) {
+    const tally sum = try_all(tw_open_native_cpu(3), tw_open_native_cpu(1), true, TW_PASSED);
+    CU_ASSERT_EQUAL(sum.outcomes[TW_PASSED], sum.total);
+    CU_ASSERT_EQUAL(sum.worst_error, 0);
+}
+
+static void every_op_and_type_has_a_case(void) {
+    bool ops[TW_KNOWN_OPS] = {0}, types[TW_KNOWN_TYPES] = {0};
+    tw_case next;
+    for (size_t index = 0; tw_case_at(index, &next); index++) {
+        const tw_sketch sketch = tw_sketch_case(&next);
+        for (size_t i = 0; i < sketch.count; i++) {
+            ops[sketch.tensors[i].op] = types[sketch.tensors[i].type] = true;
+        }
+    }
+    const tw_vocabulary *words = tw_offer_named(tw_all_devices(), "native:CPU")->engine->vocabulary();
+    for (uint32_t op = 0; op < TW_KNOWN_OPS; op++) {
+        CU_ASSERT(tw_op_is_view(op) || ops[op] == (words->ops[op].revision != 0));
+    }
+    for (uint32_t type = 0; type < TW_KNOWN_TYPES; type++) {
+        CU_ASSERT_EQUAL(types[type], words->types[type].block_elements != 0);
+    }
+}
+
+// ---- An engine with a fault: native:CPU, but what is read back has been tampered with.
+
+static const tw_engine *honest;
+static tw_tensor last_result;
+static void (*tamper)(uint8_t *memory, const tw_tensor *result);
+
+static bool compile_and_note(tw_device *device, const tw_graph *graph, tw_buffer *const *buffers, tw_program **program,
+                             tw_error *error) {
+    last_result = graph->tensors[graph->count - 1];
+    return honest->compile(device, graph, buffers, program, error);
+}
+
+static bool read_and_tamper(tw_device *device, tw_buffer *buffer, const tw_region *region, void *data,
+                            tw_error *error) {
+    const bool read = honest->read(device, buffer, region, data, error);
+    tamper(data, &last_result);
+    return read;
+}
+
+static void assert_always_caught(void (*fault)(uint8_t *, const tw_tensor *), tw_outcome expected) {
+    tw_contestant tested = tw_open_native_cpu(1);
+    honest = tested.engine;
+    tamper = fault;
+    tw_engine faulty = *honest;
+    faulty.compile = compile_and_note;
+    faulty.read = read_and_tamper;
+    tested.engine = &faulty;
+    const tally sum = try_all(tested, tw_open_native_cpu(1), false, expected);
+    CU_ASSERT(sum.total > 300);
+    CU_ASSERT_EQUAL(sum.outcomes[expected], sum.total);
+}
+
+// Floats by 3 percent, and one integer by 1.
+static void skew(uint8_t *memory, const tw_tensor *result) {
+    if (result->type == TW_TYPE_I32 || result->type == TW_TYPE_I64) {
+        memory[result->offset] ^= 1;
+        return;
+    }
+    const int64_t size = tw_known_type((tw_type)result->type)->block_elements;
+    for (int64_t index = 0; index < tw_elements(result) / result->ne[0]; index++) {
+        const tw_row row = tw_row_in(memory, result, index);
+        for (int64_t i = 0; i < result->ne[0] / size; i++) {
+            if (size == 1) {
+                tw_set(row, i, tw_get(row, i) * 1.03f);
+            } else { // every field of a block, since the formats keep their scales in different places
+                for (size_t byte = 0; byte < row.stride; byte += 2) {
+                    ((uint8_t *)tw_block_at(row, i))[byte] ^= 0x40;
+                }
+            }
+        }
+    }
+}
+
+static uint8_t *end_of(uint8_t *memory, const tw_tensor *result) {
+    uint64_t span;
+    TW_REQUIRE(tw_tensor_span(result, tw_known_type((tw_type)result->type), &span));
+    return memory + result->offset + span;
+}
+
+static void overrun(uint8_t *memory, const tw_tensor *result) {
+    *end_of(memory, result) = 0;
+}
+
+static void underrun(uint8_t *memory, const tw_tensor *result) {
+    memory[result->offset - 1] = 0;
+}
+
+static void write_nothing(uint8_t *memory, const tw_tensor *result) {
+    memset(memory + result->offset, 0xff, (size_t)(end_of(memory, result) - memory) - result->offset);
+}
+
+static void a_skewed_kernel_is_caught(void) {
+    assert_always_caught(skew, TW_WRONG);
+}
+
+static void a_kernel_that_writes_nothing_is_caught(void) {
+    assert_always_caught(write_nothing, TW_WRONG);
+}
+
+static void a_write_outside_the_result_is_caught(void) {
+    assert_always_caught(overrun, TW_STRAYED);
+    assert_always_caught(underrun, TW_STRAYED);
+}
+
+TW_SUITE(TW_TEST(the_device_agrees_with_its_reference), TW_TEST(neither_threads_nor_fusion_change_a_bit),
+         TW_TEST(every_op_and_type_has_a_case), TW_TEST(a_skewed_kernel_is_caught),
+         TW_TEST(a_kernel_that_writes_nothing_is_caught), TW_TEST(a_write_outside_the_result_is_caught))

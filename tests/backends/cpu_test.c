@@ -1,0 +1,165 @@
+// What native:CPU does with nodes that the conformance suite cannot put to ggml: bad ones, and newer ones.
+#include "backends/conformance/inputs.h"
+#include "core/memory.h"
+#include "core/rules/shape.h"
+#include "tests/backends/engines.h"
+#include "tests/core/mutate_graph.h"
+#include "tests/suite.h"
+
+#define MUTANTS_PER_CASE 150
+#define MAX_MUTANT_SIZE (1 << 18) // elements or bytes of a tensor
+
+// A sketch with its buffer, in which leaves start as valid random inputs.
+typedef struct {
+    tw_sketch sketch;
+    uint8_t memory[1 << 16];
+    tw_error error;
+} experiment;
+
+static experiment *prepare(const char *op, const char *pattern) {
+    static experiment self;
+    tw_case chosen = {.pattern = pattern};
+    memcpy(chosen.op, op, strlen(op));
+    self.sketch = tw_sketch_case(&chosen);
+    const tw_graph graph = tw_sketch_graph(&self.sketch);
+    TW_REQUIRE(self.sketch.sizes[TW_SKETCH_BUFFER] <= sizeof self.memory);
+    tw_fill_leaves(memset(self.memory, 0, sizeof self.memory), &graph, 1);
+    return &self;
+}
+
+static void *bytes_of(experiment *self, size_t tensor) {
+    return self->memory + self->sketch.tensors[tensor].offset;
+}
+
+static bool perform(experiment *self) {
+    const tw_contestant cpu = tw_open_native_cpu(2);
+    const tw_graph graph = tw_sketch_graph(&self->sketch);
+    const tw_buffer_sizes sizes = tw_sketch_buffers(&self->sketch);
+    const tw_region whole = tw_first_bytes(sizeof self->memory);
+    tw_buffer *buffers[TW_SKETCH_BUFFER + 1] = {0}, **buffer = &buffers[TW_SKETCH_BUFFER];
+    tw_insist(tw_validate_graph(&graph, cpu.engine->vocabulary(), &sizes, &self->error) &&
+                  cpu.engine->allocate(cpu.device, whole.size, buffer, &self->error) &&
+                  cpu.engine->write(cpu.device, *buffer, &whole, self->memory, &self->error),
+              &self->error);
+    const bool ran = tw_run_once(cpu, &graph, buffers, &self->error) &&
+                     cpu.engine->read(cpu.device, *buffer, &whole, self->memory, &self->error);
+    cpu.engine->release(cpu.device, *buffer);
+    cpu.engine->close(cpu.device);
+    return ran;
+}
+
+static void an_index_out_of_range_is_an_error(void) {
+    static const struct {
+        const char *op, *pattern;
+        size_t ids; // of 7 things
+    } CASES[] = {
+        {"GET_ROWS", "32,2 < q8_0:32,7 i32:2", 1},
+        {"SET_ROWS", "f16:4,7 < 4,2 i32:2", 1},
+        {"ADD_ID", "4,2 < 4,2 4,7 i32:2", 2},
+        {"MUL_MAT_ID", "3,2 < 4,3,7 4 i32:2", 2},
+        {"MUL_MAT_ID", "3,2 < 4,3,7 4 i32:2; MUL_MAT_ID 3,2 < 4,3,9 @1 @2; GLU.SWIGLU 3,2 < @3 @5", 2},
+        {"SSM_SCAN", "10 < 4,1,1,7 1,1,1,2 1,1,2 1 4,1,1,2 4,1,1,2 i32:2", 6},
+        {"ROPE", "4,1,2 < 4,1,2 i32:2 | 0 4 0 0 0 9. 1. 0. 1.; VIEW 4,2 < @2; SET_ROWS 4,7 < @3 i32:2", 4},
+    };
+    static const int32_t IDS[] = {0, 6, 7, -1, INT32_MAX, INT32_MIN};
+    for (size_t i = 0; i < TW_COUNT(CASES) * TW_COUNT(IDS); i++) {
+        const int32_t id = IDS[i % TW_COUNT(IDS)];
+        experiment *self = prepare(CASES[i / TW_COUNT(IDS)].op, CASES[i / TW_COUNT(IDS)].pattern);
+        memcpy(bytes_of(self, CASES[i / TW_COUNT(IDS)].ids), (int32_t[]){1, id}, 2 * sizeof id);
+        CU_ASSERT(id == 0 || id == 6 ? perform(self)
+                                     : !perform(self) && strstr(self->error.message, "is not within 0 to 6"));
+    }
+    experiment *wide = prepare("SET_ROWS", "4,7 < 4 i64:1");
+    *(int64_t *)bytes_of(wide, 1) = INT64_C(1) << 32;
+    CU_ASSERT(!perform(wide) && strstr(wide->error.message, "index 4294967296 "));
+}
+
+static void what_is_declined_does_not_compile(void) {
+    experiment *self = prepare("CPY", "q4_K:256 < 256");
+    CU_ASSERT(!perform(self) && self->error.code == TW_UNSUPPORTED);
+    self = prepare("ADD", "i32:4 < i32:4 i32:4");
+    CU_ASSERT(!perform(self) && self->error.code == TW_UNSUPPORTED);
+}
+
+static void rope_turns_only_the_elements_after_its_offset(void) {
+    experiment *self = prepare("ROPE", "6 < 6 i32:1 | 0 2 2 0 0 9. 1. 0. 1. 0. 0. 0 0 0 0 2");
+    memcpy(bytes_of(self, 0), (float[]){5, 6, 1, 0, 7, 8}, 6 * sizeof(float));
+    *(int32_t *)bytes_of(self, 1) = 1;
+    TW_REQUIRE(perform(self));
+    const float expected[] = {5, 6, cosf(1), sinf(1), 7, 8}, *actual = bytes_of(self, 2);
+    for (size_t i = 0; i < TW_COUNT(expected); i++) {
+        CU_ASSERT_DOUBLE_EQUAL(actual[i], expected[i], 1e-6);
+    }
+}
+
+// With no decay and unit projections, the state is the running sum of step * input.
+static void ssm_scan_keeps_snapshots_newest_first(void) {
+    experiment *self = prepare("SSM_SCAN", "5 < 1 1,1,3 1,3 1 1,1,3 1,1,3 i32:1 | 2");
+    const float sources[][3] = {{1}, {1, 2, 3}, {32, 32, 32}, {0}, {1, 1, 1}, {1, 1, 1}};
+    for (size_t i = 0; i < TW_COUNT(sources); i++) {
+        memcpy(bytes_of(self, i), sources[i], (size_t)tw_elements(&self->sketch.tensors[i]) * sizeof(float));
+    }
+    TW_REQUIRE(perform(self));
+    const float expected[] = {33, 97, 193, 193, 97}, *actual = bytes_of(self, 7);
+    for (size_t i = 0; i < TW_COUNT(expected); i++) {
+        CU_ASSERT_EQUAL(actual[i], expected[i]);
+    }
+}
+
+// Gives each tensor a buffer of exactly its span, so that AddressSanitizer sees any access outside it.
+static bool separate(tw_graph *graph, uint64_t *sizes) {
+    for (size_t i = 0; i < graph->count; i++) {
+        tw_tensor *tensor = &graph->tensors[i];
+        if (!tw_tensor_span(tensor, tw_known_type((tw_type)tensor->type), &sizes[i + 1]) ||
+            sizes[i + 1] > MAX_MUTANT_SIZE || tw_elements(tensor) > MAX_MUTANT_SIZE) {
+            return false;
+        }
+        tensor->buffer = sizes[i + 1] ? i + 1 : TW_NO_BUFFER;
+        tensor->offset = tensor->slack = 0;
+        tensor->view = TW_NO_TENSOR;
+    }
+    return true;
+}
+
+// Zeros are valid indices, and other bytes make huge values, infinities and bad indices.
+static void run_mutant(tw_contestant cpu, const tw_graph *graph, const uint64_t *sizes, uint64_t state) {
+    tw_buffer *buffers[TW_MAX_SOURCES + 2] = {0};
+    tw_error error;
+    for (size_t handle = 1; handle <= graph->count; handle++) {
+        tw_insist(cpu.engine->allocate(cpu.device, sizes[handle], &buffers[handle], &error), &error);
+        cpu.engine->clear(cpu.device, buffers[handle], tw_random(&state) % 2 ? 0 : (uint8_t)tw_random(&state));
+    }
+    CU_ASSERT(tw_run_once(cpu, graph, buffers, &error) || strstr(error.message, "is not within"));
+    for (size_t handle = 1; handle <= graph->count; handle++) {
+        cpu.engine->release(cpu.device, buffers[handle]);
+    }
+}
+
+static void whatever_is_valid_and_accepted_runs_within_its_operands(void) {
+    const tw_contestant cpu = tw_open_native_cpu(1);
+    size_t ran = 0;
+    tw_case next;
+    for (size_t index = 0; tw_case_at(index, &next) && !next.is_large; index++) {
+        const tw_sketch original = tw_sketch_case(&next);
+        for (uint64_t seed = 0; next.in_short_form && seed < MUTANTS_PER_CASE; seed++) {
+            tw_sketch sketch = original;
+            tw_graph graph = tw_sketch_graph(&sketch);
+            uint64_t sizes[TW_MAX_SOURCES + 2] = {0};
+            bool accepted;
+            tw_error error;
+            tw_mutate_graph(&graph, index * MUTANTS_PER_CASE + seed);
+            tw_insist(tw_accepts_graph(cpu, &graph, &accepted, &error), &error);
+            if (accepted && separate(&graph, sizes)) {
+                run_mutant(cpu, &graph, sizes, seed);
+                ran++;
+            }
+        }
+    }
+    cpu.engine->close(cpu.device);
+    printf("%zu ", ran);
+    CU_ASSERT(ran > 3000);
+}
+
+TW_SUITE(TW_TEST(an_index_out_of_range_is_an_error), TW_TEST(what_is_declined_does_not_compile),
+         TW_TEST(rope_turns_only_the_elements_after_its_offset), TW_TEST(ssm_scan_keeps_snapshots_newest_first),
+         TW_TEST(whatever_is_valid_and_accepted_runs_within_its_operands))

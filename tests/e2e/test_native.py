@@ -1,0 +1,130 @@
+"""native:CPU runs models on its own, leaves the rest to ggml's CPU, and needs no ggml to be built."""
+
+import re
+import struct
+
+import numpy as np
+import pytest
+
+from tests.cluster import BUILD, LLAMA, ROOT
+from tests.e2e import llama
+from tests.e2e.wire import Session, SessionEnded
+
+NATIVE = ("--device", "native:CPU")
+NO_GGML = {"LLAMA_PREFIX": "/dev"}
+FELL_BACK = "runs on the CPU instead"
+
+
+def assert_close_to_local(cluster, model, worker, *options, tolerance=1e-4):
+    remote = llama.logits(cluster, model, [worker], *options)
+    local = llama.logits(cluster, model, (), *options).logits
+    assert remote.devices == {"RPC0"}
+    # The client looks up the embeddings, and the worker does all else.
+    assert set(re.findall(r"graph splits = (\d+)", remote.process.log)) == {"2"}
+    assert np.square(remote.logits - local).sum() / np.square(local).sum() < tolerance
+
+
+@pytest.mark.parametrize("env", [{}, NO_GGML], ids=["with ggml", "without ggml"])
+@pytest.mark.parametrize("preset", ["DENSE", "MOE", "RECURRENT"])
+def test_models_run_with_no_fallback(cluster, model, preset, env):
+    worker = cluster.worker(*NATIVE, "--threads", 2, env=env)
+    for options in [(), ("-ub", 1)]:
+        assert_close_to_local(cluster, model(preset), worker, *options)
+    assert "offering native:CPU" in worker.log and FELL_BACK not in worker.log
+
+
+@pytest.mark.parametrize("options", ["-fa off", "-fa on -ctk q8_0 -ctv q8_0 -ub 16"])
+def test_quantized_weights_and_caches(cluster, model, options):
+    """ggml's CPU rounds the inputs of these products to 8 bits, and native:CPU does not."""
+    worker = cluster.worker(*NATIVE, env=NO_GGML)
+    assert_close_to_local(cluster, model("DENSE", weight_type="Q4_0"), worker, *options.split(), tolerance=1e-2)
+
+
+def test_declined_nodes_fall_back_to_ggml_with_one_warning(cluster):
+    worker = cluster.worker(*NATIVE)
+    values = np.arange(1, 300_001, dtype=np.float32) % 3  # more than one chunk of staging
+    size = 2 << 20
+    with Session(cluster, worker) as s:
+        assert not s.allocate(1, 5 * size)
+        for start in range(0, values.size, 100_000):
+            s.write(values[start : start + 100_000].tobytes(), offset=4 * start)
+        ops = ["NONE", "SQR", "CUMSUM", "UNARY.NEG", "CUMSUM"]
+        s.define([s.tensor(4, 75_000, op=op, src=[2] if at else [], offset=at * size) for at, op in enumerate(ops)])
+        s.run()
+        result = b"".join(s.read(400_000, offset=4 * size + start) for start in range(0, values.nbytes, 400_000))
+    expected = -np.square(values).reshape(-1, 4).cumsum(axis=1).cumsum(axis=1)
+    np.testing.assert_array_equal(np.frombuffer(result, np.float32), expected.ravel())
+    assert re.findall(rf"native:CPU declines (\S+) .*{FELL_BACK}", worker.log) == ["CUMSUM"]
+
+
+@pytest.mark.parametrize(("env", "declined"), [({}, "SUPPORT_FALLBACK"), (NO_GGML, "SUPPORT_NONE")])
+def test_answers_say_who_would_compute(cluster, env, declined):
+    def support(result):
+        answer = s.do({"query": {"tensors": [s.tensor(256), result | {"src": [2]}]}})[0][0]
+        assert not answer.refusal
+        return answer.DESCRIPTOR.fields_by_name["support"].enum_type.values_by_number[answer.support].name
+
+    with Session(cluster, cluster.worker(*NATIVE, env=env)) as s:
+        assert support(s.tensor(256, op="DUP")) == "SUPPORT_DEVICE"
+        assert support(s.tensor(256, op="DUP", type_="q4_K", nb=[144] * 4)) == declined
+        assert ("CUMSUM" in s.ops) == (not env)
+
+
+def test_a_bad_row_index_is_an_error_and_no_crash(cluster):
+    worker = cluster.worker(*NATIVE)
+    with Session(cluster, worker) as s:
+        assert not s.allocate(1, 4096)
+        s.write(struct.pack("i", 4), offset=1024)
+        ids, rows = s.tensor(1, type_="i32", offset=1024), s.tensor(4, op="GET_ROWS", src=[3, 2], offset=2048)
+        s.define([s.tensor(4, 4), ids, rows])
+        with pytest.raises(SessionEnded, match="GET_ROWS .*index 4 is not within 0 to 3"):
+            s.run()
+    with Session(cluster, worker) as s:
+        assert s.doubles()
+    assert "signal" not in worker.log and "aborted" not in worker.log
+
+
+def test_ggml_is_the_default_where_it_is_installed(cluster):
+    def listing(env):
+        output = cluster.start(BUILD / "bin/rpc-worker", "--list-devices", env=env).succeed().output
+        return re.findall(r"^(\S+) .*\[default\]$", output, re.MULTILINE), output
+
+    defaults, output = listing({})
+    assert defaults == ["ggml:CPU"] and "native:CPU (" in output
+    defaults, output = listing(NO_GGML)
+    assert defaults == ["native:CPU"] and "the ggml engine is unavailable: there is no libggml.so" in output
+    assert "offering ggml:CPU" in cluster.worker("--device", "cpu").log
+    assert "offering native:CPU" in cluster.worker("--device", "cpu", env=NO_GGML).log
+    refused = cluster.start_worker("-H", "127.0.0.1", "-p", 0, "--device", "ggml:CPU", env=NO_GGML)
+    assert refused.wait() == 1 and "the ggml engine is unavailable" in refused.log
+
+
+@pytest.mark.parametrize(
+    ("device", "env", "reference"),
+    [
+        ("native:CPU", {}, "ggml:CPU"),
+        ("ggml:CPU", {}, "native:CPU"),
+        ("native:CPU", NO_GGML, "native:CPU without fusion"),
+    ],
+)
+def test_self_test(cluster, device, env, reference):
+    output = cluster.start(BUILD / "bin/rpc-worker", "--self-test", "-d", device, "-t", 1, env=env).succeed().output
+    assert re.match(rf"{device} .*, against {reference}\n", output)
+    assert int(re.search(r"(\d+) passed, 0 failed, 0 declined, 0 without a reference", output)[1]) > 150
+    assert len(re.findall(r"\d ms  [A-Z]", output)) == 12
+
+
+def test_a_build_without_ggml_gives_a_working_worker(cluster, model):
+    source, build = cluster.folder / "source", cluster.folder / "build"
+    source.mkdir()
+    for name in ["CMakeLists.txt", "backends", "client", "core", "proto", "worker"]:
+        (source / name).symlink_to(ROOT / name)
+    hidden = f"-DCMAKE_IGNORE_PATH=/usr/include;/usr/local/include;{LLAMA}/include"
+    configured = cluster.start("cmake", "-S", source, "-B", build, "-G", "Ninja", hidden, env={"LLAMA_PREFIX": ""})
+    assert "the plugin and the ggml engine are left out" in configured.succeed().output
+    cluster.start("cmake", "--build", build).succeed()
+    assert [path.name for path in build.rglob("*.so")] == ["engine-native-cpu.so"]
+
+    worker = cluster.start_worker("-H", "127.0.0.1", "-p", 0, build=build).listening()
+    assert "built without it" in worker.log and "offering native:CPU" in worker.log
+    assert_close_to_local(cluster, model("DENSE"), worker)
