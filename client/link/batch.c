@@ -6,6 +6,7 @@
 #include "client/link/uploads.h"
 
 #define USUAL_COMMAND_BYTES TW_KIB
+#define UNACKNOWLEDGED_BYTES TW_MIB // small beside both windows, so nobody ever waits for these
 
 static bool fits(const tw_batch *batch, size_t command_size, size_t payload_size) {
     return batch->count < TW_BATCH_COMMANDS && command_size <= sizeof batch->commands - batch->commands_size &&
@@ -40,6 +41,7 @@ static bool add_request(tw_batch *batch) {
     memcpy(batch->commands + batch->commands_size, request->bytes, request->command_size);
     memcpy(batch->payload + batch->payload_size, request->bytes + request->command_size, request->payload_size);
     request->sequence = count_in(batch, request->command_size, request->payload_size);
+    stream->cost_unacknowledged += request->kind == TW_REQUEST_RECEIVE ? request->delivery_cost : 0;
     tw_list_pop(&stream->unsent);
     tw_list *awaiting = request->kind == TW_REQUEST_QUESTION  ? &stream->questions
                         : request->kind == TW_REQUEST_READ    ? &stream->reads
@@ -82,6 +84,11 @@ size_t tw_batch_seal(tw_batch *batch, uint8_t envelope[TW_ENVELOPE_BYTES]) {
     message.count = batch->count;
     message.commands = (ProtobufCBinaryData){batch->commands_size, batch->commands};
     message.tracing = tw_trace_is_on() ? &tracing : NULL;
+    // A worker in the middle of a token's path has nothing to say, and saying it would delay the activations.
+    stream->cost_unacknowledged += tw_cost(batch->commands_size, batch->payload_size);
+    message.quiet = !message.tracing && !batch->offers && !stream->weights_in_flight &&
+                    stream->cost_unacknowledged < UNACKNOWLEDGED_BYTES;
+    stream->cost_unacknowledged = message.quiet ? stream->cost_unacknowledged : 0;
     const size_t size = tw__envelope__pack(&TW_ENVELOPE(BATCH, batch, &message), envelope);
     stream->cost_sent += tw_cost(size, batch->payload_size);
     return size;

@@ -50,6 +50,7 @@ struct tw_stream {
     uint64_t weights_in_flight;
     uint64_t last_sequence;
     uint64_t cost_sent;
+    uint64_t cost_unacknowledged; // of batches and deliveries since a reply was last asked for
     uint64_t credit;
 };
 

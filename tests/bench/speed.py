@@ -1,5 +1,6 @@
 """How fast tokens come."""
 
+import itertools
 import json
 import statistics
 import subprocess
@@ -39,24 +40,26 @@ def loopback(settings: Settings) -> Table:
 
 
 def latency(settings: Settings) -> Table:
+    """Two ways to leave computing out. Subtracting a local run still counts the workers' colder caches as network."""
     trip = settings.round_trip_ms
-    table = Table(f"Network time per token at a round trip of {trip:g} ms", ["Workers", "Limit", *settings.contenders])
+    ways = {"idle devices": mock(pace_us=0), "real, less local": {}}
+    header = [f"{name}, {way}" for way in ways for name in settings.contenders]
+    table = Table(f"Network time per token at a round trip of {trip:g} ms", ["Workers", "Limit", *header])
     model = settings.write_model(models.DEEP, layers=15)
     for count in [1, 2, 4, 8]:
-        with new_cluster() as cluster:
-            targets = {"local": Target(cluster)}
-            for name in settings.contenders:
-                targets[name] = deploy(cluster, settings, name, count, link=("--round-trip-ms", trip))
-            # One long run each, since upstream takes far longer to start than to generate.
-            options = ("-p", 0, "-n", 8, "-r", 3 * settings.rounds, "-ts", "/".join("1" * count))
-            token_ms = {name: 1000 / target.speed(model, *options) for name, target in targets.items()}
         limit = (count + 1) / 2 * trip
-        network = {name: token_ms[name] - token_ms["local"] for name in settings.contenders}
-        table.rows.append(
-            [str(count), f"{limit:g} ms", *(f"{ms:.1f} ms ({ms / limit:.2f}×)" for ms in network.values())]
-        )
-        for name, ms in {"physical limit": limit, **network}.items():
-            table.series.setdefault(name, {})[count] = ms
+        table.rows.append(row := [str(count), f"{limit:g} ms"])
+        table.series.setdefault("physical limit", {})[count] = limit
+        # One long run each, since upstream takes far longer to start than to generate.
+        options = ("-p", 0, "-n", 8, "-r", 3 * settings.rounds, "-ts", "/".join("1" * count))
+        for env, name in itertools.product(ways.values(), settings.contenders):
+            with new_cluster() as cluster:
+                target = deploy(cluster, settings, name, count, link=("--round-trip-ms", trip), env=env)
+                ms = 1000 / target.speed(model, *options) - (
+                    0 if env else 1000 / Target(cluster).speed(model, *options)
+                )
+            row.append(f"{ms:.1f} ms ({ms / limit:.2f}×)")
+            table.series.setdefault(name, {}).setdefault(count, ms)
     return table
 
 
@@ -117,8 +120,11 @@ def tensor_split(settings: Settings) -> Table:
     for name, link in [("loopback", ()), ("1 ms", ("--round-trip-ms", 1)), ("10 ms", ("--round-trip-ms", 10))]:
         with new_cluster() as cluster:
             target = deploy(cluster, settings, OURS, 2, link=link)
-            options = ("-p", 0, "-n", 4, "-r", settings.rounds, "-fa", 1)
-            layer, tensor = (target.speed(model, *options, "-sm", mode) for mode in ("layer", "tensor"))
+            options = ("-p", 0, "-n", 4, "-r", 3, "-fa", 1, "-sm")
+            turns = [
+                [target.speed(model, *options, mode) for mode in ("layer", "tensor")] for _ in range(settings.rounds)
+            ]
+        layer, tensor = map(statistics.median, zip(*turns, strict=True))
         table.rows.append([name, f"{layer:.1f} tokens/s", f"{tensor:.1f} ({tensor / layer:.2f}×)"])
     return table
 

@@ -19,6 +19,7 @@ def per_token(cluster, path, places, *options):
 def test_a_steady_token_is_one_message_per_worker_and_one_wait(cluster, model, preset):
     costs = per_token(cluster, model(preset), cluster.workers(3))
     assert [cost["waits"] for cost in costs] == [0, 0, 1]
+    assert costs[0]["received"] < 4 and costs[1]["received"] < 4  # heartbeats, and no replies
     for cost in costs:
         assert (cost["runs"], cost["graphs"], cost["patches"], cost["queries"]) == (1, 0, 0, 0)
         # A client that loses the processor in the middle of a token sends what it has.

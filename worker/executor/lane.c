@@ -177,7 +177,7 @@ static bool execute_batch(tw_lane *lane, tw_arena *arena, const tw_record *recor
     }
     lane->engine->wait(lane->device);
     lane->outbox.credit += tw_cost(record->envelope_size, record->payload_size);
-    return tw_outbox_reply(&lane->outbox, error);
+    return (batch->quiet ? tw_outbox_reply_if_awaited : tw_outbox_reply)(&lane->outbox, error);
 }
 
 static bool announce(tw_lane *lane, tw_error *error) {
