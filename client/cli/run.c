@@ -85,6 +85,8 @@ int tw_run_program(char **arguments, tw_error *error) {
     if (!tw_settings_read(&settings, error) || !check_linking(path, error) || !preload_plugin(error)) {
         return TW_EXIT_BAD_SETUP;
     }
+    // With LLVM's OpenMP, ggml's idle threads spin for 200 ms, which a worker on the same machine pays for.
+    setenv("KMP_BLOCKTIME", "1", 0);
     execv(path, arguments);
     tw_error_set_errno(error, "cannot run %s", path);
     return EXIT_NOT_EXECUTABLE;
