@@ -23,12 +23,17 @@ static const enum ggml_backend_buffer_usage USAGES[TW_USAGE_COUNT] = {
     [TW_USAGE_COMPUTE] = GGML_BACKEND_BUFFER_USAGE_COMPUTE,
 };
 
-// Decoding streams through all weights for every token, which small pages slow down.
-static void ask_for_huge_pages(char *base, size_t size) {
-    const size_t lead = -(uintptr_t)base % HUGE_PAGE_BYTES;
-    if (size >= lead + HUGE_PAGE_BYTES) {
-        madvise(base + lead, (size - lead) / HUGE_PAGE_BYTES * HUGE_PAGE_BYTES, MADV_HUGEPAGE);
+// The heap may hold what this process read from the cache. Whole pages are dropped rather than written, so that they
+// take no memory until they are used. They come back as huge ones, because decoding streams through all the weights.
+static void clear_host_memory(char *base, size_t size) {
+    const size_t lead = TW_MIN(size, -(uintptr_t)base % HUGE_PAGE_BYTES);
+    size_t dropped = (size - lead) / HUGE_PAGE_BYTES * HUGE_PAGE_BYTES;
+    if (dropped && madvise(base + lead, dropped, MADV_DONTNEED) != 0) {
+        dropped = 0;
     }
+    madvise(base + lead, dropped, MADV_HUGEPAGE);
+    memset(base, 0, lead);
+    memset(base + lead + dropped, 0, size - lead - dropped);
 }
 
 bool tw_ggml_allocate(tw_device *device, uint64_t size, tw_buffer **buffer, tw_error *error) {
@@ -43,9 +48,8 @@ bool tw_ggml_allocate(tw_device *device, uint64_t size, tw_buffer **buffer, tw_e
     }
     self->base = tw_ggml.backend_buffer_get_base(self->ggml);
     if (device->buffer_type == tw_ggml.backend_cpu_buffer_type()) {
-        ask_for_huge_pages(self->base, size);
+        clear_host_memory(self->base, size);
     } else {
-        // The kernel clears the pages that it hands out; not every GPU driver does.
         tw_ggml.backend_buffer_clear(self->ggml, 0);
     }
     *buffer = self;

@@ -93,11 +93,11 @@ def test_a_control_groups_limit_likewise(limited_group, cluster):
 
 
 def test_reused_memory_holds_nothing_of_an_earlier_client(cluster):
-    for worker in [cluster.worker(), cluster.worker(env=mock())]:
+    for worker in [cluster.worker(), cluster.worker("--device", "native:CPU"), cluster.worker(env=mock())]:
         for _ in range(2):
             with Session(cluster, worker) as session:
                 assert not session.allocate(1, 4 * CHUNK)
-                assert session.read(CHUNK) == bytes(CHUNK)
+                assert set(session.read(4 * CHUNK)) == {0}
                 session.write(b"secret!!" * (CHUNK // 8))
                 session.finish()
 
