@@ -15,6 +15,8 @@ add_executable(tw-relay tools/relay.c)
 add_executable(tw-exchange bench/exchange.c)
 target_link_libraries(tw-exchange PRIVATE PkgConfig::ZMQ)
 
+add_library(linger MODULE tools/linger.c)
+
 add_library(mock-backend MODULE tools/mock_backend.c)
 target_link_libraries(mock-backend PRIVATE real_ggml)
 

@@ -52,6 +52,7 @@ class Process:
             self.popen = subprocess.Popen(
                 [str(word) for word in command],
                 env={name: str(value) for name, value in environment.items()},
+                cwd=stem.parent,
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=log,

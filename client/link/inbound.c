@@ -5,6 +5,7 @@
 
 #include "client/link/copy.h"
 #include "client/link/progress.h"
+#include "client/link/reads.h"
 #include "client/link/trace.h"
 #include "client/link/uploads.h"
 #include "core/log.h"
@@ -84,14 +85,9 @@ static bool take_read_bytes(tw_stream *stream, const uint8_t *bytes, size_t size
             return broke_protocol(error, "bytes that nobody asked for");
         }
         const size_t taken = TW_MIN(size, request->read.left);
-        request->read.left -= taken;
-        pthread_mutex_lock(&link->lock);
-        if (!link->failed) {
-            memcpy(request->read.into, bytes, taken);
-            stream->reads_done += request->read.left == 0;
+        if (!tw_read_take(stream, request, bytes, taken, error)) {
+            return false;
         }
-        pthread_mutex_unlock(&link->lock);
-        request->read.into += taken;
         bytes += taken;
         size -= taken;
         if (request->read.left == 0) {

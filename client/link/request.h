@@ -5,6 +5,8 @@
 #include "core/graph.h"
 #include "core/list.h"
 
+typedef struct tw_reader tw_reader;
+
 // The worker's answer to an Allocate, a query or a memory command.
 typedef struct {
     uint64_t arrived; // a counter: 0 or 1
@@ -42,6 +44,7 @@ typedef struct {
     union {
         tw_answer *answer;
         struct {
+            tw_reader *reader;
             uint8_t *into;
             uint64_t left;
         } read;

@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "client/link/progress.h"
+#include "client/link/reads.h"
 #include "core/memory.h"
-#include "proto/convert.h"
 #include "proto/encoding.h"
 
 #define QUEUE_BYTES (32 * TW_MIB) // of requests that the pump is not done with
@@ -107,29 +107,6 @@ bool tw_stream_ask(tw_stream *stream, const Tw__Command *command, tw_answer *ans
     }
     stream->link->counts.waits++;
     return tw_link_wait(stream->link, &answer->arrived, 1, error);
-}
-
-uint64_t tw_stream_read(tw_stream *stream, const tw_region *region, void *into) {
-    tw_region_message storage;
-    Tw__Read read = TW__READ__INIT;
-    read.region = tw_region_to_message(&storage, region);
-    tw_request *request = tw_request_new(stream, TW_REQUEST_READ, &TW_COMMAND(READ, read, &read), 0);
-    if (!request) {
-        return TW_LOST_READ;
-    }
-    request->read.into = into;
-    request->read.left = region->size;
-    return tw_stream_queue(stream, request);
-}
-
-bool tw_stream_await_read(tw_stream *stream, uint64_t ticket, tw_error *error) {
-    pthread_mutex_lock(&stream->link->lock);
-    if (ticket > stream->reads_awaited) {
-        stream->reads_awaited = ticket;
-        stream->link->counts.waits++;
-    }
-    pthread_mutex_unlock(&stream->link->lock);
-    return tw_link_wait(stream->link, &stream->reads_done, ticket, error);
 }
 
 static void gather(uint8_t *chunk, const uint8_t *data, const tw_upload *upload) {

@@ -5,8 +5,6 @@
 #include "client/link/link.h"
 #include "client/link/request.h"
 
-#define TW_LOST_READ UINT64_MAX // a ticket that never comes up
-
 // From the device's Ready.
 typedef struct {
     char name[32];
@@ -36,6 +34,7 @@ struct tw_stream {
     uint64_t reads_queued;
     uint64_t reads_done;
     uint64_t reads_awaited;
+    tw_list spare_readers;
     uint64_t slots_given;
     uint64_t deliveries_booked; // their cost
     uint64_t deliveries_done;
@@ -72,10 +71,6 @@ TW_MUST_CHECK bool tw_stream_ask(tw_stream *stream, const Tw__Command *command, 
 // The source is `rows` runs of bytes, `stride` apart, that together fill the region. It may be reused at once: its
 // bytes are copied or, if it is a read-only mapping of a file, read from that file later.
 void tw_stream_write(tw_stream *stream, const tw_region *region, const void *data, size_t rows, size_t stride);
-
-// Returns a ticket. `into` is filled by the time that waiting for this ticket, or a later one, succeeds.
-uint64_t tw_stream_read(tw_stream *stream, const tw_region *region, void *into);
-TW_MUST_CHECK bool tw_stream_await_read(tw_stream *stream, uint64_t ticket, tw_error *error);
 
 // For the link, with its lock held.
 void tw_stream_release_held(tw_stream *stream);

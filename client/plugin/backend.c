@@ -7,11 +7,13 @@
 typedef struct {
     struct ggml_backend backend;
     tw_remote *remote;
+    tw_reader *reader;
     _Atomic uint64_t last_read; // a ticket
 } stream_handle;
 
 typedef struct {
     struct ggml_backend_event event;
+    tw_reader *_Atomic reader;
     _Atomic uint64_t last_read;
 } event_handle;
 
@@ -27,11 +29,11 @@ static const char *get_name(ggml_backend_t backend) {
 }
 
 static void synchronize(ggml_backend_t backend) {
-    tw_await_read(handle_of(backend)->remote, handle_of(backend)->last_read);
+    tw_await_read(handle_of(backend)->remote, handle_of(backend)->reader, handle_of(backend)->last_read);
 }
 
 static void free_backend(ggml_backend_t backend) {
-    synchronize(backend);
+    tw_reader_close(handle_of(backend)->remote->stream, handle_of(backend)->reader);
     free(handle_of(backend));
 }
 
@@ -49,7 +51,7 @@ static void get_tensor(ggml_backend_t backend, const struct ggml_tensor *tensor,
                        size_t size) {
     ggml_backend_buffer_t buffer = tw_buffer_of(tensor);
     if (size && buffer && tw_remote_of(buffer) == handle_of(backend)->remote) {
-        handle_of(backend)->last_read = tw_read_tensor(tensor, data, offset, size);
+        handle_of(backend)->last_read = tw_read_tensor(handle_of(backend)->reader, tensor, data, offset, size);
     } else {
         tw_ggml.backend_tensor_get(tensor, data, offset, size);
     }
@@ -76,7 +78,9 @@ static enum ggml_status compute(ggml_backend_t backend, struct ggml_cgraph *grap
 }
 
 static void record_event(ggml_backend_t backend, ggml_backend_event_t event) {
-    ((event_handle *)event->context)->last_read = handle_of(backend)->last_read;
+    event_handle *mark = event->context;
+    mark->reader = handle_of(backend)->reader;
+    mark->last_read = handle_of(backend)->last_read;
 }
 
 static void wait_for_event(ggml_backend_t backend, ggml_backend_event_t event) {
@@ -90,10 +94,12 @@ static void wait_for_event(ggml_backend_t backend, ggml_backend_event_t event) {
 ggml_backend_t tw_backend_new(ggml_backend_dev_t device, const char *parameters) {
     (void)parameters;
     stream_handle *handle = tw_new(stream_handle);
-    if (!handle) {
+    tw_remote *remote = device->context;
+    if (!handle || !(handle->reader = tw_reader_open(remote->stream))) {
+        free(handle);
         return NULL;
     }
-    handle->remote = device->context;
+    handle->remote = remote;
     handle->backend = (struct ggml_backend){
         .guid = &guid,
         .get_name = get_name,
@@ -129,5 +135,6 @@ void tw_event_free(ggml_backend_dev_t device, ggml_backend_event_t event) {
 }
 
 void tw_event_synchronize(ggml_backend_dev_t device, ggml_backend_event_t event) {
-    tw_await_read(device->context, ((event_handle *)event->context)->last_read);
+    const event_handle *mark = event->context;
+    tw_await_read(device->context, mark->reader, mark->last_read);
 }

@@ -63,15 +63,15 @@ void tw_write_tensor(const struct ggml_tensor *tensor, const void *data, size_t 
     write_rows(tensor, data, offset, size, 1, 0);
 }
 
-uint64_t tw_read_tensor(const struct ggml_tensor *tensor, void *data, size_t offset, size_t size) {
+uint64_t tw_read_tensor(tw_reader *reader, const struct ggml_tensor *tensor, void *data, size_t offset, size_t size) {
     tw_region region;
     tw_stream *stream = locate(&region, tensor, offset, size);
-    return stream ? tw_stream_read(stream, &region, data) : TW_LOST_READ;
+    return stream ? tw_stream_read(stream, reader, &region, data) : TW_LOST_READ;
 }
 
-void tw_await_read(tw_remote *remote, uint64_t ticket) {
+void tw_await_read(tw_remote *remote, tw_reader *reader, uint64_t ticket) {
     tw_error error;
-    if (!tw_stream_await_read(remote->stream, ticket, &error)) {
+    if (!tw_stream_await_read(remote->stream, reader, ticket, &error)) {
         tw_stop_for_lost_worker(&error);
     }
 }
@@ -120,7 +120,7 @@ static void set_tensor(ggml_backend_buffer_t buffer, struct ggml_tensor *tensor,
 
 static void get_tensor(ggml_backend_buffer_t buffer, const struct ggml_tensor *tensor, void *data, size_t offset,
                        size_t size) {
-    tw_await_read(tw_remote_of(buffer), tw_read_tensor(tensor, data, offset, size));
+    tw_await_read(tw_remote_of(buffer), NULL, tw_read_tensor(NULL, tensor, data, offset, size));
 }
 
 // Splitting by tensor cuts a slice out of each row of a weight; the slices are one run on the device.
@@ -138,9 +138,9 @@ static void get_rows(ggml_backend_buffer_t buffer, const struct ggml_tensor *ten
                      size_t size, size_t rows, size_t tensor_stride, size_t data_stride) {
     uint64_t ticket = 0;
     for (size_t row = 0; row < rows; row++) {
-        ticket = tw_read_tensor(tensor, (char *)data + row * data_stride, offset + row * tensor_stride, size);
+        ticket = tw_read_tensor(NULL, tensor, (char *)data + row * data_stride, offset + row * tensor_stride, size);
     }
-    tw_await_read(tw_remote_of(buffer), ticket);
+    tw_await_read(tw_remote_of(buffer), NULL, ticket);
 }
 
 static bool copy_tensor(ggml_backend_buffer_t buffer, const struct ggml_tensor *from, struct ggml_tensor *to) {

@@ -1,6 +1,7 @@
 // Remote memory as ggml buffers, and the transfers to and from it.
 #pragma once
 
+#include "client/link/reads.h"
 #include "client/plugin/remote.h"
 
 void tw_buffer_type_init(tw_remote *remote);
@@ -19,8 +20,8 @@ void tw_describe_place(tw_tensor *tensor, const struct ggml_tensor *from, ggml_b
 void tw_write_tensor(const struct ggml_tensor *tensor, const void *data, size_t offset, size_t size);
 
 // Returns a ticket for tw_await_read(), which ends the process rather than return without the bytes.
-uint64_t tw_read_tensor(const struct ggml_tensor *tensor, void *data, size_t offset, size_t size);
-void tw_await_read(tw_remote *remote, uint64_t ticket);
+uint64_t tw_read_tensor(tw_reader *reader, const struct ggml_tensor *tensor, void *data, size_t offset, size_t size);
+void tw_await_read(tw_remote *remote, tw_reader *reader, uint64_t ticket);
 
 // False, with nothing done, unless both tensors are remote.
 bool tw_copy_tensor(const struct ggml_tensor *from, const struct ggml_tensor *to);

@@ -49,6 +49,8 @@ def main() -> None:
     if bool(arguments["upstream_server"]) != bool(arguments["upstream_plugin"]):
         parser.error("--upstream-server and --upstream-plugin go together")
 
+    # Programs run in a folder of their own.
+    arguments = {name: value.resolve() if isinstance(value, Path) else value for name, value in arguments.items()}
     with tempfile.TemporaryDirectory(dir=ROOT / ".deps") as folder:
         settings = Settings(folder=Path(folder), **arguments)
         for name in names:

@@ -141,6 +141,27 @@ static void an_event_covers_the_reads_before_it(void) {
     close_bench(&remote);
 }
 
+// llama.cpp frees its output buffer without waiting, while other contexts may go on using the device.
+static void a_read_that_nobody_waits_for_writes_nothing(void) {
+    bench remote = open_bench(0);
+    struct ggml_tensor *value = ggml_new_tensor_1d(remote.context, GGML_TYPE_F32, 1);
+    allocate(&remote);
+    ggml_backend_tensor_set(value, &(float){7}, 0, sizeof(float));
+    float arrived = 0;
+    float in_flight = 0;
+    float awaited = 0;
+    ggml_backend_t leaving = ggml_backend_dev_init(ggml_backend_get_device(remote.backend), NULL);
+    ggml_backend_tensor_get_async(leaving, value, &arrived, 0, sizeof(float));
+    ggml_backend_tensor_get_async(remote.backend, value, &awaited, 0, sizeof(float));
+    CU_ASSERT_EQUAL(first_of(value), 7);
+    ggml_backend_tensor_get_async(leaving, value, &in_flight, 0, sizeof(float));
+    ggml_backend_free(leaving);
+    CU_ASSERT_EQUAL(first_of(value), 7);
+    ggml_backend_synchronize(remote.backend);
+    CU_ASSERT(arrived == 0 && in_flight == 0 && awaited == 7);
+    close_bench(&remote);
+}
+
 // ggml's CPU backend fuses a norm into the multiplication after it, and then leaves the norm's own memory alone.
 static bool norm_is_computed_apart(bool used_in_another_fragment) {
     bench remote = open_bench(0);
@@ -351,6 +372,7 @@ static void no_arrangement_of_copies_from_several_threads_deadlocks(void) {
 
 TW_SUITE(TW_TEST(writes_fills_and_views_land_where_they_should), TW_TEST(new_gpu_memory_holds_nobodys_data),
          TW_TEST(the_last_write_to_weights_wins), TW_TEST(an_event_covers_the_reads_before_it),
+         TW_TEST(a_read_that_nobody_waits_for_writes_nothing),
          TW_TEST(fusions_fire_unless_another_fragment_needs_the_value),
          TW_TEST(a_fragment_may_hold_a_view_of_a_tensor_on_another_worker),
          TW_TEST(a_stride_over_4_gib_and_a_tensor_without_rows_are_carried_exactly),

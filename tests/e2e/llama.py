@@ -19,6 +19,7 @@ MIB = 1 << 20
 def start(cluster, program, model, places, *options, env=None):
     """With no places, a plain local run that Tensorwire has no part in."""
     command = [LLAMA / "bin" / program, "-m", model, "-t", 1]
+    env = {"LD_PRELOAD": BUILD / "lib/liblinger.so", **(env or {})}
     if not places:
         return cluster.start(*command, *options, env=env)
     placement = ("-ngl", 99) if program == "llama-bench" else ON_WORKERS

@@ -77,6 +77,21 @@ def test_a_saved_prompt_is_restored(cluster, model):
     assert remote == local
 
 
+def test_every_node_seen_through_the_evaluation_callback(cluster, model):
+    def sums(places):
+        process = llama.start(cluster, "llama-eval-callback", model("DENSE"), places, "-p", "Hello").succeed()
+        return re.findall(r"sum = (\S+)", process.output + process.log)
+
+    remote, local = on_both(cluster, sums)
+    assert len(local) > 100 and remote == local
+
+
+def test_states_move_between_contexts(cluster, model):
+    options = ("-n", 8, "--seed", 1)
+    process = llama.start(cluster, "llama-save-load-state", model("DENSE"), cluster.workers(2), *options).succeed()
+    assert "success" in process.output + process.log
+
+
 def test_llama_server_answers_parallel_requests(cluster, model):
     """One token a micro-batch makes each result independent of how requests happen to be batched."""
     prompts = [f"Request {number}: {llama.PROMPT[number:]}" for number in range(8)]
