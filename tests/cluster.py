@@ -95,8 +95,9 @@ class Process:
         return [{name: int(value) for name, value in re.findall(r"(\w+)=(\d+)", line)} for line in lines]
 
     def stop(self, how: signal.Signals = signal.SIGTERM) -> int:
-        self.popen.send_signal(how)
+        # In this order, because a later SIGCONT could cancel the stop with which LeakSanitizer inspects an exit.
         self.popen.send_signal(signal.SIGCONT)
+        self.popen.send_signal(how)
         return self.wait()
 
 
