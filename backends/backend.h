@@ -15,12 +15,24 @@ typedef struct {
     const char *ggml_prefix;               // the llama.cpp to host, or NULL to look for one
     bool (*is_wanted)(const char *device); // if set, other devices are left asleep, and described by name alone
     int threads;                           // for work on the CPU
+    const char *cache_folder;              // where compiled kernels may be kept, or NULL
     void (*last_words)(const char *why);   // called when a library is about to abort the process
 } tw_engine_options;
+
+// Of the devices that are found, those of the highest kind are offered when none is named.
+typedef enum {
+    TW_KIND_NAMED_ONLY, // a software driver, or a backend that only helps the CPU
+    TW_KIND_CPU,
+    TW_KIND_INTEGRATED_GPU,
+    TW_KIND_DISCRETE_GPU,
+} tw_device_kind;
 
 typedef struct {
     char name[32]; // "CUDA0"
     char description[128];
+    char identity[48]; // equal for one GPU under any engine: its PCI address, as in "0000:01:00.0"; or "" if unknown
+    char driver[64];   // of a native GPU: changes when its driver does
+    tw_device_kind kind;
     bool by_default;   // offered when no device is named
     bool is_cpu;       // its memory is the machine's, which the executor measures itself
     bool exact_sizes;  // no tensor needs slack
@@ -37,6 +49,9 @@ typedef enum {
 
 // Told where each tensor of a model file lies. False stops the listing.
 typedef bool tw_model_visitor(void *context, const char *name, uint64_t offset, uint64_t size);
+
+// Told when a kernel ran, on this machine's clock. `op` may name several, as in "RMS_NORM+MUL".
+typedef void tw_kernel_visitor(void *context, const char *op, const char *tensor, int64_t start, int64_t end);
 
 typedef struct {
     bool (*load)(const tw_engine_options *options, tw_error *error);
@@ -74,9 +89,14 @@ typedef struct {
                     tw_error *error);
     bool (*run)(tw_device *device, tw_program *program, tw_error *error);
     void (*discard)(tw_device *device, tw_program *program);
-    void (*wait)(tw_device *device);
+
+    // False if earlier work has failed since it was accepted. So is a read.
+    bool (*wait)(tw_device *device, tw_error *error);
+
+    // Optional. Like `run` and `wait`, but with one kernel at a time, and timed by the device.
+    bool (*profile)(tw_device *device, tw_program *program, tw_kernel_visitor *visit, void *context, tw_error *error);
 } tw_engine;
 
 // The one symbol that a module exports. Its number changes with this header.
-#define TW_ENGINE_SYMBOL "tw_engine_1"
-TW_EXPORT extern const tw_engine tw_engine_1;
+#define TW_ENGINE_SYMBOL "tw_engine_2"
+TW_EXPORT extern const tw_engine tw_engine_2;

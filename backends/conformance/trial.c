@@ -69,10 +69,9 @@ static bool time_runs(tw_contestant on, tw_program *program, int64_t *time, tw_e
     *time = INT64_MAX;
     for (int run = 0; run < TIMED_RUNS; run++) {
         const int64_t start = tw_now();
-        if (!on.engine->run(on.device, program, error)) {
+        if (!on.engine->run(on.device, program, error) || !on.engine->wait(on.device, error)) {
             return false;
         }
-        on.engine->wait(on.device);
         const int64_t taken = tw_now() - start;
         *time = TW_MIN(*time, taken);
     }

@@ -118,11 +118,12 @@ static bool query(tw_device *device, const tw_graph *graph, tw_support *support,
 }
 
 // A run has finished when it returns.
-static void wait_for_nothing(tw_device *device) {
-    (void)device;
+static bool wait_for_nothing(tw_device *device, tw_error *error) {
+    (void)device, (void)error;
+    return true;
 }
 
-const tw_engine tw_engine_1 = {
+const tw_engine tw_engine_2 = {
     .load = load,
     .device_count = device_count,
     .describe = describe,

@@ -33,7 +33,14 @@ static bool list_model(const char *path, tw_model_visitor *visit, void *context)
     return listed;
 }
 
-const tw_engine tw_engine_1 = {
+// ggml has no way to report a late failure but to abort.
+static bool wait(tw_device *device, tw_error *error) {
+    (void)error;
+    tw_ggml_wait(device);
+    return true;
+}
+
+const tw_engine tw_engine_2 = {
     .load = load,
     .device_count = tw_ggml_device_count,
     .describe = tw_ggml_describe,
@@ -54,5 +61,5 @@ const tw_engine tw_engine_1 = {
     .compile = tw_ggml_compile,
     .run = tw_ggml_run,
     .discard = tw_ggml_discard,
-    .wait = tw_ggml_wait,
+    .wait = wait,
 };

@@ -165,6 +165,11 @@ static void discard(tw_device *device, tw_program *program) {
     free(program);
 }
 
+static bool wait_for_nothing(tw_device *device, tw_error *error) {
+    (void)device, (void)error;
+    return true;
+}
+
 const tw_engine tw_fake_engine = {
     .ggml_version = ggml_version,
     .vocabulary = vocabulary,
@@ -182,5 +187,5 @@ const tw_engine tw_fake_engine = {
     .compile = compile,
     .run = run,
     .discard = discard,
-    .wait = do_nothing,
+    .wait = wait_for_nothing,
 };

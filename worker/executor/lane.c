@@ -127,10 +127,9 @@ static bool execute(tw_lane *lane, const Tw__Command *command, tw_error *error) 
 
 static bool execute_traced(tw_lane *lane, const Tw__Command *command, tw_error *error) {
     const int64_t start = tw_now();
-    if (!execute(lane, command, error)) {
+    if (!execute(lane, command, error) || !lane->engine->wait(lane->device, error)) {
         return false;
     }
-    lane->engine->wait(lane->device);
     const Tw__Span__Kind kind = command->body_case == TW__COMMAND__BODY_RUN       ? TW__SPAN__KIND__COMPUTE
                                 : command->body_case == TW__COMMAND__BODY_RECEIVE ? TW__SPAN__KIND__WAIT
                                 : command->body_case == TW__COMMAND__BODY_DEFINE  ? TW__SPAN__KIND__COMPILE
@@ -175,7 +174,9 @@ static bool execute_batch(tw_lane *lane, tw_arena *arena, const tw_record *recor
     if (lane->payload_size) {
         return tw_fail(error, TW_INVALID, "no command takes the last %zu bytes of the payload", lane->payload_size);
     }
-    lane->engine->wait(lane->device);
+    if (!lane->engine->wait(lane->device, error)) {
+        return false;
+    }
     lane->outbox.credit += tw_cost(record->envelope_size, record->payload_size);
     return (batch->quiet ? tw_outbox_reply_if_awaited : tw_outbox_reply)(&lane->outbox, error);
 }
