@@ -47,11 +47,7 @@ endif()
 
 add_subdirectory(core)
 add_subdirectory(proto)
-add_subdirectory(backends/cpu)
-add_subdirectory(backends/conformance)
-if(GGML_INCLUDE_DIR)
-    add_subdirectory(backends/ggml)
-endif()
+add_subdirectory(backends)
 add_subdirectory(worker)
 add_subdirectory(client)
 

@@ -7,7 +7,7 @@ add_library(tw_rows STATIC formats.c row.c)
 target_link_libraries(tw_rows PUBLIC tw_core)
 
 add_library(engine-native-cpu MODULE
-    coverage.c engine.c pool.c program.c kernels/attention.c kernels/elementwise.c kernels/image.c kernels/matrix.c
+    assign.c engine.c pool.c program.c kernels/attention.c kernels/elementwise.c kernels/image.c kernels/matrix.c
     kernels/movement.c kernels/recurrent.c kernels/reduction.c kernels/rope.c)
-target_link_libraries(engine-native-cpu PRIVATE tw_rows Threads::Threads)
+target_link_libraries(engine-native-cpu PRIVATE tw_coverage tw_rows Threads::Threads)
 set_target_properties(engine-native-cpu PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${TW_PRIVATE_DIRECTORY})

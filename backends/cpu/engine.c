@@ -1,7 +1,8 @@
 // The engine of native:CPU: plain C that needs nothing installed, and the reference for every tuned kernel.
+#include <string.h>
 #include <sys/sysinfo.h>
 
-#include "backends/cpu/coverage.h"
+#include "backends/coverage.h"
 #include "backends/cpu/program.h"
 #include "core/memory.h"
 
@@ -10,7 +11,7 @@ static int threads;
 static bool load(const tw_engine_options *options, tw_error *error) {
     (void)error;
     threads = options->threads;
-    tw_cpu_learn_words();
+    tw_native_learn_words();
     return true;
 }
 
@@ -29,10 +30,6 @@ static void describe(size_t index, tw_device_info *info) {
         .alignment = 64,
         .max_buffer = SIZE_MAX,
     };
-}
-
-static const char *no_ggml(void) {
-    return "";
 }
 
 static bool open_device(size_t index, tw_device **device, tw_error *error) {
@@ -110,13 +107,6 @@ static bool copy(tw_device *device, tw_buffer *from_buffer, const tw_region *fro
     return write_region(device, to_buffer, to, start_of(from_buffer, from), error);
 }
 
-static bool query(tw_device *device, const tw_graph *graph, tw_support *support, uint64_t *slack, tw_error *error) {
-    (void)device, (void)error;
-    *support = tw_cpu_accepts(graph, &graph->tensors[graph->count - 1]) ? TW_SUPPORT_DEVICE : TW_SUPPORT_NONE;
-    *slack = 0;
-    return true;
-}
-
 // A run has finished when it returns.
 static bool wait_for_nothing(tw_device *device, tw_error *error) {
     (void)device, (void)error;
@@ -127,8 +117,8 @@ const tw_engine tw_engine_2 = {
     .load = load,
     .device_count = device_count,
     .describe = describe,
-    .ggml_version = no_ggml,
-    .vocabulary = tw_cpu_vocabulary,
+    .ggml_version = tw_native_ggml_version,
+    .vocabulary = tw_native_vocabulary,
     .open = open_device,
     .close = close_device,
     .memory = memory,
@@ -139,7 +129,7 @@ const tw_engine tw_engine_2 = {
     .read = read_region,
     .fill = fill,
     .copy = copy,
-    .query = query,
+    .query = tw_native_query,
     .compile = tw_cpu_compile,
     .run = tw_cpu_run,
     .discard = tw_cpu_discard,

@@ -2,7 +2,8 @@
 
 #include <inttypes.h>
 
-#include "backends/cpu/coverage.h"
+#include "backends/coverage.h"
+#include "backends/cpu/assign.h"
 #include "core/memory.h"
 #include "core/rules/shape.h"
 
@@ -74,15 +75,8 @@ static bool build(tw_program *program, const tw_plan *plan, const tw_graph *grap
 
 bool tw_cpu_compile(tw_device *device, const tw_graph *graph, tw_buffer *const *buffers, tw_program **program,
                     tw_error *error) {
-    for (size_t i = 0; i < graph->count; i++) {
-        const tw_tensor *node = &graph->tensors[i];
-        if (!tw_cpu_accepts(graph, node)) {
-            return tw_fail(error, TW_UNSUPPORTED, "native:CPU cannot compute %s with the types of '%s'",
-                           tw_cpu_vocabulary()->ops[node->op].name, node->name);
-        }
-    }
     tw_plan plan;
-    if (!tw_plan_graph(&plan, graph, TW_ALL_FUSIONS, error)) {
+    if (!tw_native_check_graph(graph, error) || !tw_plan_graph(&plan, graph, TW_ALL_FUSIONS, error)) {
         return false;
     }
     tw_program *self = tw_new(tw_program);
