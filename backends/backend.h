@@ -33,7 +33,6 @@ typedef struct {
     char identity[48]; // equal for one GPU under any engine: its PCI address, as in "0000:01:00.0"; or "" if unknown
     char driver[64];   // of a native GPU: changes when its driver does
     tw_device_kind kind;
-    bool by_default;   // offered when no device is named
     bool is_cpu;       // its memory is the machine's, which the executor measures itself
     bool exact_sizes;  // no tensor needs slack
     bool whole_writes; // rearranges weights, so a write or read of them must not be cut into chunks

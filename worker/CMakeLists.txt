@@ -1,14 +1,16 @@
-add_library(tw_worker STATIC channel.c options.c ring.c shared_memory.c)
+add_library(tw_worker STATIC channel.c options.c ring.c shared_memory.c spawn.c)
 target_link_libraries(tw_worker PUBLIC tw_messages)
 
 add_library(tw_front STATIC front/front.c front/inlet.c front/launcher.c front/route.c front/session.c)
 target_link_libraries(tw_front PUBLIC tw_worker tw_sockets)
 
 add_library(tw_executor STATIC
-    executor/budget.c executor/buffers.c executor/cache.c executor/chunks.c executor/deliveries.c executor/devices.c
-    executor/lane.c executor/machine.c executor/models.c executor/outbox.c executor/programs.c executor/runner.c
-    executor/sandbox.c executor/self_test.c executor/transfers.c)
-target_link_libraries(tw_executor PUBLIC tw_worker tw_conformance PkgConfig::SECCOMP Threads::Threads ${CMAKE_DL_LIBS})
+    executor/budget.c executor/buffers.c executor/cache.c executor/choice.c executor/chunks.c executor/deliveries.c
+    executor/devices.c executor/lane.c executor/machine.c executor/models.c executor/outbox.c executor/programs.c
+    executor/runner.c executor/sandbox.c executor/self_test.c executor/transfers.c executor/verdicts.c
+    executor/vetting.c)
+target_link_libraries(tw_executor PUBLIC
+    tw_worker tw_conformance PkgConfig::JANSSON PkgConfig::SECCOMP Threads::Threads ${CMAKE_DL_LIBS})
 
 add_executable(rpc-executor executor/main.c)
 target_link_libraries(rpc-executor PRIVATE tw_executor)
@@ -17,6 +19,8 @@ set_target_properties(rpc-executor PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${TW_PRIV
 add_executable(rpc-worker main.c)
 target_link_libraries(rpc-worker PRIVATE tw_front)
 add_dependencies(rpc-worker rpc-executor engine-native-cpu)
-if(TARGET engine-ggml)
-    add_dependencies(rpc-worker engine-ggml)
-endif()
+foreach(engine ggml native-cuda native-hip native-vulkan)
+    if(TARGET engine-${engine})
+        add_dependencies(rpc-worker engine-${engine})
+    endif()
+endforeach()

@@ -52,7 +52,7 @@ static bool map_rings(tw_channel *channel, tw_error *error) {
 }
 
 bool tw_channel_create(tw_channel *channel, const tw_briefing *briefing, tw_error *error) {
-    *channel = (tw_channel){.memory_fd = -1, .device_count = briefing->device_count};
+    *channel = (tw_channel){.memory_fd = -1, .device_count = briefing->survey.device_count};
     channel->bell_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     if (channel->bell_fd < 0) {
         return tw_fail_errno(error, "cannot create an eventfd");
@@ -74,7 +74,7 @@ bool tw_channel_attach(tw_channel *channel, int memory_fd, int bell_fd, tw_brief
     if (strcmp(briefing->release, TW_VERSION) != 0) {
         return tw_fail(error, TW_UNSUPPORTED, "Tensorwire was upgraded while the worker ran; restart it");
     }
-    channel->device_count = briefing->device_count;
+    channel->device_count = briefing->survey.device_count;
     return map_rings(channel, error);
 }
 

@@ -1,6 +1,7 @@
 // Everything that joins the front to one executor: three rings per device, and a way to wake each side.
 #pragma once
 
+#include "worker/ledger.h"
 #include "worker/ring.h"
 
 typedef enum {
@@ -13,9 +14,8 @@ typedef enum {
 // What the front tells a new executor.
 typedef struct {
     char release[32];
-    uint32_t device_count;
-    uint64_t device_names; // as the survey hashed them
-    uint32_t seat;         // its row in the ledger
+    tw_survey survey;
+    uint32_t seat; // its row in the ledger
     char client_ggml[64];
 } tw_briefing;
 

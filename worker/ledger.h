@@ -8,7 +8,8 @@
 // What the worker found at start-up.
 typedef struct {
     uint32_t device_count;
-    uint64_t device_names; // a hash
+    char devices[TW_MAX_DEVICES][48]; // each with its engine, as in "native:CUDA0"
+    uint64_t hash;                    // tw_offers_hash
 } tw_survey;
 
 typedef struct {

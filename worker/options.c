@@ -22,8 +22,10 @@ const char TW_WORKER_HELP[] =
     "\n"
     "  -d, --device LIST      devices to offer, such as CUDA0,CUDA1 (default: all GPUs, else the CPU)\n"
     "                         ggml:CPU is llama.cpp's; native:CPU is built in, slow, and needs no llama.cpp\n"
+    "                         native:CUDA0, native:ROCm0 and native:Vulkan0 need only the GPU's driver\n"
     "      --list-devices     show the devices, say why any engine is unavailable, and exit\n"
     "      --self-test        check and time the kernels of the devices to be offered, and exit\n"
+    "                         a native GPU engine that proves faster than llama.cpp's becomes the default\n"
     "      --ggml DIR         the llama.cpp whose devices to offer (default: $LLAMA_PREFIX, or the one on PATH)\n"
     "      --memory SIZE      offer at most this much of each device, such as 8G; or one size each: 8G,6G\n"
     "  -t, --threads N        threads for work on the CPU (default: one per core)\n"
@@ -201,4 +203,12 @@ bool tw_options_parse(tw_options *options, int argc, char **argv, tw_error *erro
         options->host = "127.0.0.1";
     }
     return true;
+}
+
+void tw_options_cache_folder(const tw_options *options, char folder[PATH_MAX]) {
+    tw_error ignored;
+    if (options->cache_folder ? !tw_format(folder, PATH_MAX, "%s", options->cache_folder)
+                              : !tw_cache_folder(folder, &ignored)) {
+        *folder = '\0';
+    }
 }

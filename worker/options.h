@@ -36,4 +36,7 @@ typedef struct {
 // The options point into `argv`.
 TW_MUST_CHECK bool tw_options_parse(tw_options *options, int argc, char **argv, tw_error *error);
 
+// --cache-dir or its default, whether or not weights are kept; "" if there is none.
+void tw_options_cache_folder(const tw_options *options, char folder[PATH_MAX]);
+
 extern const char TW_WORKER_HELP[];

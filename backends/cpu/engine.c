@@ -24,7 +24,7 @@ static void describe(size_t index, tw_device_info *info) {
     *info = (tw_device_info){
         .name = "CPU",
         .description = "reference kernels in plain C",
-        .by_default = true,
+        .kind = TW_KIND_CPU,
         .is_cpu = true,
         .exact_sizes = true,
         .alignment = 64,

@@ -1,5 +1,6 @@
 #include "backends/ggml/device.h"
 
+#include <ctype.h>
 #include <string.h>
 
 #include "core/text.h"
@@ -40,39 +41,25 @@ size_t tw_ggml_device_count(void) {
     return device_count;
 }
 
-static int rank(ggml_backend_dev_t device) {
+static tw_device_kind kind_of(ggml_backend_dev_t device) {
     const enum ggml_backend_dev_type type = tw_ggml.backend_dev_type(device);
-    return type == GGML_BACKEND_DEVICE_TYPE_GPU    ? 3
-           : type == GGML_BACKEND_DEVICE_TYPE_IGPU ? 2
-           : type == GGML_BACKEND_DEVICE_TYPE_CPU  ? 1
-                                                   : 0;
+    return type == GGML_BACKEND_DEVICE_TYPE_GPU    ? TW_KIND_DISCRETE_GPU
+           : type == GGML_BACKEND_DEVICE_TYPE_IGPU ? TW_KIND_INTEGRATED_GPU
+           : type == GGML_BACKEND_DEVICE_TYPE_CPU  ? TW_KIND_CPU
+                                                   : TW_KIND_NAMED_ONLY;
 }
 
-static const char *bus_id(ggml_backend_dev_t device) {
+// Asking for the bus id starts the driver on that GPU, which takes time and memory; so only wanted ones are asked.
+static void identify(ggml_backend_dev_t device, tw_device_info *info) {
     struct {
         struct ggml_backend_dev_props props;
         char room_for_newer_fields[128];
-    } answer;
+    } answer = {0};
     tw_ggml.backend_dev_get_props(device, &answer.props);
-    return answer.props.device_id;
-}
-
-// Asking for the bus id starts the driver on that GPU, which takes time and memory.
-static bool are_one_gpu(ggml_backend_dev_t a, ggml_backend_dev_t b) {
-    const char *id = rank(a) == rank(b) && strcmp(backend_name(a), backend_name(b)) != 0 ? bus_id(a) : NULL;
-    const char *other_id = id ? bus_id(b) : NULL;
-    return other_id && strcmp(id, other_id) == 0;
-}
-
-// Discrete GPUs, else integrated ones, else the CPU; and a GPU that two backends see only once.
-static bool is_offered_by_default(size_t index) {
-    for (size_t other = 0; other < device_count; other++) {
-        if (rank(devices[other]) > rank(devices[index]) ||
-            (other < index && are_one_gpu(devices[index], devices[other]))) {
-            return false;
-        }
+    tw_format(info->identity, sizeof info->identity, "%s", answer.props.device_id ? answer.props.device_id : "");
+    for (char *letter = info->identity; *letter; letter++) {
+        *letter = (char)tolower((unsigned char)*letter);
     }
-    return true;
 }
 
 void tw_ggml_describe(size_t index, tw_device_info *info) {
@@ -84,7 +71,7 @@ void tw_ggml_describe(size_t index, tw_device_info *info) {
     }
     ggml_backend_buffer_type_t buffer_type = tw_ggml.backend_dev_buffer_type(device);
     *info = (tw_device_info){
-        .by_default = !is_wanted && is_offered_by_default(index),
+        .kind = kind_of(device),
         .is_cpu = buffer_type == tw_ggml.backend_cpu_buffer_type(),
         .exact_sizes = !buffer_type->get_alloc_size,
         .whole_writes = !tw_ggml.backend_buft_is_host(buffer_type),
@@ -96,6 +83,9 @@ void tw_ggml_describe(size_t index, tw_device_info *info) {
     }
     tw_format(info->name, sizeof info->name, "%s", tw_ggml.backend_dev_name(device));
     tw_format(info->description, sizeof info->description, "%s", tw_ggml.backend_dev_description(device));
+    if (info->kind > TW_KIND_CPU) {
+        identify(device, info);
+    }
 }
 
 void tw_ggml_memory(size_t index, uint64_t *free_bytes, uint64_t *total_bytes) {

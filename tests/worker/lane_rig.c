@@ -27,7 +27,7 @@ void tw_rig_open(const tw_rig_setup *setup) {
     rig = (struct rig){.options.cache_size = TW_GIB, .offers.count = 1};
     rig.offers.devices[0] = (tw_offer){
         .engine = &tw_fake_engine, .info = {"Fake0", .whole_writes = setup->whole_writes}, .cap = TW_FAKE_MEMORY};
-    TW_INSIST(tw_channel_create(&rig.channel, &(tw_briefing){.device_count = 1}, &error));
+    TW_INSIST(tw_channel_create(&rig.channel, &(tw_briefing){.survey.device_count = 1}, &error));
     memcpy(rig.rings, rig.channel.rings[0], sizeof rig.rings);
     rig.batches = (tw_inlet){.ring = &rig.rings[TW_RING_BATCHES], .limit = TW_WINDOW_BYTES};
     rig.deliveries = (tw_inlet){.ring = &rig.rings[TW_RING_DELIVERIES], .limit = TW_WINDOW_BYTES};

@@ -3,7 +3,7 @@
 #include "core/text.h"
 #include "tests/core/checks.h"
 #include "tests/suite.h"
-#include "worker/executor/devices.h"
+#include "worker/executor/choice.h"
 
 #define EIGHT(entry) entry entry entry entry entry entry entry entry
 
@@ -86,9 +86,10 @@ static void mistakes_are_named(void) {
 
 static bool choose(tw_offers *chosen, const char *line) {
     static const tw_offers FOUND = {
-        .devices = {{.engine_name = "ggml", .index = 0, .info = {"CUDA0", .by_default = true}, .cap = UINT64_MAX},
-                    {.engine_name = "ggml", .index = 1, .info = {"CUDA1", .by_default = true}, .cap = UINT64_MAX},
-                    {.engine_name = "ggml", .index = 2, .info = {"CPU", .is_cpu = true}, .cap = UINT64_MAX}},
+        .devices =
+            {{.engine_name = "ggml", .index = 0, .info = {"CUDA0", .kind = TW_KIND_DISCRETE_GPU}, .cap = UINT64_MAX},
+             {.engine_name = "ggml", .index = 1, .info = {"CUDA1", .kind = TW_KIND_DISCRETE_GPU}, .cap = UINT64_MAX},
+             {.engine_name = "ggml", .index = 2, .info = {"CPU", .kind = TW_KIND_CPU}, .cap = UINT64_MAX}},
         .count = 3,
     };
     return parse(line) && tw_choose_devices(chosen, &FOUND, &options, &error);

@@ -30,7 +30,7 @@ static void open_channel(void) {
     for (uint64_t state = 0, at = 0; at < sizeof noise; at++) {
         noise[at] = (uint8_t)tw_random(&state);
     }
-    TW_INSIST(open_channel_as(&(tw_briefing){.release = TW_VERSION, .device_count = 1}));
+    TW_INSIST(open_channel_as(&(tw_briefing){.release = TW_VERSION, .survey.device_count = 1}));
 }
 
 static void close_channel(void) {
@@ -162,7 +162,7 @@ static void the_first_last_words_count_and_end_the_channel(void) {
 }
 
 static void an_executor_of_another_release_does_not_attach(void) {
-    const tw_briefing briefing = {.release = "0.0.0", .device_count = 1};
+    const tw_briefing briefing = {.release = "0.0.0", .survey.device_count = 1};
     CU_ASSERT(tw_failed_with(open_channel_as(&briefing), &error, TW_UNSUPPORTED, "restart it"));
     close_channel();
 }

@@ -1,5 +1,7 @@
 #include "worker/executor/devices.h"
 
+#include <assert.h>
+#include <ctype.h>
 #include <dlfcn.h>
 #include <string.h>
 #include <strings.h>
@@ -8,71 +10,161 @@
 #include "core/text.h"
 #include "worker/executor/machine.h"
 
-// The modules, in order of preference: for a name without an engine, and for the devices offered by default.
-static const struct {
+typedef struct {
     const char *engine;
+    const char *title;
     const char *file;
-} MODULES[] = {{"ggml", "engine-ggml.so"}, {"native", "engine-native-cpu.so"}};
+    const char *family; // of its devices; NULL for any
+} module;
 
-static bool add_engine(tw_offers *found, const char *name, const char *file, const tw_engine_options *options,
-                       tw_error *error) {
+// A name without an engine means the first device that has it.
+static const module MODULES[] = {
+    {"ggml", "ggml", "engine-ggml.so", NULL},
+    {"native", "native", "engine-native-cpu.so", "CPU"},
+    {"native", "native CUDA", "engine-native-cuda.so", "CUDA"},
+    {"native", "native HIP", "engine-native-hip.so", "ROCm"},
+    {"native", "native Vulkan", "engine-native-vulkan.so", "Vulkan"},
+};
+static_assert(TW_COUNT(MODULES) == TW_MODULE_COUNT, "each may be absent");
+
+static const module *const GGML = &MODULES[0], *const NATIVE_CPU = &MODULES[1];
+
+// ---- Names
+
+static const char *without_engine(const char *name) {
+    const char *colon = strchr(name, ':');
+    return colon ? colon + 1 : name;
+}
+
+static bool names_engine(const char *name, const char *engine) {
+    const size_t length = strlen(engine);
+    return strncasecmp(name, engine, length) == 0 && name[length] == ':';
+}
+
+static bool allows_engine(const char *name, const char *engine) {
+    return !strchr(name, ':') || names_engine(name, engine);
+}
+
+size_t tw_family_length(const char *device) {
+    size_t length = strlen(device);
+    while (length && isdigit((unsigned char)device[length - 1])) {
+        length--;
+    }
+    return length;
+}
+
+bool tw_is_of_family(const char *device, const char *family) {
+    const size_t length = tw_family_length(device);
+    return length == tw_family_length(family) && strncasecmp(device, family, length) == 0;
+}
+
+tw_device_name tw_full_name(const tw_offer *offer) {
+    tw_device_name name;
+    tw_format(name.text, sizeof name.text, "%s:%s", offer->engine_name, offer->info.name);
+    return name;
+}
+
+bool tw_is_native_gpu(const tw_offer *offer) {
+    return strcmp(offer->engine_name, "native") == 0 && offer->info.kind != TW_KIND_CPU;
+}
+
+const tw_offer *tw_offer_named(const tw_offers *offers, const char *name) {
+    const tw_offer *named = NULL;
+    for (const tw_offer *offer = offers->devices; offer < offers->devices + offers->count; offer++) {
+        const bool answers = strcasecmp(name, offer->info.name) == 0 || strcasecmp(name, tw_full_name(offer).text) == 0;
+        const bool is_preferred =
+            offer->info.kind == TW_KIND_CPU && strcmp(offer->engine_name, TW_PREFERRED_CPU_ENGINE) == 0;
+        named = answers && (!named || is_preferred) ? offer : named;
+    }
+    return named;
+}
+
+// ---- What to load, and what to wake
+
+static const tw_options *chosen_by;
+
+static bool is_named(const char *engine, const char *device) {
+    bool named = false;
+    for (size_t i = 0; i < chosen_by->device_count; i++) {
+        const char *name = chosen_by->devices[i];
+        named |= allows_engine(name, engine) && strcasecmp(without_engine(name), device) == 0;
+    }
+    return named;
+}
+
+static bool is_wanted_of_ggml(const char *device) {
+    return is_named("ggml", device);
+}
+
+static bool is_wanted_of_native(const char *device) {
+    return is_named("native", device);
+}
+
+static bool could_have(const module *candidate, const char *name) {
+    return allows_engine(name, candidate->engine) &&
+           (!candidate->family || tw_is_of_family(without_engine(name), candidate->family));
+}
+
+// A name that fits no native module may be a slip of the pen, and the error should then list all that there is.
+static bool is_worth_a_look(const module *candidate, const char *name) {
+    bool fits_any = false;
+    for (const module *other = NATIVE_CPU; other < MODULES + TW_COUNT(MODULES); other++) {
+        fits_any |= could_have(other, name);
+    }
+    return fits_any ? could_have(candidate, name) : allows_engine(name, candidate->engine);
+}
+
+static bool takes_everything(const tw_options *options) {
+    return options->device_count == 0 || options->action == TW_LIST_DEVICES;
+}
+
+static bool is_needed(const module *candidate, const tw_offers *so_far, const tw_options *options,
+                      const tw_loading *loading) {
+    if (candidate == GGML) {
+        return loading->purpose != TW_TO_CHECK;
+    }
+    bool needed = takes_everything(options) || (candidate == NATIVE_CPU && loading->purpose != TW_TO_SERVE);
+    for (size_t i = 0; i < options->device_count; i++) {
+        needed |= !tw_offer_named(so_far, options->devices[i]) && is_worth_a_look(candidate, options->devices[i]);
+    }
+    return needed;
+}
+
+static bool is_asked_for(const module *candidate, const tw_options *options) {
+    bool asked = options->ggml_prefix && candidate == GGML;
+    for (size_t i = 0; i < options->device_count; i++) {
+        asked |= names_engine(options->devices[i], candidate->engine) && could_have(candidate, options->devices[i]);
+    }
+    return asked;
+}
+
+// ---- Loading
+
+static bool add_devices(tw_offers *found, const module *source, const tw_engine_options *options, tw_error *error) {
     char path[PATH_MAX];
-    if (!tw_beside_program(path, file, error)) {
+    if (!tw_beside_program(path, source->file, error)) {
         return tw_fail_within(error, "this rpc-worker was built without it");
     }
-    void *module = dlopen(path, RTLD_NOW);
-    const tw_engine *engine = module ? dlsym(module, TW_ENGINE_SYMBOL) : NULL;
+    void *library = dlopen(path, RTLD_NOW);
+    const tw_engine *engine = library ? dlsym(library, TW_ENGINE_SYMBOL) : NULL;
     if (!engine) {
         return tw_fail(error, TW_UNSUPPORTED, "%s", dlerror());
     }
     if (!engine->load(options, error)) {
         return false;
     }
-    const bool is_first = found->count == 0;
-    for (size_t index = 0; index < engine->device_count() && found->count < TW_MAX_DEVICES; index++) {
+    for (size_t index = 0; index < engine->device_count() && found->count < TW_COUNT(found->devices); index++) {
         tw_offer *offer = &found->devices[found->count++];
-        *offer = (tw_offer){.engine = engine, .engine_name = name, .index = index, .cap = UINT64_MAX};
+        *offer = (tw_offer){.engine = engine, .engine_name = source->engine, .index = index, .cap = UINT64_MAX};
         engine->describe(index, &offer->info);
-        offer->info.by_default &= is_first;
     }
     return true;
 }
 
-static const tw_options *chosen_by;
-
-// Whichever engine was named with it.
-static bool is_named(const char *device) {
-    bool named = false;
-    for (size_t i = 0; i < chosen_by->device_count; i++) {
-        const char *colon = strchr(chosen_by->devices[i], ':');
-        named |= strcasecmp(colon ? colon + 1 : chosen_by->devices[i], device) == 0;
-    }
-    return named;
-}
-
-static bool is_asked_for(const char *engine, const tw_options *options) {
-    const size_t length = strlen(engine);
-    bool asked = options->ggml_prefix && strcmp(engine, "ggml") == 0;
-    for (size_t i = 0; i < options->device_count; i++) {
-        asked |= strncasecmp(options->devices[i], engine, length) == 0 && options->devices[i][length] == ':';
-    }
-    return asked;
-}
-
-// "CPU" or "ggml:CPU", in any letter case.
-static bool answers_to(const tw_offer *offer, const char *name) {
-    char qualified[64];
-    tw_format(qualified, sizeof qualified, "%s:%s", offer->engine_name, offer->info.name);
-    return strcasecmp(name, offer->info.name) == 0 || strcasecmp(name, qualified) == 0;
-}
-
-const tw_offer *tw_offer_named(const tw_offers *offers, const char *name) {
-    for (size_t i = 0; i < offers->count; i++) {
-        if (answers_to(&offers->devices[i], name)) {
-            return &offers->devices[i];
-        }
-    }
-    return NULL;
+static void note_absence(tw_offers *found, const module *absent, const tw_error *error) {
+    tw_absence *absence = &found->absences[found->absence_count++];
+    *absence = (tw_absence){.is_for_gpus = absent > NATIVE_CPU, .family = absent->family};
+    tw_format(absence->why, sizeof absence->why, "%s", error->message);
 }
 
 static void assign_fallbacks(tw_offers *found) {
@@ -85,75 +177,62 @@ static void assign_fallbacks(tw_offers *found) {
     }
 }
 
-bool tw_find_devices(tw_offers *found, const tw_options *options, void (*last_words)(const char *), tw_error *error) {
+static bool fail_without_engines(const tw_offers *found, tw_error *error) {
+    char reasons[sizeof error->message] = "";
+    for (size_t i = 0; i < found->absence_count; i++) {
+        tw_append(reasons, sizeof reasons, "%s%s", i ? "; " : "", found->absences[i].why);
+    }
+    return tw_fail(error, TW_UNAVAILABLE, "%s", reasons);
+}
+
+bool tw_find_devices(tw_offers *found, const tw_options *options, const tw_loading *loading, tw_error *error) {
+    static const tw_loading TO_CHOOSE = {.purpose = TW_TO_CHOOSE};
+    loading = loading ? loading : &TO_CHOOSE;
     char prefix[PATH_MAX];
-    const tw_engine_options engine_options = {
+    tw_engine_options engine_options = {
         .ggml_prefix = options->ggml_prefix                    ? options->ggml_prefix
                        : tw_find_llama_prefix(prefix, "../..") ? prefix
                                                                : NULL,
         .threads = options->threads ? options->threads : tw_count_cores(""),
-        .is_wanted = options->device_count && options->action != TW_LIST_DEVICES ? is_named : NULL,
-        .last_words = last_words,
+        .cache_folder = loading->cache_folder,
+        .last_words = loading->last_words,
     };
     chosen_by = options;
-    found->count = 0;
-    found->unavailable[0] = '\0';
-    for (size_t i = 0; i < TW_COUNT(MODULES); i++) {
-        if (!add_engine(found, MODULES[i].engine, MODULES[i].file, &engine_options, error)) {
-            tw_error_prefix(error, "the %s engine is unavailable", MODULES[i].engine);
-            if (is_asked_for(MODULES[i].engine, options)) {
+    found->count = found->absence_count = 0;
+    for (const module *next = MODULES; next < MODULES + TW_COUNT(MODULES); next++) {
+        const bool wakes_all = takes_everything(options) || (next == GGML && loading->purpose == TW_TO_COMPARE);
+        engine_options.is_wanted = wakes_all ? NULL : next == GGML ? is_wanted_of_ggml : is_wanted_of_native;
+        if (is_needed(next, found, options, loading) && !add_devices(found, next, &engine_options, error)) {
+            tw_error_prefix(error, "the %s engine is unavailable", next->title);
+            if (is_asked_for(next, options)) {
                 return false;
             }
-            tw_append(found->unavailable, sizeof found->unavailable, "%s\n", error->message);
+            note_absence(found, next, error);
         }
     }
     assign_fallbacks(found);
-    return found->count > 0 || tw_fail(error, TW_UNAVAILABLE, "%s", tw_trim(found->unavailable));
+    return found->count > 0 || fail_without_engines(found, error);
 }
 
-static bool choose_named(tw_offers *chosen, const tw_offers *found, const char *name, tw_error *error) {
-    const tw_offer *named = tw_offer_named(found, name);
-    if (named) {
-        chosen->devices[chosen->count++] = *named;
-        return true;
-    }
-    char names[384] = "";
-    for (size_t i = 0; i < found->count; i++) {
-        const tw_offer *offer = &found->devices[i];
-        tw_append(names, sizeof names, "%s%s:%s", i ? ", " : "", offer->engine_name, offer->info.name);
-    }
-    return tw_fail(error, TW_NOT_FOUND, "there is no device '%s'; this machine has %s", name, names);
-}
+// ---- Telling other executors
 
-bool tw_choose_devices(tw_offers *chosen, const tw_offers *found, const tw_options *options, tw_error *error) {
-    chosen->count = 0;
-    memcpy(chosen->unavailable, found->unavailable, sizeof chosen->unavailable);
-    for (size_t i = 0; i < options->device_count; i++) {
-        if (!choose_named(chosen, found, options->devices[i], error)) {
-            return false;
+uint64_t tw_offers_hash(const tw_offer *offers, size_t count) {
+    uint64_t hash = count;
+    for (const tw_offer *offer = offers; offer < offers + count; offer++) {
+        const tw_device_name name = tw_full_name(offer);
+        hash = tw_hash(hash, name.text, strlen(name.text));
+        // The self-test vouches for one GPU, and a driver may number them otherwise in the sandbox.
+        if (tw_is_native_gpu(offer)) {
+            hash = tw_hash(hash, offer->info.identity, strlen(offer->info.identity));
         }
-    }
-    for (size_t i = 0; i < found->count && options->device_count == 0; i++) {
-        if (found->devices[i].info.by_default) {
-            chosen->devices[chosen->count++] = found->devices[i];
-        }
-    }
-    if (options->memory_count > 1 && options->memory_count != chosen->count) {
-        return tw_fail(error, TW_INVALID, "--memory lists %zu sizes, and the number of devices is %zu",
-                       options->memory_count, chosen->count);
-    }
-    for (size_t i = 0; i < chosen->count && options->memory_count; i++) {
-        chosen->devices[i].cap = options->memory[options->memory_count > 1 ? i : 0];
-    }
-    return true;
-}
-
-uint64_t tw_offers_hash(const tw_offers *offers) {
-    uint64_t hash = offers->count;
-    for (size_t i = 0; i < offers->count; i++) {
-        const tw_offer *offer = &offers->devices[i];
-        hash = tw_hash(hash, offer->engine_name, strlen(offer->engine_name));
-        hash = tw_hash(hash, offer->info.name, strlen(offer->info.name));
     }
     return hash;
+}
+
+void tw_note_offers(tw_survey *survey, const tw_offer *offers, size_t count) {
+    assert(count <= TW_MAX_DEVICES);
+    *survey = (tw_survey){.device_count = (uint32_t)count, .hash = tw_offers_hash(offers, count)};
+    for (size_t i = 0; i < count; i++) {
+        tw_format(survey->devices[i], sizeof survey->devices[i], "%s", tw_full_name(&offers[i]).text);
+    }
 }

@@ -1,9 +1,29 @@
-// Loads the engines, and picks the devices that the worker offers.
+// Loads the engines, and lists their devices.
 #pragma once
 
 #include "backends/backend.h"
 #include "worker/ledger.h"
 #include "worker/options.h"
+
+#define TW_MODULE_COUNT 5
+#define TW_MAX_FOUND (4 * TW_MAX_DEVICES) // several engines see each GPU
+
+// The engine whose CPU is offered by default, and answers to "CPU".
+#define TW_PREFERRED_CPU_ENGINE "ggml"
+
+typedef enum {
+    TW_UNTESTED,
+    TW_TEST_FAILED,
+    TW_TEST_PASSED,
+    TW_FASTER_THAN_GGML,
+} tw_standing;
+
+// What the self-test has shown of a native GPU.
+typedef struct {
+    tw_standing standing;
+    char fault[384];  // if it failed
+    char beaten[128]; // if it was faster: tw_name_rival
+} tw_device_verdict;
 
 typedef struct {
     const tw_engine *engine;
@@ -11,29 +31,60 @@ typedef struct {
     size_t index; // within the engine
     tw_device_info info;
     uint64_t cap; // from --memory, or UINT64_MAX
+    tw_device_verdict verdict;
 
     // The ggml engine and its CPU, which compute what a native engine declines; or NULL.
     const tw_engine *fallback;
     size_t fallback_index;
 } tw_offer;
 
+// A module that could not be loaded.
 typedef struct {
-    tw_offer devices[TW_MAX_DEVICES];
+    char why[512];
+    bool is_for_gpus;
+    const char *family; // of its devices; NULL for ggml's, which may be of any
+} tw_absence;
+
+typedef struct {
+    tw_offer devices[TW_MAX_FOUND];
     size_t count;
-    char unavailable[1024]; // a line for each engine that could not be loaded, saying why
+    tw_absence absences[TW_MODULE_COUNT];
+    size_t absence_count;
 } tw_offers;
 
-// Every device of every engine that loads. It fails only if an engine that the options ask for does not, or none.
-// `last_words` may be NULL.
-TW_MUST_CHECK bool tw_find_devices(tw_offers *found, const tw_options *options, void (*last_words)(const char *),
+typedef struct {
+    enum {
+        TW_TO_CHOOSE,  // ggml, native:CPU, and whatever the named devices need; or everything, if none is named
+        TW_TO_SERVE,   // the named devices, and ggml as their fallback
+        TW_TO_CHECK,   // the named devices, and native:CPU as their reference
+        TW_TO_COMPARE, // those, and all of ggml's devices
+    } purpose;
+    const char *cache_folder;            // for compiled kernels; or NULL
+    void (*last_words)(const char *why); // or NULL
+} tw_loading;
+
+// Every device of every module that is needed and loads. It fails only if one that the options ask for does not, or
+// none. `loading` may be NULL. The options must last as long as the engines are used.
+TW_MUST_CHECK bool tw_find_devices(tw_offers *found, const tw_options *options, const tw_loading *loading,
                                    tw_error *error);
 
-// The first that answers to a name such as "CPU" or "native:CPU", in any letter case; or NULL.
+// The one that answers to a name such as "CPU" or "native:CPU", in any letter case; or NULL.
 const tw_offer *tw_offer_named(const tw_offers *offers, const char *name);
 
-// Applies --device and --memory.
-TW_MUST_CHECK bool tw_choose_devices(tw_offers *chosen, const tw_offers *found, const tw_options *options,
-                                     tw_error *error);
+// A device's family is its name without the number, in any letter case: "CUDA1" is of the family "CUDA".
+size_t tw_family_length(const char *device);
+bool tw_is_of_family(const char *device, const char *family);
+
+// Returned by value, so that `tw_full_name(offer).text` can be an argument.
+typedef struct {
+    char text[48];
+} tw_device_name;
+
+// "native:CUDA0"
+tw_device_name tw_full_name(const tw_offer *offer);
+
+// Software drivers count too.
+bool tw_is_native_gpu(const tw_offer *offer);
 
 // The engine that knows the most of ggml: its version, and how to read a model file.
 static inline const tw_engine *tw_offer_ggml(const tw_offer *offer) {
@@ -41,4 +92,7 @@ static inline const tw_engine *tw_offer_ggml(const tw_offer *offer) {
 }
 
 // Equal for equal lists.
-uint64_t tw_offers_hash(const tw_offers *offers);
+uint64_t tw_offers_hash(const tw_offer *offers, size_t count);
+
+// What another executor needs to load the same devices. There must be at most TW_MAX_DEVICES.
+void tw_note_offers(tw_survey *survey, const tw_offer *offers, size_t count);

@@ -1,5 +1,6 @@
 // rpc-executor: the process that loads engines and drivers. rpc-worker starts one to survey the devices, and then one
-// for each client, so that a crash in a kernel or a driver ends one client's work and frees all of its memory.
+// for each client, so that a crash in a kernel or a driver ends one client's work and frees all of its memory. A native
+// GPU's self-test gets one too.
 #include <errno.h>
 #include <fcntl.h>
 #include <malloc.h>
@@ -12,15 +13,21 @@
 
 #include "core/log.h"
 #include "core/text.h"
+#include "worker/executor/choice.h"
 #include "worker/executor/lane.h"
 #include "worker/executor/sandbox.h"
-#include "worker/executor/self_test.h"
+#include "worker/executor/verdicts.h"
+#include "worker/executor/vetting.h"
 #include "worker/shared_memory.h"
+
+#define DRIVERS_FOLDER "drivers"
+#define NOT_AS_SURVEYED "the devices are not those that the worker started with; restart it%s"
+#define OR_UNCONFINED ", with --no-sandbox if this recurs"
 
 typedef struct {
     char word[16];
-    uint64_t front;
-    uint64_t ledger_fd;
+    uint64_t parent;
+    uint64_t shared_fd; // the ledger, or an exam
     uint64_t memory_fd;
     uint64_t bell_fd;
 } task;
@@ -34,7 +41,7 @@ static task read_task(void) {
     if (variable && tw_format(text, sizeof text, "%s", variable)) {
         char *rest = text;
         tw_format(given.word, sizeof given.word, "%s", strsep(&rest, " "));
-        uint64_t *numbers[] = {&given.front, &given.ledger_fd, &given.memory_fd, &given.bell_fd};
+        uint64_t *numbers[] = {&given.parent, &given.shared_fd, &given.memory_fd, &given.bell_fd};
         for (size_t i = 0;
              i < TW_COUNT(numbers) && rest && tw_parse_number(strsep(&rest, " "), INT32_MAX, numbers[i]);) {
             i++;
@@ -48,8 +55,8 @@ static void describe(char *text, size_t capacity, const tw_offers *offers, size_
     uint64_t total_bytes;
     tw_budget_measure(&(tw_budget){.offers = offers, .ledger = ledger, .device = device}, &free_bytes, &total_bytes);
     const tw_offer *offer = &offers->devices[device];
-    tw_format(text, capacity, "%s:%s (%s), %s free of %s", offer->engine_name, offer->info.name,
-              offer->info.description, tw_size_text(free_bytes).text, tw_size_text(total_bytes).text);
+    tw_format(text, capacity, "%s (%s), %s free of %s", tw_full_name(offer).text, offer->info.description,
+              tw_size_text(free_bytes).text, tw_size_text(total_bytes).text);
 }
 
 static bool list(const tw_options *options, tw_error *error) {
@@ -58,35 +65,40 @@ static bool list(const tw_options *options, tw_error *error) {
     if (!tw_find_devices(&found, options, NULL, error)) {
         return false;
     }
+    bool is_default[TW_MAX_FOUND];
+    tw_recall_verdicts(&found, options);
+    tw_mark_defaults(&found, is_default);
     for (size_t device = 0; device < found.count; device++) {
         char line[256];
         describe(line, sizeof line, &found, device, &empty_ledger);
-        printf("%s%s\n", line, found.devices[device].info.by_default ? " [default]" : "");
+        printf("%s%s\n", line, is_default[device] ? " [default]" : "");
     }
-    fputs(found.unavailable, stdout);
+    for (const tw_offer *offer = found.devices; offer < found.devices + found.count; offer++) {
+        if (offer->verdict.standing == TW_TEST_FAILED) {
+            printf("%s failed its self-test: %s\n", tw_full_name(offer).text, offer->verdict.fault);
+        }
+    }
+    for (size_t i = 0; i < found.absence_count; i++) {
+        puts(found.absences[i].why);
+    }
     return true;
 }
 
-static bool self_test(const tw_options *options, tw_error *error) {
-    tw_offers found, chosen;
-    return tw_find_devices(&found, options, NULL, error) && tw_choose_devices(&chosen, &found, options, error) &&
-           tw_self_test(&chosen, &found, error);
-}
-
-static bool find_offers(tw_offers *offers, const tw_options *options, void (*last_words)(const char *),
-                        tw_error *error) {
+static bool self_test(const tw_options *options, char **arguments, tw_error *error) {
     tw_offers found;
-    return tw_find_devices(&found, options, last_words, error) && tw_choose_devices(offers, &found, options, error);
+    return tw_find_devices(&found, options, NULL, error) && tw_test_devices(&found, options, arguments, error);
 }
 
 // Unconfined, because some drivers start a helper to create their device files on first use.
-static bool survey(const tw_options *options, tw_ledger *ledger, tw_error *error) {
-    tw_offers offers;
-    if (!find_offers(&offers, options, NULL, error)) {
+static bool survey(const tw_options *options, char **arguments, tw_ledger *ledger, tw_error *error) {
+    tw_offers found, offers;
+    if (!tw_find_devices(&found, options, NULL, error) ||
+        !tw_choose_vetted(&offers, &found, options, arguments, error)) {
         return false;
     }
-    for (char *rest = tw_trim(offers.unavailable); rest && *rest;) {
-        tw_log(TW_LOG_INFO, "%s", strsep(&rest, "\n"));
+    for (size_t i = 0; i < found.absence_count; i++) {
+        // Hardly any machine has every vendor's driver.
+        tw_log(found.absences[i].is_for_gpus ? TW_LOG_DEBUG : TW_LOG_INFO, "%s", found.absences[i].why);
     }
     for (size_t device = 0; device < offers.count; device++) {
         char line[256];
@@ -99,7 +111,7 @@ static bool survey(const tw_options *options, tw_ledger *ledger, tw_error *error
     if (options->sandbox && !tw_sandbox_restricts_files()) {
         tw_log(TW_LOG_INFO, "this kernel has no Landlock, so executors can use the same files as this user");
     }
-    ledger->survey = (tw_survey){(uint32_t)offers.count, tw_offers_hash(&offers)};
+    tw_note_offers(&ledger->survey, offers.devices, offers.count);
     return true;
 }
 
@@ -125,26 +137,68 @@ static void tune_process(void) {
     setenv("GGML_NO_BACKTRACE", "1", 0);
 }
 
+static bool make_subfolder(char path[PATH_MAX], const char *parent, const char *name) {
+    tw_error ignored;
+    return *parent && tw_format(path, PATH_MAX, "%s/%s", parent, name) && tw_make_folders(path, &ignored);
+}
+
 static bool confine(const tw_options *options, const char *cache_folder, tw_error *error) {
     char key_path[PATH_MAX];
     char drivers[PATH_MAX];
     char weights[PATH_MAX];
     tw_error ignored;
     tw_sandbox sandbox = {.secret_file = tw_key_path(key_path, options->key_file, &ignored) ? key_path : NULL};
-    if (cache_folder && tw_format(drivers, sizeof drivers, "%s/drivers", cache_folder) &&
-        tw_make_folders(drivers, &ignored)) {
+    if (make_subfolder(drivers, cache_folder, DRIVERS_FOLDER)) {
         // Drivers compile kernels in temporary files and keep the results, which they may now do only here.
         sandbox.writable_folders[0] = drivers;
         setenv("TMPDIR", drivers, 1);
         setenv("XDG_CACHE_HOME", drivers, 1);
         setenv("CUDA_CACHE_PATH", drivers, 1);
     }
-    if (cache_folder && options->cache &&
-        tw_format(weights, sizeof weights, "%s/" TW_CACHE_FORMAT_FOLDER, cache_folder) &&
-        tw_make_folders(weights, &ignored)) {
+    if (options->cache && make_subfolder(weights, cache_folder, TW_CACHE_FORMAT_FOLDER)) {
         sandbox.writable_folders[1] = weights;
     }
     return tw_sandbox_enter(&sandbox, error);
+}
+
+// Confines the process, and loads the devices of a survey. Only here do engines get a folder for compiled kernels: any
+// executor may have written what is in it, so it must not reach a process that has more rights than they have.
+static bool settle_in(tw_offers *found, tw_offers *offers, const tw_options *options, const tw_survey *surveyed,
+                      tw_loading loading, tw_error *error) {
+    static char pipelines[PATH_MAX];
+    char folder[PATH_MAX];
+    tw_options_cache_folder(options, folder);
+    tune_process();
+    if (options->sandbox && !confine(options, folder, error)) {
+        return false;
+    }
+    if (options->cache && make_subfolder(pipelines, folder, DRIVERS_FOLDER "/pipelines") &&
+        access(pipelines, W_OK) == 0) {
+        loading.cache_folder = pipelines;
+    }
+    static tw_options narrowed;
+    narrowed = *options;
+    narrowed.device_count = surveyed->device_count;
+    memcpy(narrowed.devices, surveyed->devices, sizeof narrowed.devices);
+    narrowed.memory_count = loading.purpose == TW_TO_SERVE ? options->memory_count : 0;
+    if (!tw_find_devices(found, &narrowed, &loading, error) || !tw_choose_devices(offers, found, &narrowed, error)) {
+        return tw_fail_within(error, NOT_AS_SURVEYED, options->sandbox ? OR_UNCONFINED : "");
+    }
+    return tw_offers_hash(offers->devices, offers->count) == surveyed->hash ||
+           tw_fail(error, TW_UNAVAILABLE, NOT_AS_SURVEYED, options->sandbox ? OR_UNCONFINED : "");
+}
+
+// As confined as a client's executor, so that a driver which cannot work in the sandbox fails here.
+static void examine(const tw_options *options, tw_exam *exam) {
+    tw_offers found, offers;
+    tw_error error;
+    const tw_loading loading = {.purpose = exam->is_full ? TW_TO_COMPARE : TW_TO_CHECK};
+    tw_begin_exam(exam);
+    if (settle_in(&found, &offers, options, &exam->subject, loading, &error)) {
+        tw_sit_exam(exam, &offers.devices[0], &found);
+    } else {
+        tw_give_up_exam(exam, &error);
+    }
 }
 
 static void *run_lane(void *lane) {
@@ -183,43 +237,43 @@ static bool run_lanes(tw_lane_setup setup, tw_error *error) {
 }
 
 static bool serve(const tw_options *options, tw_ledger *ledger, const tw_briefing *briefing, tw_error *error) {
-    char default_folder[PATH_MAX];
-    const char *folder = options->cache_folder;
-    if (!folder && tw_cache_folder(default_folder, error)) {
-        folder = default_folder;
-    }
-    tune_process();
-    tw_offers offers;
-    if ((options->sandbox && !confine(options, folder, error)) || !find_offers(&offers, options, report_abort, error)) {
+    char folder[PATH_MAX];
+    tw_options_cache_folder(options, folder); // now, because confinement moves XDG_CACHE_HOME
+    tw_offers found, offers;
+    const tw_loading loading = {.purpose = TW_TO_SERVE, .last_words = report_abort};
+    if (!settle_in(&found, &offers, options, &briefing->survey, loading, error)) {
         return false;
-    }
-    if (tw_offers_hash(&offers) != briefing->device_names) {
-        return tw_fail(error, TW_UNAVAILABLE, "the devices are not those that the worker started with; restart it%s",
-                       options->sandbox ? ", with --no-sandbox if this recurs" : "");
     }
     const tw_lane_setup setup = {
         .channel = &channel,
         .budget = {.offers = &offers, .ledger = ledger, .seat = briefing->seat},
         .options = options,
-        .cache_folder = options->cache ? folder : NULL,
+        .cache_folder = options->cache && *folder ? folder : NULL,
         .client_ggml = briefing->client_ggml,
     };
     return run_lanes(setup, error);
 }
 
-static bool perform(const task *given, const tw_options *options, tw_error *error) {
+static bool perform(const task *given, const tw_options *options, char **arguments, tw_error *error) {
     if (strcmp(given->word, "list") == 0) {
-        return (options->action == TW_SELF_TEST ? self_test : list)(options, error);
+        return options->action == TW_SELF_TEST ? self_test(options, arguments, error) : list(options, error);
     }
-    if (prctl(PR_SET_PDEATHSIG, SIGKILL) != 0 || getppid() != (pid_t)given->front) {
+    if (prctl(PR_SET_PDEATHSIG, SIGKILL) != 0 || getppid() != (pid_t)given->parent) {
         return tw_fail(error, TW_UNAVAILABLE, "the worker has gone");
     }
-    tw_ledger *ledger = tw_shared_map((int)given->ledger_fd, 0, sizeof *ledger, NULL, error);
+    if (strcmp(given->word, TW_EXAM_TASK) == 0) {
+        tw_exam *exam = tw_shared_map((int)given->shared_fd, 0, sizeof *exam, NULL, error);
+        if (exam) {
+            examine(options, exam);
+        }
+        return exam != NULL;
+    }
+    tw_ledger *ledger = tw_shared_map((int)given->shared_fd, 0, sizeof *ledger, NULL, error);
     if (!ledger) {
         return false;
     }
     if (strcmp(given->word, "survey") == 0) {
-        return survey(options, ledger, error);
+        return survey(options, arguments, ledger, error);
     }
     tw_briefing briefing;
     if (!tw_channel_attach(&channel, (int)given->memory_fd, (int)given->bell_fd, &briefing, error)) {
@@ -237,7 +291,7 @@ int main(int argc, char **argv) {
     tw_error error;
     tw_options options;
     if (tw_log_start("rpc-worker", TW_LOG_INFO, &error) && tw_options_parse(&options, argc, argv, &error) &&
-        perform(&given, &options, &error)) {
+        perform(&given, &options, argv, &error)) {
         return EXIT_SUCCESS;
     }
     tw_log(TW_LOG_ERROR, "%s", error.message);

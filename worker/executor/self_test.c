@@ -1,72 +1,147 @@
 #include "worker/executor/self_test.h"
 
+#include <math.h>
 #include <stdio.h>
 #include <string.h>
 
-#include "backends/conformance/trial.h"
 #include "core/clock.h"
+#include "core/text.h"
+
+// Few, because each makes a GPU's driver compile a kernel. `part` picks one pattern of the op.
+static const struct {
+    const char *op, *type, *part;
+} QUICK_CASES[] = {
+    {"GET_ROWS", "q4_K", ""},
+    {"SET_ROWS", "f16", "i64"},
+    {"CPY", "f16", "T:256,3,5,2 <"},
+    {"ADD", "f32", "33,2,1,2"},
+    {"GLU.SWIGLU", "f32", "T:67"},
+    {"RMS_NORM", "f32", "; ADD"},
+    {"ARGSORT", "f32", "| 0"},
+    {"SOFT_MAX", "f16", ""},
+    {"ROPE", "f32", "T:22,3,5,2"},
+    {"ROPE", "f16", "; SET_ROWS"},
+    {"FLASH_ATTN_EXT", "f16", "256,4,3"},
+    {"FLASH_ATTN_EXT", "q8_0", "256,4,3"},
+    // One token,
+    {"MUL_MAT", "f16", "T:768"},
+    {"MUL_MAT", "q4_0", "T:768"},
+    {"MUL_MAT", "q8_0", "T:768"},
+    {"MUL_MAT", "q4_K", "T:768"},
+    {"MUL_MAT", "q6_K", "T:768"},
+    // and a batch of them.
+    {"MUL_MAT", "f16", "13,19"},
+    {"MUL_MAT", "q4_K", "; ADD"},
+    {"MUL_MAT", "q8_0", "; GLU"},
+    {"MUL_MAT_ID", "q4_K", "13,3,5"},
+};
 
 const tw_offer *tw_reference_for(const tw_offer *tested, const tw_offers *found) {
     const tw_offer *native = tw_offer_named(found, "native:CPU"), *ggml = tw_offer_named(found, "ggml:CPU");
     return ggml && native && tested->engine == native->engine ? ggml : native;
 }
 
-static bool try_cases(tw_contestant tested, tw_contestant reference, size_t *counts, tw_error *error) {
+static bool is_quick(const tw_case *candidate) {
+    bool listed = false;
+    for (size_t i = 0; i < TW_COUNT(QUICK_CASES); i++) {
+        listed |= strcmp(candidate->op, QUICK_CASES[i].op) == 0 && strcmp(candidate->type, QUICK_CASES[i].type) == 0 &&
+                  strstr(candidate->pattern, QUICK_CASES[i].part);
+    }
+    return listed && !candidate->is_large;
+}
+
+bool tw_case_is_in(tw_case_set set, const tw_case *candidate) {
+    return set == TW_QUICK_CASES   ? is_quick(candidate)
+           : set == TW_SHORT_CASES ? candidate->in_short_form
+           : set == TW_TIMED_CASES ? candidate->is_large
+                                   : true;
+}
+
+static bool is_printed(tw_case_set set) {
+    return set == TW_SHORT_CASES || set == TW_ALL_CASES;
+}
+
+static void note_outcome(tw_test_report *report, const tw_case *tried, const tw_verdict *verdict, bool aloud) {
+    report->counts[verdict->outcome]++;
+    if (verdict->outcome == TW_WRONG || verdict->outcome == TW_STRAYED) {
+        char fault[512];
+        tw_describe_fault(fault, sizeof fault, tried, verdict);
+        if (!*report->first_fault) {
+            tw_format(report->first_fault, sizeof report->first_fault, "%s", fault);
+        }
+        if (aloud) {
+            printf("  FAILED %s\n", fault);
+        }
+    } else if (aloud && verdict->outcome == TW_PASSED && tried->is_large) {
+        printf("  %9.3f ms  %-14s %-4s  %.*s\n", (double)verdict->time / TW_MILLISECOND, tried->op, tried->type,
+               (int)strcspn(tried->pattern, "|") - (strchr(tried->pattern, '|') != NULL), tried->pattern);
+    }
+    fflush(stdout);
+}
+
+static bool try_cases(tw_contestant tested, tw_contestant reference, tw_case_set set,
+                      void (*before_each)(const tw_case *), tw_test_report *report, tw_error *error) {
     tw_case next;
-    for (size_t index = 0; tw_case_at(index, &next); index++) {
-        if (!next.in_short_form) {
+    for (size_t index = 0, timed = 0; tw_case_at(index, &next); index++) {
+        if (!tw_case_is_in(set, &next)) {
             continue;
+        }
+        if (before_each) {
+            before_each(&next);
         }
         tw_verdict verdict;
         if (!tw_try_case(&next, index, tested, reference, &verdict, error)) {
             return false;
         }
-        counts[verdict.outcome]++;
-        if (verdict.outcome == TW_WRONG || verdict.outcome == TW_STRAYED) {
-            char fault[512];
-            tw_describe_fault(fault, sizeof fault, &next, &verdict);
-            printf("  FAILED %s\n", fault);
-        } else if (verdict.outcome == TW_PASSED && next.is_large) {
-            printf("  %9.3f ms  %-14s %-4s  %.*s\n", (double)verdict.time / TW_MILLISECOND, next.op, next.type,
-                   (int)strcspn(next.pattern, "|") - (strchr(next.pattern, '|') != NULL), next.pattern);
+        note_outcome(report, &next, &verdict, is_printed(set));
+        if (next.is_large && timed < TW_MAX_TIMED_CASES) {
+            report->times[timed++] = verdict.outcome == TW_PASSED ? TW_MAX(verdict.time, 1) : 0;
         }
-        fflush(stdout);
     }
     return true;
 }
 
-static bool test_device(const tw_offer *offer, const tw_offer *standard, size_t *failures, tw_error *error) {
-    printf("%s:%s (%s), against %s:%s%s\n", offer->engine_name, offer->info.name, offer->info.description,
-           standard->engine_name, standard->info.name, offer->engine == standard->engine ? " without fusion" : "");
+bool tw_self_test(const tw_offer *offer, const tw_offers *found, tw_case_set set,
+                  void (*before_each)(const tw_case *next), tw_test_report *report, tw_error *error) {
+    *report = (tw_test_report){0};
+    const tw_offer *standard = tw_reference_for(offer, found);
+    if (!standard) {
+        return tw_fail(error, TW_UNAVAILABLE, "the self-test needs native:CPU as its reference");
+    }
+    if (is_printed(set)) {
+        printf("%s (%s), against %s%s\n", tw_full_name(offer).text, offer->info.description,
+               tw_full_name(standard).text, offer->engine == standard->engine ? " without fusion" : "");
+        fflush(stdout);
+    }
     tw_contestant tested = {offer->engine, NULL}, reference = {standard->engine, NULL};
     if (!tested.engine->open(offer->index, &tested.device, error)) {
         return false;
     }
-    size_t counts[TW_OUTCOMES] = {0};
     bool tried = reference.engine->open(standard->index, &reference.device, error);
     if (tried) {
-        tried = try_cases(tested, reference, counts, error);
+        tried = try_cases(tested, reference, set, before_each, report, error);
         reference.engine->close(reference.device);
     }
     tested.engine->close(tested.device);
-    *failures += counts[TW_WRONG] + counts[TW_STRAYED];
-    if (tried) {
-        printf("  %zu passed, %zu failed, %zu declined, %zu without a reference\n", counts[TW_PASSED],
-               counts[TW_WRONG] + counts[TW_STRAYED], counts[TW_DECLINED], counts[TW_UNCHECKED]);
+    if (tried && is_printed(set)) {
+        printf("  %zu passed, %zu failed, %zu declined, %zu without a reference\n", report->counts[TW_PASSED],
+               tw_count_failures(report), report->counts[TW_DECLINED], report->counts[TW_UNCHECKED]);
+        fflush(stdout);
     }
     return tried;
 }
 
-bool tw_self_test(const tw_offers *chosen, const tw_offers *found, tw_error *error) {
-    size_t failures = 0;
-    for (const tw_offer *offer = chosen->devices; offer < chosen->devices + chosen->count; offer++) {
-        const tw_offer *standard = tw_reference_for(offer, found);
-        if (!standard) {
-            return tw_fail(error, TW_UNAVAILABLE, "the self-test needs native:CPU as its reference");
+double tw_speed_ratio(const tw_test_report *ours, const tw_test_report *rival) {
+    double sum = 0;
+    int count = 0;
+    for (size_t i = 0; i < TW_MAX_TIMED_CASES; i++) {
+        if (rival->times[i] && !ours->times[i]) {
+            return 0;
         }
-        if (!test_device(offer, standard, &failures, error)) {
-            return tw_fail_within(error, "%s:%s", offer->engine_name, offer->info.name);
+        if (rival->times[i]) {
+            sum += log((double)rival->times[i] / (double)ours->times[i]);
+            count++;
         }
     }
-    return failures == 0 || tw_fail(error, TW_UNAVAILABLE, "%zu cases of the self-test failed", failures);
+    return count ? exp(sum / count) : 0;
 }

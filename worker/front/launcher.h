@@ -1,5 +1,4 @@
-// Starts rpc-executor, the only program that loads engines and drivers. It gets rpc-worker's own arguments, and its
-// task in the variable TW_EXECUTOR_TASK.
+// Starts rpc-executor, the only program that loads engines and drivers.
 #pragma once
 
 #include <sys/types.h>
@@ -7,6 +6,7 @@
 #include "core/file.h"
 #include "worker/channel.h"
 #include "worker/ledger.h"
+#include "worker/spawn.h"
 
 typedef struct {
     char path[PATH_MAX];
@@ -25,9 +25,6 @@ TW_MUST_CHECK bool tw_launcher_survey(tw_launcher *launcher, tw_error *error);
 
 TW_MUST_CHECK bool tw_launcher_start(const tw_launcher *launcher, const tw_channel *channel, pid_t *executor,
                                      tw_error *error);
-
-// Says how an executor ended, from its wait() status.
-void tw_describe_exit(int status, tw_error *error);
 
 // Replaces this process with an executor that lists or tests the devices. Returns only on failure.
 void tw_become_executor(char **arguments, tw_error *error);

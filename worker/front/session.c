@@ -65,9 +65,7 @@ bool tw_session_start(tw_session **session, tw_surroundings *surroundings, uint3
     self->seat = seat;
     self->client = *client;
     tw_format(self->name, sizeof self->name, "%s", name);
-    tw_briefing briefing = {
-        .release = TW_VERSION, .device_count = surroundings->launcher.survey.device_count, .seat = seat};
-    briefing.device_names = surroundings->launcher.survey.device_names;
+    tw_briefing briefing = {.release = TW_VERSION, .survey = surroundings->launcher.survey, .seat = seat};
     tw_format(briefing.client_ggml, sizeof briefing.client_ggml, "%s", hello->ggml);
 
     welcome.token = (ProtobufCBinaryData){TW_TOKEN_BYTES, self->token};

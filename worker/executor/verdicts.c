@@ -1,0 +1,143 @@
+#include "worker/executor/verdicts.h"
+
+#include <fcntl.h>
+#include <jansson.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include "core/clock.h"
+#include "core/text.h"
+#include "worker/executor/choice.h"
+
+#define DRAFT_FILE TW_VERDICTS_FILE ".draft"
+#define LOCK_PATIENCE (2 * TW_SECOND)
+
+// JSON takes only UTF-8, and drivers promise no such thing.
+static json_t *escaped(const char *raw) {
+    char text[512];
+    tw_escape(text, sizeof text, raw);
+    return json_string(text);
+}
+
+static json_t *key_of(const tw_offer *offer, const tw_options *options) {
+    const tw_device_info *info = &offer->info;
+    char engine[64];
+    tw_format(engine, sizeof engine, "%s %.*s", offer->engine_name, (int)tw_family_length(info->name), info->name);
+    return json_pack("{s:o, s:o, s:o, s:o, s:s, s:b}", "engine", escaped(engine), "identity", escaped(info->identity),
+                     "description", escaped(info->description), "driver", escaped(info->driver), "tensorwire",
+                     TW_VERSION, "sandbox", options->sandbox);
+}
+
+// Always an array, unless memory runs out.
+static json_t *read_entries(const char *folder) {
+    char path[PATH_MAX];
+    json_t *entries =
+        *folder && tw_format(path, sizeof path, "%s/" TW_VERDICTS_FILE, folder) ? json_load_file(path, 0, NULL) : NULL;
+    if (json_is_array(entries)) {
+        return entries;
+    }
+    json_decref(entries);
+    return json_array();
+}
+
+// Past the last entry if there is none.
+static size_t find_entry(const json_t *entries, const json_t *key) {
+    size_t index = 0;
+    while (index < json_array_size(entries) &&
+           !json_equal(json_object_get(json_array_get(entries, index), "device"), key)) {
+        index++;
+    }
+    return index;
+}
+
+void tw_name_rival(char *text, size_t capacity, const tw_offer *rival) {
+    char raw[128];
+    tw_format(raw, sizeof raw, "%.*s of ggml %s", (int)tw_family_length(rival->info.name), rival->info.name,
+              rival->engine->ggml_version());
+    tw_escape(text, capacity, raw);
+}
+
+static tw_device_verdict verdict_in(json_t *entry, const tw_offer *rival) {
+    tw_device_verdict verdict = {TW_UNTESTED};
+    int passed;
+    const char *fault = "", *beaten = NULL;
+    if (json_unpack(entry, "{s:b, s?s, s?s}", "passed", &passed, "fault", &fault, "faster_than", &beaten) != 0) {
+        return verdict;
+    }
+    verdict.standing = passed ? TW_TEST_PASSED : TW_TEST_FAILED;
+    tw_escape(verdict.fault, sizeof verdict.fault, fault);
+    if (passed && beaten && rival) {
+        tw_name_rival(verdict.beaten, sizeof verdict.beaten, rival);
+        verdict.standing = strcmp(beaten, verdict.beaten) == 0 ? TW_FASTER_THAN_GGML : TW_TEST_PASSED;
+    }
+    return verdict;
+}
+
+void tw_recall_verdicts(tw_offers *found, const tw_options *options) {
+    char folder[PATH_MAX];
+    tw_options_cache_folder(options, folder);
+    json_t *entries = read_entries(folder);
+    for (tw_offer *offer = found->devices; offer < found->devices + found->count; offer++) {
+        if (tw_is_native_gpu(offer)) {
+            json_t *key = key_of(offer, options);
+            offer->verdict = verdict_in(json_array_get(entries, find_entry(entries, key)), tw_rival_of(offer, found));
+            json_decref(key);
+        }
+    }
+    json_decref(entries);
+}
+
+static bool replace_entry(json_t *entries, const tw_offer *offer, const tw_options *options) {
+    const tw_device_verdict *verdict = &offer->verdict;
+    const bool failed = verdict->standing == TW_TEST_FAILED;
+    json_t *key = key_of(offer, options);
+    json_array_remove(entries, find_entry(entries, key));
+    while (json_array_size(entries) >= TW_MAX_VERDICTS) {
+        json_array_remove(entries, 0);
+    }
+    json_t *entry = json_pack("{s:o, s:b, s:o*, s:o*}", "device", key, "passed", !failed, "fault",
+                              failed ? escaped(verdict->fault) : NULL, "faster_than",
+                              verdict->standing == TW_FASTER_THAN_GGML ? escaped(verdict->beaten) : NULL);
+    return json_array_append_new(entries, entry) == 0;
+}
+
+static bool write_entries(int folder, const json_t *entries) {
+    const int draft = openat(folder, DRAFT_FILE, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0600);
+    if (draft < 0) {
+        return false;
+    }
+    const bool written = json_dumpfd(entries, draft, JSON_INDENT(2)) == 0 && tw_write_all(draft, "\n", 1);
+    return close(draft) == 0 && written && renameat(folder, DRAFT_FILE, folder, TW_VERDICTS_FILE) == 0;
+}
+
+// Workers for different GPUs often start together. Without the lock, the worst that happens is a test run twice.
+static void try_to_lock(int folder) {
+    for (const int64_t deadline = tw_now() + LOCK_PATIENCE;
+         flock(folder, LOCK_EX | LOCK_NB) != 0 && tw_now() < deadline;) {
+        tw_sleep(5 * TW_MILLISECOND);
+    }
+}
+
+bool tw_keep_verdict(const tw_offer *offer, const tw_options *options, tw_error *error) {
+    char folder[PATH_MAX];
+    tw_options_cache_folder(options, folder);
+    if (!*folder) {
+        return tw_fail(error, TW_NOT_FOUND, "there is no cache folder; name one with --cache-dir");
+    }
+    if (!tw_make_folders(folder, error)) {
+        return false;
+    }
+    const int fd = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (fd < 0) {
+        return tw_fail_errno(error, "cannot open %s", folder);
+    }
+    try_to_lock(fd);
+    json_t *entries = read_entries(folder);
+    const bool kept = (replace_entry(entries, offer, options) || tw_fail_memory(error)) &&
+                      (write_entries(fd, entries) || tw_fail_errno(error, "cannot write %s/" TW_VERDICTS_FILE, folder));
+    json_decref(entries);
+    close(fd);
+    return kept;
+}

@@ -1,0 +1,251 @@
+#include "worker/executor/vetting.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "core/log.h"
+#include "core/text.h"
+#include "worker/executor/choice.h"
+#include "worker/executor/self_test.h"
+#include "worker/executor/verdicts.h"
+#include "worker/shared_memory.h"
+#include "worker/spawn.h"
+
+#define SECONDS_PER_CASE 120
+#define CLEARLY_FASTER 1.05 // so that noise does not change the default
+#define TRY_AGAIN "rpc-worker --self-test --device %s tries it again"
+
+// ---- Sitting an exam
+
+static tw_exam *current_exam;
+
+static void before_case(const tw_case *next) {
+    tw_format(current_exam->current_case, sizeof current_exam->current_case, "%s %s with T = %s", next->op,
+              next->pattern, next->type);
+    alarm(SECONDS_PER_CASE);
+}
+
+void tw_begin_exam(tw_exam *exam) {
+    current_exam = exam;
+    // The front blocks these for its executors, but a Ctrl-C should not have to wait for an exam.
+    sigset_t endings;
+    sigemptyset(&endings);
+    sigaddset(&endings, SIGINT);
+    sigaddset(&endings, SIGTERM);
+    sigaddset(&endings, SIGALRM);
+    sigprocmask(SIG_UNBLOCK, &endings, NULL);
+    signal(SIGALRM, SIG_DFL);
+    alarm(SECONDS_PER_CASE);
+}
+
+static void fail_exam(tw_exam *exam, const char *fault, bool is_inconclusive) {
+    tw_format(exam->verdict.fault, sizeof exam->verdict.fault, "%s", fault);
+    exam->is_inconclusive = is_inconclusive;
+    exam->verdict.standing = TW_TEST_FAILED;
+}
+
+void tw_give_up_exam(tw_exam *exam, const tw_error *why) {
+    fail_exam(exam, why->message, !*exam->current_case || why->code == TW_EXHAUSTED);
+}
+
+static void compare(tw_exam *exam, const tw_offer *offer, const tw_test_report *ours, const tw_offers *found) {
+    const tw_offer *rival = tw_rival_of(offer, found);
+    if (!rival) {
+        puts("  not compared with ggml, which has no device at this GPU's address");
+        return;
+    }
+    const tw_device_name name = tw_full_name(rival);
+    tw_test_report theirs;
+    tw_error error;
+    if (!tw_self_test(rival, found, TW_TIMED_CASES, before_case, &theirs, &error)) {
+        printf("  not compared with %s: %s\n", name.text, error.message);
+        return;
+    }
+    const double ratio = tw_speed_ratio(ours, &theirs);
+    if (ratio >= CLEARLY_FASTER) {
+        tw_name_rival(exam->verdict.beaten, sizeof exam->verdict.beaten, rival);
+        exam->verdict.standing = TW_FASTER_THAN_GGML;
+    }
+    if (ratio > 0) {
+        printf("  %.2f times the speed of %s", ratio, name.text);
+    } else {
+        printf("  computes other timed cases than %s", name.text);
+    }
+    printf(", so %s is preferred\n", ratio >= CLEARLY_FASTER ? tw_full_name(offer).text : name.text);
+}
+
+void tw_sit_exam(tw_exam *exam, const tw_offer *offer, const tw_offers *found) {
+    tw_test_report report;
+    tw_error error;
+    if (!tw_self_test(offer, found, exam->is_full ? TW_ALL_CASES : TW_QUICK_CASES, before_case, &report, &error)) {
+        tw_give_up_exam(exam, &error);
+    } else if (tw_count_failures(&report) || report.counts[TW_PASSED] == 0) {
+        fail_exam(exam, tw_count_failures(&report) ? report.first_fault : "it declines every case", false);
+    } else {
+        exam->verdict.standing = TW_TEST_PASSED; // before ggml runs, whose crash would not be this device's fault
+        if (exam->is_full) {
+            compare(exam, offer, &report, found);
+        }
+    }
+    fflush(stdout);
+    exam->is_over = true;
+}
+
+// ---- Holding one
+
+static bool await_exam(int fd, char **arguments, int *status, tw_error *error) {
+    pid_t child;
+    fflush(stdout);
+    signal(SIGCHLD, SIG_DFL); // ignored, it would take the status with it
+    if (!tw_spawn_executor("/proc/self/exe", arguments, TW_EXAM_TASK, &fd, 1, &child, error)) {
+        return false;
+    }
+    while (waitpid(child, status, 0) < 0) {
+        if (errno != EINTR) {
+            return tw_fail_errno(error, "cannot wait for the self-test");
+        }
+    }
+    return !WIFSIGNALED(*status) || (WTERMSIG(*status) != SIGINT && WTERMSIG(*status) != SIGTERM) ||
+           tw_fail(error, TW_UNAVAILABLE, "the self-test was interrupted");
+}
+
+static void explain_early_end(tw_exam *exam, int status) {
+    const int signal_number = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
+    tw_error cause;
+    tw_describe_exit(status, &cause);
+    if (signal_number == SIGALRM) {
+        tw_error_set(&cause, TW_UNAVAILABLE, "there was no result after %d seconds", SECONDS_PER_CASE);
+    }
+    tw_error_prefix(&cause, "%s", *exam->current_case ? exam->current_case : "while starting");
+    if (exam->verdict.standing == TW_UNTESTED) {
+        fail_exam(exam, cause.message, signal_number == SIGKILL);
+    } else if (exam->verdict.standing == TW_TEST_PASSED && exam->is_full) {
+        printf("  not compared with ggml: %s\n", cause.message);
+    }
+}
+
+static void take_verdict(tw_offer *offer, tw_exam *exam, int status, const tw_options *options) {
+    // The executor may have crashed in the middle of a word.
+    exam->current_case[sizeof exam->current_case - 1] = '\0';
+    exam->verdict.fault[sizeof exam->verdict.fault - 1] = '\0';
+    exam->verdict.beaten[sizeof exam->verdict.beaten - 1] = '\0';
+    if (!exam->is_over || exam->verdict.standing == TW_UNTESTED) {
+        explain_early_end(exam, status);
+    }
+    offer->verdict = exam->verdict;
+    tw_error error;
+    if (!exam->is_inconclusive && !tw_keep_verdict(offer, options, &error)) {
+        tw_log(TW_LOG_WARN, "the self-test of %s will not be remembered: %s", tw_full_name(offer).text, error.message);
+    }
+}
+
+// Gives the offer its verdict. False only if the exam could not be held.
+static bool hold_exam(tw_offer *offer, bool is_full, const tw_options *options, char **arguments, tw_error *error) {
+    int fd, status;
+    tw_exam *exam = tw_shared_create(&fd, "tensorwire-exam", sizeof *exam, error)
+                        ? tw_shared_map(fd, 0, sizeof *exam, NULL, error)
+                        : NULL;
+    bool held = exam != NULL;
+    if (held) {
+        exam->is_full = is_full;
+        tw_note_offers(&exam->subject, offer, 1);
+        held = await_exam(fd, arguments, &status, error);
+        if (held) {
+            take_verdict(offer, exam, status, options);
+        }
+        munmap(exam, sizeof *exam);
+    }
+    if (fd >= 0) {
+        close(fd);
+    }
+    return held;
+}
+
+// ---- Before offering
+
+static tw_offer *original_of(const tw_offer *copy, tw_offers *found) {
+    return &found->devices[tw_offer_named(found, tw_full_name(copy).text) - found->devices];
+}
+
+static tw_offer *first_unproven(const tw_offers *chosen, tw_offers *found) {
+    for (const tw_offer *offer = chosen->devices; offer < chosen->devices + chosen->count; offer++) {
+        if (tw_is_native_gpu(offer) && offer->verdict.standing < TW_TEST_PASSED) {
+            return original_of(offer, found);
+        }
+    }
+    return NULL;
+}
+
+static void warn_of_failures(const tw_offers *found) {
+    for (const tw_offer *offer = found->devices; offer < found->devices + found->count; offer++) {
+        if (offer->verdict.standing == TW_TEST_FAILED && offer->info.kind != TW_KIND_NAMED_ONLY) {
+            const tw_device_name name = tw_full_name(offer);
+            tw_log(TW_LOG_WARN, "%s is not offered, because it failed its self-test: %s; " TRY_AGAIN, name.text,
+                   offer->verdict.fault, name.text);
+        }
+    }
+}
+
+bool tw_choose_vetted(tw_offers *chosen, tw_offers *found, const tw_options *options, char **arguments,
+                      tw_error *error) {
+    tw_recall_verdicts(found, options);
+    bool going = tw_choose_devices(chosen, found, options, error);
+    for (tw_offer *next; going && (next = first_unproven(chosen, found));) {
+        const tw_device_name name = tw_full_name(next);
+        if (next->verdict.standing == TW_TEST_FAILED) { // so it was named
+            return tw_fail(error, TW_UNAVAILABLE, "%s failed its self-test: %s; " TRY_AGAIN, name.text,
+                           next->verdict.fault, name.text);
+        }
+        tw_log(TW_LOG_INFO, "testing %s (%s) before its first use", name.text, next->info.description);
+        going = hold_exam(next, false, options, arguments, error) && tw_choose_devices(chosen, found, options, error);
+    }
+    if (options->device_count == 0) {
+        warn_of_failures(found);
+    }
+    return going;
+}
+
+// ---- On request
+
+static void add_contenders(tw_offers *chosen, const tw_offers *found) {
+    const tw_device_kind offered = chosen->count ? chosen->devices[0].info.kind : TW_KIND_CPU;
+    for (const tw_offer *offer = found->devices; offer < found->devices + found->count; offer++) {
+        const tw_offer *rival = tw_is_native_gpu(offer) ? tw_rival_of(offer, found) : NULL;
+        const tw_device_kind kind = rival ? TW_MAX(offer->info.kind, rival->info.kind) : offer->info.kind;
+        if (tw_is_native_gpu(offer) && offer->info.kind != TW_KIND_NAMED_ONLY && kind >= offered &&
+            !tw_offer_named(chosen, tw_full_name(offer).text)) {
+            chosen->devices[chosen->count++] = *offer;
+        }
+    }
+}
+
+bool tw_test_devices(const tw_offers *found, const tw_options *options, char **arguments, tw_error *error) {
+    tw_offers chosen;
+    if (!tw_choose_devices(&chosen, found, options, error)) {
+        return false;
+    }
+    if (options->device_count == 0) {
+        add_contenders(&chosen, found);
+    }
+    size_t failures = 0;
+    const tw_offer *failed_gpu = NULL;
+    for (tw_offer *offer = chosen.devices; offer < chosen.devices + chosen.count; offer++) {
+        tw_test_report report = {0};
+        if (tw_is_native_gpu(offer) ? !hold_exam(offer, true, options, arguments, error)
+                                    : !tw_self_test(offer, found, TW_SHORT_CASES, NULL, &report, error)) {
+            return tw_fail_within(error, "%s", tw_full_name(offer).text);
+        }
+        failures += tw_count_failures(&report);
+        if (offer->verdict.standing == TW_TEST_FAILED) {
+            printf("%s failed its self-test: %s\n", tw_full_name(offer).text, offer->verdict.fault);
+            failed_gpu = offer;
+        }
+    }
+    return (failures == 0 || tw_fail(error, TW_UNAVAILABLE, "%zu cases of the self-test failed", failures)) &&
+           (!failed_gpu || tw_fail(error, TW_UNAVAILABLE, "%s failed its self-test", tw_full_name(failed_gpu).text));
+}
