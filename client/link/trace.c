@@ -7,7 +7,9 @@
 #include <unistd.h>
 
 #include "core/clock.h"
+#include "core/graph.h"
 #include "core/log.h"
+#include "core/text.h"
 
 // In the viewer the client is process 0 and each worker a process of its number, with a thread per device.
 #define CLIENT 0
@@ -53,6 +55,7 @@ bool tw_trace_start(const char *path, tw_error *error) {
         return tw_fail_errno(error, "TENSORWIRE_TRACE: cannot write %s", path);
     }
     origin = tw_now();
+    has_events = false;
     fputs("[", opened);
     file = opened;
     emit_name("process_name", CLIENT, 0, "client");
@@ -99,6 +102,27 @@ static json_t *span_event(uint32_t process, int thread, const char *name, int64_
                      "ts", microseconds(start), "dur", microseconds(end) - microseconds(start));
 }
 
+typedef struct {
+    char text[4 * TW_MAX_NAME + 1];
+} kernel_name;
+
+// A worker may send any bytes, and JSON takes only UTF-8.
+static kernel_name printable(ProtobufCBinaryData bytes) {
+    char raw[TW_MAX_NAME + 1];
+    kernel_name name;
+    tw_format(raw, sizeof raw, "%.*s", (int)TW_MIN(bytes.len, TW_MAX_NAME), bytes.len ? (const char *)bytes.data : "");
+    tw_escape(name.text, sizeof name.text, raw);
+    return name;
+}
+
+// Viewers nest it under the "compute" event of the same thread that surrounds it.
+static void emit_kernel(uint32_t worker, int thread, const Tw__Span *span) {
+    json_t *event = span_event(worker, thread, printable(span->op).text, span->start, span->end);
+    json_object_set_new(event, "cat", json_string("kernel"));
+    json_object_set_new(event, "args", json_pack("{s:s}", "tensor", printable(span->tensor).text));
+    emit(event);
+}
+
 void tw_trace_reply(uint32_t worker, const Tw__Reply *reply, size_t payload_size) {
     if (!file) {
         return;
@@ -109,6 +133,8 @@ void tw_trace_reply(uint32_t worker, const Tw__Reply *reply, size_t payload_size
         const Tw__Span *span = reply->spans[i];
         if (span->kind == TW__SPAN__KIND__WIRE) {
             emit_wire(worker, thread, "in", span->start, span->end, span->bytes);
+        } else if (span->kind == TW__SPAN__KIND__KERNEL) {
+            emit_kernel(worker, thread, span);
         } else if ((size_t)span->kind < TW_COUNT(SPAN_NAMES)) {
             emit(span_event(worker, thread, SPAN_NAMES[span->kind], span->start, span->end));
         }

@@ -1,6 +1,7 @@
 #include "worker/executor/outbox.h"
 
 #include <assert.h>
+#include <string.h>
 
 #include "core/clock.h"
 #include "core/text.h"
@@ -28,6 +29,27 @@ void tw_outbox_span(tw_outbox *outbox, Tw__Span__Kind kind, int64_t start, int64
     span->start = tw_shift_clock(start, outbox->clock_offset, -1);
     span->end = tw_shift_clock(end, outbox->clock_offset, -1);
     span->bytes = bytes;
+}
+
+static ProtobufCBinaryData keep_name(uint8_t room[TW_MAX_NAME], const char *name) {
+    const size_t length = strnlen(name, TW_MAX_NAME);
+    return (ProtobufCBinaryData){length, memcpy(room, name, length)};
+}
+
+bool tw_outbox_kernel(tw_outbox *outbox, const char *op, const char *tensor, int64_t start, int64_t end,
+                      tw_error *error) {
+    assert(outbox->tracing);
+    // The last place is for the span of the command itself.
+    const bool is_full = outbox->kernel_count == TW_REPLY_KERNELS || outbox->span_count >= TW_REPLY_SPANS - 1;
+    if (is_full && !tw_outbox_reply(outbox, error)) {
+        return false;
+    }
+    Tw__Span *span = &outbox->spans[outbox->span_count];
+    tw_outbox_span(outbox, TW__SPAN__KIND__KERNEL, start, end, 0);
+    span->op = keep_name(outbox->kernel_names[outbox->kernel_count].op, op);
+    span->tensor = keep_name(outbox->kernel_names[outbox->kernel_count].tensor, tensor);
+    outbox->kernel_count++;
+    return true;
 }
 
 static bool reserve(tw_outbox *outbox, tw_error *error) {
@@ -71,7 +93,7 @@ bool tw_outbox_reply(tw_outbox *outbox, tw_error *error) {
         spans[reply.n_spans] = &outbox->spans[reply.n_spans];
     }
     tw_outbox_post(outbox, TW_TO_CLIENT, 0, &TW_ENVELOPE(REPLY, reply, &reply), outbox->payload_size);
-    outbox->answer_count = outbox->span_count = 0;
+    outbox->answer_count = outbox->span_count = outbox->kernel_count = 0;
     return true;
 }
 

@@ -3,9 +3,11 @@
 // Functions that can wait for the front return false when the channel ends meanwhile.
 #pragma once
 
+#include "core/graph.h"
 #include "worker/channel.h"
 
 #define TW_REPLY_SPANS 1024
+#define TW_REPLY_KERNELS 128 // of those spans; their names must fit an envelope that is full of refusals too
 
 typedef struct {
     tw_channel *channel;
@@ -24,6 +26,10 @@ typedef struct {
     int64_t clock_offset; // this machine's clock less the client's
     Tw__Span spans[TW_REPLY_SPANS];
     size_t span_count;
+    struct {
+        uint8_t op[TW_MAX_NAME], tensor[TW_MAX_NAME];
+    } kernel_names[TW_REPLY_KERNELS];
+    size_t kernel_count;
 } tw_outbox;
 
 // The answer to the command after `completed`. `refusal` may be NULL.
@@ -31,6 +37,10 @@ Tw__Answer *tw_outbox_answer(tw_outbox *outbox, const char *refusal);
 
 // Records a span if the client is tracing. Times are on this machine's clock.
 void tw_outbox_span(tw_outbox *outbox, Tw__Span__Kind kind, int64_t start, int64_t end, uint64_t bytes);
+
+// Likewise for one kernel. A graph may have more than a reply holds, so this replies when it must.
+TW_MUST_CHECK bool tw_outbox_kernel(tw_outbox *outbox, const char *op, const char *tensor, int64_t start, int64_t end,
+                                    tw_error *error);
 
 // Adds `size` bytes, at most a chunk, to the reply's payload and returns them to be filled.
 TW_MUST_CHECK uint8_t *tw_outbox_extend(tw_outbox *outbox, size_t size, tw_error *error);

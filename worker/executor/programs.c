@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "core/clock.h"
 #include "core/text.h"
 #include "proto/convert.h"
 #include "proto/definition.h"
@@ -71,8 +72,39 @@ bool tw_do_define(tw_lane *lane, const Tw__Define *define, tw_error *error) {
     return compiled;
 }
 
+typedef struct {
+    tw_outbox *outbox;
+    int64_t last_end;
+    bool failed;
+    tw_error error;
+} kernel_log;
+
+// A GPU's clock is only roughly this machine's, and viewers nest only spans that lie in a row within their parent.
+static void log_kernel(void *context, const char *op, const char *tensor, int64_t start, int64_t end) {
+    kernel_log *kernels = context;
+    const int64_t now = tw_now();
+    start = TW_MIN(TW_MAX(start, kernels->last_end), now);
+    kernels->last_end = TW_MIN(TW_MAX(end, start), now);
+    kernels->failed =
+        kernels->failed || !tw_outbox_kernel(kernels->outbox, op, tensor, start, kernels->last_end, &kernels->error);
+}
+
+static bool profile(tw_lane *lane, tw_routine *routine, tw_error *error) {
+    kernel_log kernels = {.outbox = &lane->outbox, .last_end = tw_now()};
+    if (!tw_runner_profile(&lane->runner, routine, log_kernel, &kernels, error)) {
+        return false;
+    }
+    if (kernels.failed) {
+        *error = kernels.error;
+    }
+    return !kernels.failed;
+}
+
 bool tw_do_run(tw_lane *lane, const Tw__Program *run, tw_error *error) {
     const tw_cached_program *program = find_program(lane, run->program, error);
+    if (program && lane->outbox.tracing && lane->engine->profile) {
+        return profile(lane, program->compiled, error);
+    }
     return program && tw_runner_run(&lane->runner, program->compiled, error);
 }
 

@@ -1,9 +1,11 @@
 #include "worker/executor/runner.h"
 
+#include "core/clock.h"
 #include "core/log.h"
 #include "core/memory.h"
 #include "core/passes/excerpt.h"
 #include "core/rules/shape.h"
+#include "core/text.h"
 #include "core/validate.h"
 
 #define STAGING_HANDLE 1
@@ -268,6 +270,29 @@ bool tw_runner_run(tw_runner *runner, tw_routine *routine, tw_error *error) {
     for (const segment *next = routine->segments; next < routine->segments + routine->count; next++) {
         if (next->detour ? !take_detour(runner, next->detour, error)
                          : !runner->offer->engine->run(runner->device, next->program, error)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+static bool profile_detour(tw_runner *runner, detour *trip, tw_kernel_visitor *visit, void *context, tw_error *error) {
+    const int64_t start = tw_now();
+    if (!take_detour(runner, trip, error)) {
+        return false;
+    }
+    const tw_tensor *node = &trip->home.tensors[trip->home.count - 1];
+    char op[TW_MAX_NAME];
+    tw_format(op, sizeof op, "%s on the CPU", runner->offer->fallback->vocabulary()->ops[node->op].name);
+    visit(context, op, node->name, start, tw_now());
+    return true;
+}
+
+bool tw_runner_profile(tw_runner *runner, tw_routine *routine, tw_kernel_visitor *visit, void *context,
+                       tw_error *error) {
+    for (const segment *next = routine->segments; next < routine->segments + routine->count; next++) {
+        if (next->detour ? !profile_detour(runner, next->detour, visit, context, error)
+                         : !runner->offer->engine->profile(runner->device, next->program, visit, context, error)) {
             return false;
         }
     }
