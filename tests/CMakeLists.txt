@@ -20,6 +20,11 @@ add_library(linger MODULE tools/linger.c)
 add_library(mock-backend MODULE tools/mock_backend.c)
 target_link_libraries(mock-backend PRIVATE real_ggml)
 
+# It stays out of the folder where rpc-worker looks for engines. Tests copy it into installations of their own.
+add_library(fake-gpu MODULE tools/fake_gpu.c)
+target_link_libraries(fake-gpu PRIVATE tw_core ${CMAKE_DL_LIBS})
+set_target_properties(fake-gpu PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+
 add_executable(tw-workload tools/workload.c)
 target_link_libraries(tw-workload PRIVATE real_ggml)
 
@@ -31,9 +36,10 @@ target_link_libraries(tw-mutants PRIVATE tw_test_helpers tw_messages)
 
 # The sanitizer build runs the tests that feed it bad input or share a worker; llama.cpp's own runs need the fast one.
 if(TW_SANITIZE)
-    set(suites allocation_faults guards keys plugin sharing)
+    set(suites allocation_faults guards kernel_trace keys plugin sharing)
 else()
-    set(suites cache commands devices failures keys loading native network plugin programs results speed versions)
+    set(suites cache commands devices failures gpu_choice kernel_trace keys loading native network plugin programs
+        results speed versions)
 endif()
 foreach(suite IN LISTS suites)
     add_test(NAME e2e/${suite}

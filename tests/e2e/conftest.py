@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from tests.cluster import Cluster
+from tests.e2e.fake_gpus import Installation
 from tests.fixtures import models
 
 
@@ -20,6 +21,13 @@ def cluster(tmp_path):
     ]
     shutil.rmtree(tmp_path / "cache", ignore_errors=True)
     assert not reports, reports[0]
+
+
+@pytest.fixture
+def gpus(cluster):
+    installation = Installation(cluster)
+    yield installation
+    shutil.rmtree(installation.root)
 
 
 @pytest.fixture(scope="session")

@@ -100,9 +100,9 @@ class Session(Connection):
         self.ops = {op.name: index for index, op in enumerate(self.ready.ops) if op.revision}
         self.types = {type_.name: index for index, type_ in enumerate(self.ready.types)}
 
-    def queue(self, *commands, payload=b""):
+    def queue(self, *commands, payload=b"", **fields):
         packed = tw.Commands(commands=commands).SerializeToString()
-        self.send(payload, batch={"sequence": self.sequence, "count": len(commands), "commands": packed})
+        self.send(payload, batch={"sequence": self.sequence, "count": len(commands), "commands": packed, **fields})
         self.sequence += len(commands)
 
     def finish(self):

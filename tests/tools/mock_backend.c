@@ -2,6 +2,7 @@
 // ggml's CPU kernels, so results are exact, and aborts when it is treated in a way that a real one would not survive.
 //
 //   MOCK_DEVICES=n       how many devices (default 1)
+//   MOCK_BUS=1           devices have the PCI addresses 0000:0A:00.0, 0000:0B:00.0 and so on
 //   MOCK_ASLEEP=Mock1    a device that may be asked for nothing but its name and type
 //   MOCK_REFUSE=A,B      ops that it does not support
 //   MOCK_SCRATCH=A,B     ops, with two sources or more, that need room after their result
@@ -28,6 +29,7 @@ typedef struct {
     struct ggml_backend_device device;
     struct ggml_backend_buffer_type buffer_type;
     char name[16];
+    char address[16];
     _Atomic size_t allocated;
 } mock_device;
 
@@ -211,6 +213,7 @@ static enum ggml_backend_dev_type get_type(ggml_backend_dev_t device) {
 static void get_props(ggml_backend_dev_t device, struct ggml_backend_dev_props *props) {
     props->name = props->description = get_name(device);
     props->type = get_type(device);
+    props->device_id = setting("MOCK_BUS", 0) ? ((mock_device *)device->context)->address : NULL;
     get_memory(device, &props->memory_free, &props->memory_total);
 }
 
@@ -241,6 +244,7 @@ static size_t get_device_count(ggml_backend_reg_t registry) {
 static ggml_backend_dev_t get_device(ggml_backend_reg_t registry, size_t index) {
     mock_device *mock = &devices[index];
     snprintf(mock->name, sizeof mock->name, "Mock%d", (int)index);
+    snprintf(mock->address, sizeof mock->address, "0000:%02X:00.0", (uint8_t)(10 + index));
     mock->device = (struct ggml_backend_device){
         get_name,
         get_name,

@@ -1,0 +1,202 @@
+// A native GPU engine that computes with native:CPU's kernels. A copy named engine-native-cuda.so, -hip.so or
+// -vulkan.so takes that module's place, and reads variables that start with FAKE_CUDA_, FAKE_HIP_ or FAKE_VULKAN_:
+//
+//   DEVICES=discrete@0000:0a:00.0,integrated,software   without it, there is no driver
+//   DRIVER=text      its version
+//   FAULT=wrong      results are off
+//   FAULT=crash      the first run aborts
+//   FAULT=full       every allocation fails
+//   FAULT=confined   it does not load in the sandbox
+//   SLOW_MS=n        added to each run of a program but the first, which are the ones that the self-test times
+//   SKEW_MS=n        added to the times that it reports for kernels
+//
+// Opening a device appends a byte to the file "fake" in the cache folder, if the engine was given one.
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "backends/backend.h"
+#include "core/clock.h"
+#include "core/file.h"
+#include "core/limits.h"
+#include "core/memory.h"
+#include "core/text.h"
+
+static const struct {
+    const char *file, *prefix, *family;
+} ROLES[] = {{"-cuda.so", "CUDA", "CUDA"}, {"-hip.so", "HIP", "ROCm"}, {"-vulkan.so", "VULKAN", "Vulkan"}};
+
+static size_t role;
+static const tw_engine *cpu;
+static tw_device_info devices[TW_MAX_DEVICES];
+static size_t count;
+static const char *cache_folder;
+
+struct tw_program {
+    tw_program *inner;
+    tw_graph graph;
+    bool has_run;
+};
+
+static const char *setting(const char *name) {
+    char variable[64];
+    tw_format(variable, sizeof variable, "FAKE_%s_%s", ROLES[role].prefix, name);
+    const char *value = getenv(variable);
+    return value ? value : "";
+}
+
+static int64_t duration(const char *name) {
+    return strtol(setting(name), NULL, 10) * TW_MILLISECOND;
+}
+
+static bool has_fault(const char *fault) {
+    return strcmp(setting("FAULT"), fault) == 0;
+}
+
+// ---- Devices
+
+static void add_device(char *entry) {
+    const char *kind = strsep(&entry, "@");
+    tw_device_info *info = &devices[count];
+    *info = (tw_device_info){.exact_sizes = true, .alignment = 64, .max_buffer = SIZE_MAX};
+    info->kind = strcmp(kind, "discrete") == 0     ? TW_KIND_DISCRETE_GPU
+                 : strcmp(kind, "integrated") == 0 ? TW_KIND_INTEGRATED_GPU
+                                                   : TW_KIND_NAMED_ONLY;
+    tw_format(info->name, sizeof info->name, "%s%zu", ROLES[role].family, count++);
+    tw_format(info->description, sizeof info->description, "fake %s GPU", kind);
+    tw_format(info->identity, sizeof info->identity, "%s", entry ? entry : "");
+    tw_format(info->driver, sizeof info->driver, "%s", setting("DRIVER"));
+}
+
+static size_t device_count(void) {
+    return count;
+}
+
+static void describe(size_t index, tw_device_info *info) {
+    *info = devices[index];
+}
+
+static bool open_device(size_t index, tw_device **device, tw_error *error) {
+    char path[PATH_MAX];
+    if (cache_folder && tw_format(path, sizeof path, "%s/fake", cache_folder)) {
+        const int fd = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
+        if (fd < 0 || !tw_write_all(fd, ".", 1) || close(fd) != 0) {
+            return tw_fail_errno(error, "cannot write %s", path);
+        }
+    }
+    return cpu->open(index, device, error);
+}
+
+static bool allocate(tw_device *device, uint64_t size, tw_buffer **buffer, tw_error *error) {
+    return has_fault("full") ? tw_fail(error, TW_EXHAUSTED, "the GPU is full")
+                             : cpu->allocate(device, size, buffer, error);
+}
+
+static bool read_region(tw_device *device, tw_buffer *buffer, const tw_region *region, void *data, tw_error *error) {
+    const bool was_read = cpu->read(device, buffer, region, data, error);
+    if (has_fault("wrong")) {
+        memset(data, 0, region->size);
+    }
+    return was_read;
+}
+
+// ---- Programs
+
+static void discard(tw_device *device, tw_program *program) {
+    cpu->discard(device, program->inner);
+    tw_graph_free(&program->graph);
+    free(program);
+}
+
+static bool compile(tw_device *device, const tw_graph *graph, tw_buffer *const *buffers, tw_program **program,
+                    tw_error *error) {
+    tw_program *self = tw_new(tw_program);
+    if (!self) {
+        return tw_fail_memory(error);
+    }
+    if (!(tw_graph_copy(&self->graph, graph) || tw_fail_memory(error)) ||
+        !cpu->compile(device, graph, buffers, &self->inner, error)) {
+        discard(device, self);
+        return false;
+    }
+    *program = self;
+    return true;
+}
+
+static bool run(tw_device *device, tw_program *program, tw_error *error) {
+    if (has_fault("crash")) {
+        abort();
+    }
+    if (program->has_run) {
+        tw_sleep(duration("SLOW_MS"));
+    }
+    program->has_run = true;
+    return cpu->run(device, program->inner, error);
+}
+
+// Each node is a kernel, with an equal share of the time.
+static bool profile(tw_device *device, tw_program *program, tw_kernel_visitor *visit, void *context, tw_error *error) {
+    const int64_t started = tw_now();
+    if (!run(device, program, error)) {
+        return false;
+    }
+    const tw_graph *graph = &program->graph;
+    const int64_t share = (tw_now() - started) / (int64_t)(graph->count + 1);
+    int64_t start = started + duration("SKEW_MS");
+    for (const tw_tensor *node = graph->tensors; node < graph->tensors + graph->count; node++, start += share) {
+        if (tw_tensor_computes(node)) {
+            visit(context, cpu->vocabulary()->ops[node->op].name, node->name, start, start + share);
+        }
+    }
+    return true;
+}
+
+// ---- Loading
+
+static bool load(const tw_engine_options *options, tw_error *error);
+
+// Not constant like a real one, because most of it is copied from native:CPU's.
+TW_EXPORT tw_engine fake_engine __asm__(TW_ENGINE_SYMBOL) = {.load = load};
+
+static bool load_cpu(const tw_engine_options *options, tw_error *error) {
+    char path[PATH_MAX];
+    if (!tw_beside_program(path, "engine-native-cpu.so", error)) {
+        return false;
+    }
+    void *library = dlopen(path, RTLD_NOW);
+    cpu = library ? dlsym(library, TW_ENGINE_SYMBOL) : NULL;
+    return cpu ? cpu->load(options, error) : tw_fail(error, TW_UNSUPPORTED, "%s", dlerror());
+}
+
+static bool load(const tw_engine_options *options, tw_error *error) {
+    Dl_info self;
+    while (dladdr(&role, &self) && role + 1 < TW_COUNT(ROLES) && !strstr(self.dli_fname, ROLES[role].file)) {
+        role++;
+    }
+    if (!*setting("DEVICES") || (has_fault("confined") && kill(getppid(), 0) != 0)) {
+        return tw_fail(error, TW_NOT_FOUND, "there is no fake driver");
+    }
+    if (!load_cpu(options, error)) {
+        return false;
+    }
+    char list[512];
+    tw_format(list, sizeof list, "%s", setting("DEVICES"));
+    for (char *rest = list; rest && count < TW_MAX_DEVICES;) {
+        add_device(strsep(&rest, ","));
+    }
+    cache_folder = options->cache_folder;
+    fake_engine = *cpu;
+    fake_engine.load = load;
+    fake_engine.device_count = device_count;
+    fake_engine.describe = describe;
+    fake_engine.open = open_device;
+    fake_engine.allocate = allocate;
+    fake_engine.read = read_region;
+    fake_engine.compile = compile;
+    fake_engine.run = run;
+    fake_engine.discard = discard;
+    fake_engine.profile = profile;
+    return true;
+}
