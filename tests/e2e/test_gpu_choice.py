@@ -1,12 +1,14 @@
 """Which engine gets a GPU, and the self-test that a native one must pass. All GPUs here are fakes."""
 
 import json
+import os
 import re
+import signal
 from pathlib import Path
 
 import pytest
 
-from tests.cluster import mock
+from tests.cluster import mock, wait_for
 from tests.e2e.fake_gpus import FIRST, SECOND, fake
 from tests.e2e.wire import Session
 
@@ -182,3 +184,16 @@ def test_a_failure_of_ggml_is_not_held_against_the_native_engine(cluster, gpus):
     env = mock(bus=1, fail_after=0) | fake("cuda")
     assert "not compared with ggml:Mock0" in gpus.start("--self-test", "-d", "CUDA0", env=env).succeed().output
     assert [entry["passed"] for entry in json.loads(verdict_file(cluster).read_text())] == [True]
+
+
+@pytest.mark.parametrize(
+    ("how", "said", "is_kept"),
+    [(signal.SIGTERM, "the self-test was interrupted", False), (signal.SIGALRM, "no result after 120 seconds", True)],
+)
+def test_a_hang_is_a_verdict_and_an_interruption_is_none(cluster, gpus, how, said, is_kept):
+    """The alarm is the test's own deadline, brought forward."""
+    test = gpus.start("--self-test", "-d", "CUDA0", env=fake("cuda", slow_ms=100_000))
+    wait_for(lambda: "against native:CPU" in test.output, "the test to begin")
+    os.kill(test.executors[0], how)
+    assert test.wait() == 1 and said in test.output + test.log
+    assert verdict_file(cluster).exists() == is_kept

@@ -60,7 +60,7 @@ void tw_name_rival(char *text, size_t capacity, const tw_offer *rival) {
 }
 
 static tw_device_verdict verdict_in(json_t *entry, const tw_offer *rival) {
-    tw_device_verdict verdict = {TW_UNTESTED};
+    tw_device_verdict verdict = {.standing = TW_UNTESTED};
     int passed;
     const char *fault = "", *beaten = NULL;
     if (json_unpack(entry, "{s:b, s?s, s?s}", "passed", &passed, "fault", &fault, "faster_than", &beaten) != 0) {
