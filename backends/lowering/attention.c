@@ -1,0 +1,68 @@
+// FLASH_ATTN_EXT. Heads that share their keys and values are computed together, so that the cache is read once.
+#include "backends/lowering/builder.h"
+
+#define MOST_IN_ROWS 8 // queries of a group
+
+// The greatest common divisor of the heads that share keys, and of those that share values.
+static int64_t count_sharers(const tw_tensor *queries, const tw_tensor *keys, const tw_tensor *values) {
+    int64_t sharers = queries->ne[2] / keys->ne[2];
+    for (int64_t other = queries->ne[2] / values->ne[2]; other;) {
+        const int64_t rest = sharers % other;
+        sharers = other;
+        other = rest;
+    }
+    return sharers;
+}
+
+static tw_gpu_kernel kernel_for(const tw_gpu_traits *traits, const tw_tensor *keys, const tw_tensor *values,
+                                int64_t queries) {
+    if (queries <= 2 * MOST_IN_ROWS && TW_MAX(keys->ne[0], values->ne[0]) <= TW_WIDEST_ROW_HEAD) {
+        return TW_KERNEL_ATTENTION_ROWS;
+    }
+    const bool fits_halves = keys->type != TW_TYPE_F32 && keys->type != TW_TYPE_BF16 && values->type != TW_TYPE_F32 &&
+                             values->type != TW_TYPE_BF16;
+    return traits->has_matrices && fits_halves ? TW_KERNEL_ATTENTION_MATRICES : TW_KERNEL_ATTENTION_FLOATS;
+}
+
+static void add_merge(tw_builder *builder, const tw_tensor *node, const tw_tensor *parts) {
+    const tw_tensor *queries = tw_source(builder, node, 0);
+    tw_launch *launch = tw_add_launch(builder, TW_KERNEL_ATTENTION_MERGE, TW_OP_NONE, node);
+    launch->arguments.slices = (uint32_t)parts->ne[1];
+    tw_bind(builder, launch, TW_RESULT, node);
+    tw_bind(builder, launch, 1, queries);
+    tw_bind(builder, launch, TW_ATTENTION_PARTS, parts);
+    tw_share_items(builder, launch, node->ne[0], queries);
+}
+
+void tw_lower_attention(tw_builder *builder) {
+    const tw_tensor *node = tw_step_result(builder), *queries = tw_source(builder, node, 0);
+    const tw_tensor *keys = tw_source(builder, node, 1), *values = tw_source(builder, node, 2);
+    const tw_tensor *mask = tw_source(builder, node, 3);
+    const int64_t sharers = count_sharers(queries, keys, values), count = queries->ne[1] * sharers, width = node->ne[0];
+    const tw_gpu_kernel kernel = kernel_for(builder->traits, keys, values, count);
+    const bool in_rows = kernel == TW_KERNEL_ATTENTION_ROWS;
+    const uint32_t together = in_rows ? tw_team_for(count, MOST_IN_ROWS) : TW_TILE_QUERIES;
+    const int64_t groups = tw_parts(count, together) * (queries->ne[2] / sharers) * queries->ne[3] *
+                           (in_rows ? 1 : tw_parts(width, TW_TILE_VALUES));
+    const int64_t slices = tw_count_slices(builder, groups, keys->ne[1], (in_rows ? 1 : 4) * TW_KEY_BLOCK);
+    const tw_tensor parts = tw_scratch_tensor(builder, TW_TYPE_F32, slices > 1 ? width + 2 : 0, slices, queries->ne[2],
+                                              queries->ne[1] * queries->ne[3]);
+
+    tw_launch *launch = tw_add_launch(builder, kernel, TW_OP_NONE, node);
+    launch->variant = together;
+    launch->arguments.team = tw_team_for(tw_parts(width, 8), TW_THREADS);
+    launch->arguments.words[TW_WORD_SHARERS] = (uint32_t)sharers;
+    launch->work = (uint64_t)tw_times(tw_times(tw_rows(queries), keys->ne[1]), keys->ne[0] + width);
+    tw_bind_node(builder, launch, node);
+    tw_bind_wide(builder, launch, 1, queries);
+    tw_bind_wide(builder, launch, 2, keys);
+    tw_bind_wide(builder, launch, 3, values);
+    tw_bind(builder, launch, 4, mask && !tw_tensor_is_empty(mask) ? mask : NULL);
+    tw_bind(builder, launch, TW_ATTENTION_PARTS, slices > 1 ? &parts : NULL);
+    tw_set_slices(launch, slices, keys->ne[1], TW_KEY_BLOCK);
+    tw_set_groups(builder, launch, tw_times(groups, slices));
+    if (slices > 1) {
+        tw_next_turn(builder);
+        add_merge(builder, node, &parts);
+    }
+}

@@ -1,0 +1,125 @@
+#include "backends/coverage.h"
+#include "backends/lowering/builder.h"
+#include "core/memory.h"
+#include "core/passes/passes.h"
+
+static const struct {
+    const char *name;
+    uint32_t threads;
+} KERNELS[] = {
+#define TW_KERNEL(identifier, file, threads) {#file, threads},
+#include "shaders/kernels.def"
+#undef TW_KERNEL
+};
+
+// An op that is covered and not listed is elementwise.
+static void (*const LOWERINGS[TW_KNOWN_OPS])(tw_builder *) = {
+    [TW_OP_NORM] = tw_lower_rows,          [TW_OP_RMS_NORM] = tw_lower_rows,
+    [TW_OP_L2_NORM] = tw_lower_rows,       [TW_OP_SUM_ROWS] = tw_lower_rows,
+    [TW_OP_MEAN] = tw_lower_rows,          [TW_OP_ARGMAX] = tw_lower_rows,
+    [TW_OP_SOFT_MAX] = tw_lower_rows,      [TW_OP_GROUP_NORM] = tw_lower_group_norm,
+    [TW_OP_ARGSORT] = tw_lower_sort,       [TW_OP_TOP_K] = tw_lower_sort,
+    [TW_OP_ROPE] = tw_lower_rope,          [TW_OP_IM2COL] = tw_lower_windows,
+    [TW_OP_POOL_2D] = tw_lower_windows,    [TW_OP_UPSCALE] = tw_lower_windows,
+    [TW_OP_SSM_CONV] = tw_lower_windows,   [TW_OP_SSM_SCAN] = tw_lower_scan,
+    [TW_OP_CPY] = tw_lower_move,           [TW_OP_DUP] = tw_lower_move,
+    [TW_OP_CONT] = tw_lower_move,          [TW_OP_REPEAT] = tw_lower_move,
+    [TW_OP_PAD] = tw_lower_move,           [TW_OP_GET_ROWS] = tw_lower_move,
+    [TW_OP_SET_ROWS] = tw_lower_move,      [TW_OP_CONCAT] = tw_lower_concat,
+    [TW_OP_ACC] = tw_lower_accumulate,     [TW_OP_MUL_MAT] = tw_lower_product,
+    [TW_OP_MUL_MAT_ID] = tw_lower_product, [TW_OP_FLASH_ATTN_EXT] = tw_lower_attention,
+};
+
+uint32_t tw_kernel_threads(tw_gpu_kernel kernel) {
+    return KERNELS[kernel].threads;
+}
+
+const char *tw_kernel_name(tw_gpu_kernel kernel) {
+    return KERNELS[kernel].name;
+}
+
+static bool lower_step(tw_builder *builder, tw_error *error) {
+    void (*lower)(tw_builder *) = LOWERINGS[tw_step_node(builder, 0)->op];
+    (lower ? lower : tw_lower_elementwise)(builder);
+
+    const tw_tensor *result = tw_step_result(builder), *quantized = builder->levels.source;
+    if (quantized && tw_footprints_meet(tw_footprint_of(result), tw_footprint_of(quantized))) {
+        builder->levels.source = NULL;
+    }
+    if (builder->is_too_large) {
+        return tw_fail(error, TW_EXHAUSTED,
+                       "%s '%s' is too large for a native GPU engine, which takes up to %d rows "
+                       "of as many elements",
+                       tw_known_op((tw_op)result->op)->name, result->name, INT32_MAX);
+    }
+    return !builder->lacks_memory || tw_fail_memory(error);
+}
+
+// Steps between two of the plan's barriers share their turns: the first launches of all, then the second ones.
+static bool lower_steps(tw_builder *builder, const tw_plan *plan, size_t *turns, tw_error *error) {
+    builder->levels.room = tw_room_for_levels(builder);
+    for (builder->step = plan->steps; builder->step < plan->steps + plan->count; builder->step++) {
+        if (builder->step->after_barrier) {
+            builder->stage = *turns;
+            builder->scratch_end = 0;
+            tw_take_scratch(builder, builder->levels.room);
+        }
+        builder->turn = builder->stage;
+        if (!lower_step(builder, error)) {
+            return false;
+        }
+        *turns = TW_MAX(*turns, builder->turn + 1);
+    }
+    return true;
+}
+
+// Also drops the launches that have nothing to do.
+static bool sort_by_turn(tw_launches *list, size_t turns) {
+    size_t *next = tw_alloc_zeroed(turns + 1, sizeof *next);
+    tw_launch *sorted = next ? tw_alloc(list->count * sizeof *sorted) : NULL;
+    if (!sorted) {
+        free(next);
+        return false;
+    }
+    for (size_t i = 0; i < list->count; i++) {
+        next[list->items[i].turn + 1] += list->items[i].groups != 0;
+    }
+    for (size_t turn = 0; turn < turns; turn++) {
+        next[turn + 1] += next[turn];
+    }
+    for (size_t i = 0; i < list->count; i++) {
+        if (list->items[i].groups) {
+            sorted[next[list->items[i].turn]++] = list->items[i];
+        }
+    }
+    free(list->items);
+    list->items = sorted;
+    list->count = list->capacity = next[turns];
+    free(next);
+    for (size_t i = 0; i < list->count; i++) {
+        sorted[i].after_barrier = i == 0 || sorted[i].turn != sorted[i - 1].turn;
+    }
+    return true;
+}
+
+bool tw_lower(tw_launches *launches, const tw_graph *graph, const tw_gpu_traits *traits, tw_error *error) {
+    *launches = (tw_launches){0};
+    tw_plan plan;
+    if (!tw_native_check_graph(graph, error) || !tw_plan_graph(&plan, graph, TW_ALL_FUSIONS, error)) {
+        return false;
+    }
+    tw_builder builder = {.graph = graph, .traits = traits, .launches = launches};
+    size_t turns = 0;
+    const bool lowered = plan.count == 0 || (lower_steps(&builder, &plan, &turns, error) &&
+                                             (sort_by_turn(launches, turns) || tw_fail_memory(error)));
+    tw_plan_free(&plan);
+    if (!lowered) {
+        tw_launches_free(launches);
+    }
+    return lowered;
+}
+
+void tw_launches_free(tw_launches *launches) {
+    free(launches->items);
+    *launches = (tw_launches){0};
+}

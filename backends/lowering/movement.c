@@ -1,0 +1,73 @@
+// Ops that copy, gather and scatter elements.
+#include "backends/lowering/builder.h"
+
+static uint32_t variant_for(tw_op op, const tw_tensor *to, const tw_tensor *from) {
+    if (to->type == from->type && op != TW_OP_PAD) {
+        return TW_MOVE_BITS;
+    }
+    if (!tw_is_quantized(to)) {
+        return TW_MOVE_FLOATS;
+    }
+    return to->ne[0] == from->ne[0] && !tw_is_quantized(from) ? TW_MOVE_ENCODING_RUNS : TW_MOVE_ENCODING_ANY;
+}
+
+static void add_move(tw_builder *builder, tw_op op, const tw_tensor *to, const tw_tensor *from, const tw_tensor *ids) {
+    const tw_type_info *type = tw_known_type((tw_type)to->type);
+    tw_launch *launch = tw_add_launch(builder, TW_KERNEL_MOVE, op, tw_step_result(builder));
+    launch->variant = variant_for(op, to, from);
+    tw_bind(builder, launch, TW_RESULT, to);
+    tw_bind(builder, launch, 1, from);
+    tw_bind(builder, launch, 2, ids);
+    tw_share_items(builder, launch, tw_extent(to, type, 0), op == TW_OP_SET_ROWS ? from : to);
+    launch->work *= type->block_elements;
+    if (launch->variant == TW_MOVE_BITS) {
+        launch->arguments.operands[TW_RESULT].ne[0] /= type->block_elements;
+        launch->arguments.operands[1].ne[0] /= type->block_elements;
+        launch->arguments.words[TW_WORD_BLOCK_BYTES] = type->block_bytes;
+    }
+}
+
+void tw_add_copy(tw_builder *builder, const tw_tensor *to, const tw_tensor *from) {
+    add_move(builder, TW_OP_CPY, to, from, NULL);
+}
+
+void tw_lower_move(tw_builder *builder) {
+    const tw_tensor *node = tw_step_result(builder);
+    const bool has_ids = node->op == TW_OP_GET_ROWS || node->op == TW_OP_SET_ROWS;
+    add_move(builder, node->op == TW_OP_DUP || node->op == TW_OP_CONT ? TW_OP_CPY : (tw_op)node->op, node,
+             tw_source(builder, node, 0), has_ids ? tw_source(builder, node, 1) : NULL);
+}
+
+void tw_lower_concat(tw_builder *builder) {
+    const tw_tensor *node = tw_step_result(builder);
+    const int32_t along = node->params[0];
+    tw_tensor part = *node;
+    for (int slot = 0; slot < 2; slot++) {
+        const tw_tensor *source = tw_source(builder, node, slot);
+        part.ne[along] = source->ne[along];
+        tw_add_copy(builder, &part, source);
+        part.offset += (uint64_t)part.ne[along] * part.nb[along];
+    }
+}
+
+// Where rows of the window overlap, only one of their additions may count, as in ggml's GPU backends.
+void tw_lower_accumulate(tw_builder *builder) {
+    const tw_tensor *node = tw_step_result(builder);
+    const tw_tensor *base = tw_source(builder, node, 0), *addend = tw_source(builder, node, 1);
+    if (base->buffer != node->buffer || base->offset != node->offset) {
+        tw_add_copy(builder, node, base);
+        tw_next_turn(builder);
+    }
+    tw_tensor window = *node;
+    memcpy(window.ne, addend->ne, sizeof window.ne);
+    window.offset += (uint64_t)node->params[3];
+    window.nb[0] = tw_known_type((tw_type)node->type)->block_bytes;
+    for (int dim = 1; dim < TW_MAX_DIMS; dim++) {
+        window.nb[dim] = (uint64_t)node->params[dim - 1];
+    }
+    tw_launch *launch = tw_add_launch(builder, TW_KERNEL_ELEMENTWISE, TW_OP_ADD, node);
+    tw_bind(builder, launch, TW_RESULT, &window);
+    tw_bind(builder, launch, 1, &window);
+    tw_bind(builder, launch, 2, addend);
+    tw_share_items(builder, launch, window.ne[0], &window);
+}

@@ -1,0 +1,28 @@
+// Launches as command buffers. A long run is cut into pieces that are submitted one by one, and so is a long launch:
+// a driver resets a GPU that spends seconds on one submission.
+#pragma once
+
+#include "backends/vulkan/device.h"
+
+// What is recorded. The arguments of launch `n` lie `n` strides into the set's buffer.
+typedef struct {
+    tw_launches launches;
+    VkDescriptorSet set;
+    uint32_t stride;
+} tw_vk_script;
+
+// Starts zeroed.
+typedef struct {
+    VkCommandBuffer *pieces;
+    size_t count, capacity;
+    uint64_t ticket; // of its last run
+} tw_vk_recording;
+
+// With `clock`, launches run one at a time, and query `n` is the time at which `n` of them had finished.
+TW_MUST_CHECK bool tw_vk_record(tw_device *device, const tw_vk_script *script, VkQueryPool clock,
+                                tw_vk_recording *recording, tw_error *error);
+
+TW_MUST_CHECK bool tw_vk_play(tw_device *device, tw_vk_recording *recording, tw_error *error);
+
+// Also after tw_vk_record has failed.
+void tw_vk_erase(tw_device *device, tw_vk_recording *recording);

@@ -1,0 +1,89 @@
+// What the kernels of FLASH_ATTN_EXT share. A group takes some queries that have the same keys and values, and one
+// slice of those. Weights are relative to the peak, the highest score so far, and shrink when a higher one comes.
+#include "shaders/lib/scores.glsl"
+
+CONSTANT uint QUERIES = 1;
+CONSTANT uint KEYS = 2;
+CONSTANT uint VALUES = 3;
+CONSTANT uint MASK = 4;
+CONSTANT uint SINKS = 5;
+
+struct Task {
+    uint first_query; // counting the sharers of each token in turn
+    uint first_head;
+    uint sequence;
+    uint slice;
+    uint first_key, end_key;
+};
+
+FN uint query_count() {
+    return extent(QUERIES, 1) * args.words[TW_WORD_SHARERS];
+}
+
+FN Task task_of(uint index, uint queries_each) {
+    const uint sharers = args.words[TW_WORD_SHARERS], length = args.words[TW_WORD_SLICE_LENGTH];
+    const uint batches = parts_of(query_count(), queries_each);
+    const Place at = nth_place(index / batches, args.slices, extent(QUERIES, 2) / sharers);
+    Task task;
+    task.first_query = index % batches * queries_each;
+    task.first_head = at.i2 * sharers;
+    task.sequence = at.i3;
+    task.slice = at.i1;
+    task.first_key = at.i1 * length;
+    task.end_key = min(task.first_key + length, extent(KEYS, 1));
+    return task;
+}
+
+// A token, a head and a sequence. Past the last query it is that one again.
+FN Place query_of(Task task, uint n) {
+    const uint query = min(task.first_query + n, query_count() - 1), sharers = args.words[TW_WORD_SHARERS];
+    return place(query / sharers, task.first_head + query % sharers, task.sequence);
+}
+
+FN Row first_row_of(uint slot, Task task) {
+    return shared_row(slot, 0, QUERIES, place(0, task.first_head, task.sequence));
+}
+
+FN float mask_at(Row mask, Task task, uint key) {
+    return key >= task.end_key ? uintBitsToFloat(MINUS_INFINITY_BITS) : has(MASK) ? get(mask, key) : 0.0f;
+}
+
+// A hidden slot of the cache may hold anything, so its product is not looked at.
+FN float score_of(float product, float mask, float slope) {
+    const float scaled = product * float_param(0), cap = float_param(2);
+    return is_hidden(mask) ? mask : (cap != 0.0f ? cap * bounded_tanh(scaled / cap) : scaled) + slope * mask;
+}
+
+FN float weight_of(float score, float peak) {
+    return is_hidden(score) ? 0.0f : exp(score - peak);
+}
+
+// The sink counts once, in the first slice.
+FN float first_peak(Task task, Place query) {
+    return task.slice == 0 ? sink_of(SINKS, query.i2) : -LARGEST;
+}
+
+FN float first_total(Task task) {
+    return task.slice == 0 && has(SINKS) ? 1.0f : 0.0f;
+}
+
+FN Row part_of(Place query, uint slice) {
+    return row_at(TW_ATTENTION_PARTS, slice, query.i2, query.i1 + extent(QUERIES, 1) * query.i3);
+}
+
+FN void emit_whole(Place query, uint i, float sum, float total) {
+    set(row_at(TW_RESULT, query.i2, query.i1, query.i3), i, total != 0.0f ? sum / total : 0.0f);
+}
+
+FN void emit(Task task, Place query, uint i, float sum, float peak, float total) {
+    if (!has(TW_ATTENTION_PARTS)) {
+        emit_whole(query, i, sum, total);
+        return;
+    }
+    const Row part = part_of(query, task.slice);
+    set(part, i, sum);
+    if (i == 0) {
+        set(part, extent(VALUES, 0), peak);
+        set(part, extent(VALUES, 0) + 1, total);
+    }
+}

@@ -1,0 +1,151 @@
+// Attention for many queries, as two tiled products for each block of keys: keys by queries, then values by weights.
+// A group makes TW_TILE_VALUES elements of each query's result, and four neighbouring threads own a query.
+
+CONSTANT uint OWNERS = TW_THREADS / TW_TILE_QUERIES;
+CONSTANT uint EACH = TW_KEY_BLOCK / OWNERS; // keys of a block, and sums of a tile, for each owner
+CONSTANT uint VALUE_TILES = TW_TILE_VALUES / LEFT_ROWS;
+CONSTANT uint ANY_KEY = TW_KEY_BLOCK;
+
+// The block for which some query last saw the key in that place.
+SHARED(uint, seen_in, TW_KEY_BLOCK + 1);
+
+float weights[EACH]; // masks at first, then scores
+float results[VALUE_TILES * EACH];
+
+FN uint owned_query() {
+    return thread_index() / OWNERS;
+}
+
+// Eight neighbours in each step of the second product.
+FN uint owned_key(uint n) {
+    return n / 8 * TW_TILE_DEPTH + thread_index() % OWNERS * 8 + n % 8;
+}
+
+FN uint owned_value(uint n) {
+    return n * OWNERS + thread_index() % OWNERS;
+}
+
+FN bool read_masks(Task task, Row mask, uint block) {
+    UNROLL for (uint n = 0; n < EACH; n++) {
+        weights[n] = mask_at(mask, task, block + owned_key(n));
+        if (!is_hidden(weights[n])) {
+            seen_in[owned_key(n)] = block;
+            seen_in[ANY_KEY] = block;
+        }
+    }
+    barrier();
+    const bool is_needed = seen_in[ANY_KEY] == block;
+    barrier();
+    return is_needed;
+}
+
+FN void multiply_keys(Task task, uint block) {
+    const Row key = rows_further(first_row_of(KEYS, task), KEYS, min(block + staged_row(), task.end_key - 1));
+    const Row query = row_of(QUERIES, query_of(task, staged_row()));
+    clear_sums();
+    for (uint start = 0; start < extent(KEYS, 0); start += TW_TILE_DEPTH) {
+        stage_left(key, start, extent(KEYS, 0));
+        if (staged_row() < RIGHT_ROWS) {
+            stage_right(query, start, extent(KEYS, 0));
+        }
+        barrier();
+        multiply();
+        barrier();
+    }
+    spill(0u);
+    barrier();
+}
+
+FN void put_columns(uint row, uint four, vec4 a, vec4 b, vec4 c, vec4 d) {
+    put_left(row, four, vec4(a.x, b.x, c.x, d.x));
+    put_left(row + 1, four, vec4(a.y, b.y, c.y, d.y));
+    put_left(row + 2, four, vec4(a.z, b.z, c.z, d.z));
+    put_left(row + 3, four, vec4(a.w, b.w, c.w, d.w));
+}
+
+// A thread turns 8 elements of 4 values on their side. A value that no query sees may hold anything, and is left out.
+FN void stage_values(Row values, uint block, uint first_key, uint first_element) {
+    const uint row = thread_index() % 8 * 8, four = thread_index() / 8;
+    if (four >= TW_TILE_DEPTH / 4) {
+        return;
+    }
+    Eight loaded[4];
+    UNROLL for (uint n = 0; n < 4; n++) {
+        const uint key = first_key + 4 * four + n;
+        loaded[n] = load_eight(rows_further(values, VALUES, block + key), first_element + row,
+                               seen_in[key] == block ? extent(VALUES, 0) : 0u);
+    }
+    put_columns(row, four, loaded[0].low, loaded[1].low, loaded[2].low, loaded[3].low);
+    put_columns(row + 4, four, loaded[0].high, loaded[1].high, loaded[2].high, loaded[3].high);
+}
+
+FN vec4 four_weights(uint n) {
+    return vec4(weights[n], weights[n + 1], weights[n + 2], weights[n + 3]);
+}
+
+FN void multiply_values(Row values, uint block, uint first_element) {
+    clear_sums();
+    ROLLED for (uint key = 0; key < TW_KEY_BLOCK; key += TW_TILE_DEPTH) {
+        stage_values(values, block, key, first_element);
+        put_right(owned_query(), thread_index() % OWNERS * 2, key == 0 ? four_weights(0u) : four_weights(8u));
+        put_right(owned_query(), thread_index() % OWNERS * 2 + 1, key == 0 ? four_weights(4u) : four_weights(12u));
+        barrier();
+        multiply();
+        barrier();
+    }
+    spill(0u);
+    barrier();
+}
+
+FN void blend(Row values, uint block, uint first_element, float shrinkage) {
+    ROLLED for (uint tile = 0; tile < VALUE_TILES && first_element + tile * LEFT_ROWS < extent(VALUES, 0); tile++) {
+        multiply_values(values, block, first_element + tile * LEFT_ROWS);
+        UNROLL for (uint n = 0; n < VALUE_TILES * EACH; n++) {
+            if (n / EACH == tile) {
+                results[n] = results[n] * shrinkage + spilled_sum(owned_query(), owned_value(n % EACH));
+            }
+        }
+    }
+}
+
+FN void main() {
+    const uint bands = parts_of(extent(VALUES, 0), TW_TILE_VALUES), first_element = group_index() % bands * TW_TILE_VALUES;
+    const Task task = task_of(group_index() / bands, TW_TILE_QUERIES);
+    const Place query = query_of(task, owned_query());
+    const float slope = alibi_slope(query.i2);
+    float peak = first_peak(task, query), total = first_total(task);
+    UNROLL for (uint n = 0; n < VALUE_TILES * EACH; n++) {
+        results[n] = 0.0f;
+    }
+    if (thread_index() <= ANY_KEY) {
+        seen_in[thread_index()] = NOTHING;
+    }
+    barrier();
+
+    for (uint block = task.first_key; block < task.end_key; block += TW_KEY_BLOCK) {
+        if (read_masks(task, tiled_row(MASK, query), block)) {
+            multiply_keys(task, block);
+            const float old_peak = peak;
+            UNROLL for (uint n = 0; n < EACH; n++) {
+                weights[n] = score_of(spilled_sum(owned_query(), owned_key(n)), weights[n], slope);
+                peak = max(peak, weights[n]);
+            }
+            peak = team_max(peak, OWNERS);
+            float added = 0.0f;
+            UNROLL for (uint n = 0; n < EACH; n++) {
+                weights[n] = weight_of(weights[n], peak);
+                added += weights[n];
+            }
+            const float shrinkage = exp(old_peak - peak);
+            total = total * shrinkage + team_sum(added, OWNERS);
+            blend(first_row_of(VALUES, task), block, first_element, shrinkage);
+        }
+    }
+
+    UNROLL for (uint n = 0; n < VALUE_TILES * EACH; n++) {
+        const uint i = first_element + owned_value(n);
+        if (i < extent(VALUES, 0) && task.first_query + owned_query() < query_count()) {
+            emit(task, query, i, results[n], peak, total);
+        }
+    }
+}

@@ -1,0 +1,195 @@
+// The one place where quantized formats are decoded. Their layouts are the structs of backends/cpu/formats.c.
+
+// 32 neighbouring elements as signed bytes. An element is its level * scale + offset, where `x` is for the first 16.
+struct Group {
+    uvec4 first, second;
+    vec2 scale, offset;
+};
+
+CONSTANT uint NIBBLES = 0x0f0f0f0fu;
+CONSTANT uint PAIRS = 0x03030303u;
+CONSTANT uint BITS = 0x01010101u;
+
+FN bool has_large_blocks(uint type) {
+    return type == TW_TYPE_Q2_K || type == TW_TYPE_Q3_K || type == TW_TYPE_Q4_K || type == TW_TYPE_Q5_K ||
+           type == TW_TYPE_Q6_K || type == TW_TYPE_IQ4_XS;
+}
+
+FN bool has_two_scales(uint type) {
+    return type == TW_TYPE_Q2_K || type == TW_TYPE_Q3_K || type == TW_TYPE_Q6_K;
+}
+
+// Sixteen bytes from anywhere, by two aligned loads. Each holds a byte that is wanted, so neither leaves the buffer.
+FN uvec4 bytes_at(Row row, uint64_t address) {
+    if (row.is_wide) {
+        return load16(address);
+    }
+    const uint skipped = uint(address) & 15;
+    const uvec4 a = load16(address - skipped), b = load16(address + ((16 - skipped) & 15));
+    const bool by_two = (skipped & 8) != 0, by_one = (skipped & 4) != 0;
+    const uvec4 near = by_two ? uvec4(a.z, a.w, b.x, b.y) : a;
+    const uint fifth = by_two ? b.z : b.x, sixth = by_two ? b.w : b.y;
+    const uvec4 words = by_one ? uvec4(near.y, near.z, near.w, fifth) : near;
+    const uint last = by_one ? sixth : fifth, shift = (skipped & 3) * 8;
+    return uvec4(funnel(words.x, words.y, shift), funnel(words.y, words.z, shift), funnel(words.z, words.w, shift),
+                 funnel(words.w, last, shift));
+}
+
+FN uint two_halves_at(uint64_t address) {
+    return load2(address) | load2(address + 2) << 16;
+}
+
+FN float half_at(uint64_t address) {
+    return half_value(load2(address));
+}
+
+FN float signed_byte(uint bits, uint which) {
+    return float(int(bits << (24 - 8 * which)) >> 24);
+}
+
+// Each of the lowest 16 bits, as bit 4 of a byte.
+FN uvec4 fifth_bits(uint bits) {
+    return (uvec4(bits, bits >> 4, bits >> 8, bits >> 12) & 15u) * 0x02040810u & 0x10101010u;
+}
+
+// Replaces each byte, which is below 16, with that byte of the table.
+FN uint looked_up(uint levels, uvec4 table) {
+    const uint upper = (levels >> 3 & BITS) * 0xffu, within = levels & 0x07070707u;
+    return (pick_bytes(table.x, table.y, within) & ~upper) | (pick_bytes(table.z, table.w, within) & upper);
+}
+
+FN uvec4 all_looked_up(uvec4 levels, uvec4 table) {
+    return uvec4(looked_up(levels.x, table), looked_up(levels.y, table), looked_up(levels.z, table),
+                 looked_up(levels.w, table));
+}
+
+FN uvec4 iq4_levels() {
+    return uvec4(0xbfad9881u, 0xf6eaddcfu, 0x26190d01u, 0x71594535u);
+}
+
+FN uvec4 twice_e2m1_levels() {
+    return uvec4(0x03020100u, 0x0c080604u, 0xfdfeff00u, 0xf4f8fafcu);
+}
+
+FN Group make_group(uvec4 first, uvec4 second, vec2 scale, vec2 offset) {
+    Group group;
+    group.first = first;
+    group.second = second;
+    group.scale = scale;
+    group.offset = offset;
+    return group;
+}
+
+FN Group from_nibbles(uvec4 low, uint high, float scale, float offset) {
+    return make_group((low & NIBBLES) | fifth_bits(high), (low >> 4u & NIBBLES) | fifth_bits(high >> 16), vec2(scale),
+                      vec2(offset));
+}
+
+FN Group from_table(uvec4 low, uvec4 table, float scale) {
+    return make_group(all_looked_up(low & NIBBLES, table), all_looked_up(low >> 4u & NIBBLES, table), vec2(scale),
+                      vec2(0.0f));
+}
+
+FN Group decode_small_block(Row row, uint64_t at) {
+    if (row.type == TW_TYPE_MXFP4) {
+        const uint exponent = load1(at);
+        const float scale = uintBitsToFloat(exponent < 2 ? 0x00200000u << exponent : (exponent - 1) << 23);
+        return from_table(bytes_at(row, at + 1), twice_e2m1_levels(), scale);
+    }
+    const float scale = half_at(at);
+    switch (row.type) {
+    case TW_TYPE_Q4_0:
+        return from_nibbles(bytes_at(row, at + 2), 0u, scale, -8.0f * scale);
+    case TW_TYPE_Q4_1:
+        return from_nibbles(bytes_at(row, at + 4), 0u, scale, half_at(at + 2));
+    case TW_TYPE_Q5_0:
+        return from_nibbles(bytes_at(row, at + 6), two_halves_at(at + 2), scale, -16.0f * scale);
+    case TW_TYPE_Q5_1:
+        return from_nibbles(bytes_at(row, at + 8), two_halves_at(at + 4), scale, half_at(at + 2));
+    case TW_TYPE_IQ4_NL:
+        return from_table(bytes_at(row, at + 2), iq4_levels(), scale);
+    default:
+        return make_group(bytes_at(row, at + 2), bytes_at(row, at + 18), vec2(scale), vec2(0.0f));
+    }
+}
+
+// In large blocks, 32 neighbouring bytes hold one field of each element of a group. This adds it to the levels.
+FN Group with_field(Group group, Row row, uint64_t at, uint shift, uint mask, uint place_value) {
+    group.first = group.first | (bytes_at(row, at) >> shift & mask) << place_value;
+    group.second = group.second | (bytes_at(row, at + 16) >> shift & mask) << place_value;
+    return group;
+}
+
+FN Group scaled_by(vec2 scale, vec2 offset) {
+    return make_group(uvec4(0u), uvec4(0u), scale, offset);
+}
+
+FN Group decode_q2_k(Row row, uint64_t at, uint index) {
+    const uint factors = load2(at + 2 * index);
+    const Group group = scaled_by(vec2(float(factors & 15), float(factors >> 8 & 15)) * half_at(at + 80),
+                                  vec2(float(factors >> 4 & 15), float(factors >> 12)) * -half_at(at + 82));
+    return with_field(group, row, at + 16 + index / 4 * 32, index % 4 * 2, PAIRS, 0u);
+}
+
+FN Group decode_q3_k(Row row, uint64_t at, uint index) {
+    const uint low = load2(at + 96 + index % 4 * 2) >> (index / 4 * 4) & NIBBLES;
+    const uint factors = low | (load2(at + 104 + index % 2 * 2) >> (index / 2 * 2) & PAIRS) << 4;
+    const vec2 scale = vec2(float(factors & 63) - 32.0f, float(factors >> 8) - 32.0f) * half_at(at + 108);
+    const Group group = with_field(scaled_by(scale, scale * -4.0f), row, at, index, BITS, 2u);
+    return with_field(group, row, at + 32 + index / 4 * 32, index % 4 * 2, PAIRS, 0u);
+}
+
+// The scale and the offset of a group of Q4_K or Q5_K.
+FN Group decode_k_header(uvec4 header, uint index) {
+    const uint shift = index % 4 * 8;
+    const uint factors = header.y >> shift, offsets = header.z >> shift, both = header.w >> shift;
+    const uint factor = index < 4 ? factors & 63 : (both & 15) | (factors >> 2 & 48);
+    const uint offset = index < 4 ? offsets & 63 : (both >> 4 & 15) | (offsets >> 2 & 48);
+    const vec2 units = unpackHalf2x16(header.x);
+    return scaled_by(vec2(units.x * float(factor)), vec2(-units.y * float(offset)));
+}
+
+FN Group decode_q4_k(Row row, uint64_t at, uint index) {
+    const Group group = decode_k_header(bytes_at(row, at), index);
+    return with_field(group, row, at + 16 + index / 2 * 32, index % 2 * 4, NIBBLES, 0u);
+}
+
+FN Group decode_q5_k(Row row, uint64_t at, uint index) {
+    const Group group = with_field(decode_k_header(bytes_at(row, at), index), row, at + 16, index, BITS, 4u);
+    return with_field(group, row, at + 48 + index / 2 * 32, index % 2 * 4, NIBBLES, 0u);
+}
+
+FN Group decode_q6_k(Row row, uint64_t at, uint index) {
+    const uint factors = load2(at + 192 + 2 * index);
+    const vec2 scale = vec2(signed_byte(factors, 0u), signed_byte(factors, 1u)) * half_at(at + 208);
+    const Group group =
+        with_field(scaled_by(scale, scale * -32.0f), row, at + 128 + index / 4 * 32, index % 4 * 2, PAIRS, 4u);
+    return with_field(group, row, at + index / 4 * 64 + index % 2 * 32, index % 4 / 2 * 4, NIBBLES, 0u);
+}
+
+FN Group decode_iq4_xs(Row row, uint64_t at, uint index) {
+    const uint factor = (load1(at + 4 + index / 2) >> (index % 2 * 4) & 15) | (load2(at + 2) >> (2 * index) & 3) << 4;
+    return from_table(bytes_at(row, at + 8 + 16 * index), iq4_levels(), half_at(at) * (float(factor) - 32.0f));
+}
+
+// The elements from 32 * `index` on.
+FN Group decode_group(Row row, uint index) {
+    if (!has_large_blocks(row.type)) {
+        return decode_small_block(row, block_at(row, index));
+    }
+    const uint64_t at = block_at(row, index / 8);
+    switch (row.type) {
+    case TW_TYPE_Q2_K:
+        return decode_q2_k(row, at, index % 8);
+    case TW_TYPE_Q3_K:
+        return decode_q3_k(row, at, index % 8);
+    case TW_TYPE_Q4_K:
+        return decode_q4_k(row, at, index % 8);
+    case TW_TYPE_Q5_K:
+        return decode_q5_k(row, at, index % 8);
+    case TW_TYPE_Q6_K:
+        return decode_q6_k(row, at, index % 8);
+    default:
+        return decode_iq4_xs(row, at, index % 8);
+    }
+}

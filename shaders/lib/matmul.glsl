@@ -1,0 +1,58 @@
+// A product in tiles, with weights on the left and VARIANT rows of inputs on the right. If the rows are cut into
+// slices, the result is a stack of partial ones along its last dimension, which combine.comp adds up.
+
+// Where the `n`th row of a tile lies in the result; `i1` is NOTHING if there is none.
+FN Place row_in_tile(uint tile, uint n) {
+    if (has(TW_PRODUCT_IDS)) {
+        const uint row = load4(block_at(row_at(TW_PRODUCT_ROUTES, tile, 0, 0), n));
+        return row == NOTHING ? place(NOTHING, 0, 0) : place_in_shape(row);
+    }
+    Place at = nth_place(tile, parts_of(args.shape[1], RIGHT_ROWS), args.shape[2]);
+    at.i1 = at.i1 * RIGHT_ROWS + n;
+    at.i1 = at.i1 < args.shape[1] ? at.i1 : NOTHING;
+    return at;
+}
+
+FN void emit_tile(uint tile, uint first_output, uint slice) {
+    const uint left = thread_index() % LEFT_ROWS;
+    ROLLED for (uint slab = 0; slab < RIGHT_ROWS / SLAB_ROWS; slab++) {
+        spill(slab);
+        barrier();
+        ROLLED for (uint n = thread_index() / LEFT_ROWS; n < SLAB_ROWS; n += THREADS / LEFT_ROWS) {
+            Place at = row_in_tile(tile, slab * SLAB_ROWS + n);
+            at.i3 += slice * args.shape[3];
+            if (at.i1 != NOTHING && first_output + left < args.shape[0]) {
+                emit(at, first_output + left, spilled_sum(n, left));
+            }
+        }
+        barrier();
+    }
+}
+
+FN void main() {
+    // Groups that run together share their weights, which then come from memory only once.
+    const uint tiles = args.words[TW_WORD_TILES], tile = group_index() % tiles;
+    const uint slice = group_index() / tiles % args.slices, first_output = group_index() / tiles / args.slices * LEFT_ROWS;
+    const Place first = row_in_tile(tile, 0u);
+    if (first.i1 == NOTHING) {
+        return;
+    }
+    const uint expert = has(TW_PRODUCT_IDS) ? load4(block_at(row_at(TW_PRODUCT_ROUTES, tile, 0, 0), RIGHT_ROWS)) : 0u;
+    const Row weights = rows_further(weights_for(TW_PRODUCT_WEIGHTS, first, expert), TW_PRODUCT_WEIGHTS,
+                                     min(first_output + staged_row(), args.shape[0] - 1));
+    const Place mine = row_in_tile(tile, staged_row() % RIGHT_ROWS);
+    const Row inputs = inputs_for(mine.i1 == NOTHING ? first : mine);
+
+    clear_sums();
+    const uint length = args.words[TW_WORD_SLICE_LENGTH], end = min(depth(), (slice + 1) * length);
+    for (uint start = slice * length; start < end; start += TW_TILE_DEPTH) {
+        stage_left(weights, start, depth());
+        if (staged_row() < RIGHT_ROWS) {
+            stage_right(inputs, start, depth());
+        }
+        barrier();
+        multiply();
+        barrier();
+    }
+    emit_tile(tile, first_output, slice);
+}

@@ -1,0 +1,13 @@
+// Tiled products of quantized weights and quantized inputs.
+#define WITH_DOTS
+#include "shaders/lib/all.glsl"
+#include "shaders/lib/levels.glsl"
+#include "shaders/lib/products.glsl"
+
+CONSTANT uint LEFT_ROWS = TW_TILE_OUTPUTS;
+CONSTANT uint RIGHT_ROWS = VARIANT;
+CONSTANT uint SLAB_ROWS = 16;
+
+#include "shaders/lib/tile_dots.glsl"
+
+#include "shaders/lib/matmul.glsl"

@@ -1,0 +1,11 @@
+// Tiled products in floats.
+#include "shaders/lib/all.glsl"
+#include "shaders/lib/products.glsl"
+
+CONSTANT uint LEFT_ROWS = TW_TILE_OUTPUTS;
+CONSTANT uint RIGHT_ROWS = VARIANT;
+CONSTANT uint SLAB_ROWS = 16;
+
+#include "shaders/lib/tile_floats.glsl"
+
+#include "shaders/lib/matmul.glsl"

@@ -1,0 +1,101 @@
+// Ops that go over a whole row before they write: norms, totals, SOFT_MAX and ARGMAX. A team takes a row.
+#include "shaders/lib/all.glsl"
+#include "shaders/lib/scores.glsl"
+
+// A team beyond the last row has an `end` of 0.
+FN float sum_of(Row row, uint end) {
+    float sum = 0.0f;
+    for (uint i = place_in_team(); i < end; i += args.team) {
+        sum += get(row, i);
+    }
+    return team_sum(sum, args.team);
+}
+
+FN void norm(Place at, uint end) {
+    const Row row = row_of(1, at), result = row_of(TW_RESULT, at);
+    const Row factors = tiled_row(TW_NORM_FACTOR, at), addends = tiled_row(TW_NORM_ADDEND, at);
+    const float width = float(args.shape[0]), centre = OP == TW_OP_NORM ? sum_of(row, end) / width : 0.0f;
+    float squares = 0.0f;
+    for (uint i = place_in_team(); i < end; i += args.team) {
+        const float apart = get(row, i) - centre;
+        squares += apart * apart;
+    }
+    squares = team_sum(squares, args.team);
+    const float epsilon = float_param(0);
+    const float scale = 1.0f / (OP == TW_OP_L2_NORM ? max(sqrt(squares), epsilon) : sqrt(squares / width + epsilon));
+
+    // A load cannot overtake a store, so several loads go first and wait together.
+    for (uint first = place_in_team(); first < end; first += TW_ITEMS_PER_THREAD * args.team) {
+        float values[TW_ITEMS_PER_THREAD];
+        UNROLL for (uint n = 0; n < TW_ITEMS_PER_THREAD; n++) {
+            const uint i = first + n * args.team < end ? first + n * args.team : first;
+            values[n] = (get(row, i) - centre) * scale;
+            if (has(TW_NORM_FACTOR)) {
+                values[n] *= get(factors, wrapped(i, extent(TW_NORM_FACTOR, 0)));
+            }
+            if (has(TW_NORM_ADDEND)) {
+                values[n] += get(addends, wrapped(i, extent(TW_NORM_ADDEND, 0)));
+            }
+        }
+        UNROLL for (uint n = 0; n < TW_ITEMS_PER_THREAD; n++) {
+            if (first + n * args.team < end) {
+                set(result, first + n * args.team, values[n]);
+            }
+        }
+    }
+}
+
+FN float score_at(Row scores, Row mask, float slope, uint i) {
+    return get(scores, i) * float_param(0) + (has(2) ? slope * get(mask, i) : 0.0f);
+}
+
+FN void soft_max(Place at, uint end) {
+    const Row scores = row_of(1, at), mask = tiled_row(2, at), result = row_of(TW_RESULT, at);
+    const float slope = alibi_slope(at.i2), sink = sink_of(3, at.i2);
+    float own_peak = sink, total = 0.0f;
+    for (uint i = place_in_team(); i < end; i += args.team) {
+        const float score = score_at(scores, mask, slope, i), peak = max(own_peak, score);
+        total = total * exp(own_peak - peak) + exp(score - peak);
+        own_peak = peak;
+    }
+    const float peak = team_max(own_peak, args.team);
+    total = team_sum(total * exp(own_peak - peak), args.team) + (has(3) ? exp(sink - peak) : 0.0f);
+    for (uint i = place_in_team(); i < end; i += args.team) {
+        set(result, i, exp(score_at(scores, mask, slope, i) - peak) / total);
+    }
+}
+
+// Of equal values the last wins. Teams compare floats, so its position goes in two exact pieces.
+FN uint argmax(Row row, uint end) {
+    float best = uintBitsToFloat(MINUS_INFINITY_BITS);
+    uint position = 0;
+    for (uint i = place_in_team(); i < end; i += args.team) {
+        const float value = get(row, i);
+        position = value >= best ? i : position;
+        best = value >= best ? value : best;
+    }
+    position = best == team_max(best, args.team) ? position : 0u;
+    const uint upper = uint(team_max(float(position >> 16), args.team));
+    return upper << 16 | uint(team_max(position >> 16 == upper ? float(position & 0xffff) : 0.0f, args.team));
+}
+
+FN void main() {
+    const uint row = team_index(group_index()), end = row < row_count() ? args.shape[0] : 0u;
+    const Place at = place_in_shape(min(row, row_count() - 1));
+    const bool writes_total = row < row_count() && place_in_team() == 0;
+    if (OP == TW_OP_SOFT_MAX) {
+        soft_max(at, end);
+    } else if (OP == TW_OP_ARGMAX) {
+        const uint position = argmax(row_of(1, at), end);
+        if (writes_total) {
+            store4(block_at(row_at(TW_RESULT, 0, 0, 0), at.i1), position);
+        }
+    } else if (OP == TW_OP_SUM_ROWS || OP == TW_OP_MEAN) {
+        const float sum = sum_of(row_of(1, at), end);
+        if (writes_total) {
+            set(row_of(TW_RESULT, at), 0, OP == TW_OP_MEAN ? sum / float(args.shape[0]) : sum);
+        }
+    } else {
+        norm(at, end);
+    }
+}
