@@ -73,13 +73,6 @@ struct tw_kernel_arguments {
 #define TW_WORD_ROPE_MAGNITUDE 3
 #define TW_WORD_ZOOM 0 // of UPSCALE: a float for each dimension
 
-// ---- Variants of move.comp
-
-#define TW_MOVE_BITS 0u          // between equal types; the extents of rows count blocks
-#define TW_MOVE_FLOATS 1u        // into a type that is not quantized
-#define TW_MOVE_ENCODING_RUNS 2u // into one that is, from rows of floats that are as long
-#define TW_MOVE_ENCODING_ANY 3u
-
 // ---- Sizes that the host needs to count groups
 
 #define TW_THREADS 128u         // of a group

@@ -54,7 +54,7 @@ FN float unzoomed(float position, uint dim) {
 }
 
 FN uint inside(uint dim, int i) {
-    return up_to(int64_t(i), extent(1, dim) - 1);
+    return min(uint(max(i, 0)), extent(1, dim) - 1);
 }
 
 FN uint nearest(uint dim, uint i) {

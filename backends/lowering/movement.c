@@ -1,41 +1,42 @@
 // Ops that copy, gather and scatter elements.
 #include "backends/lowering/builder.h"
 
-static uint32_t variant_for(tw_op op, const tw_tensor *to, const tw_tensor *from) {
-    if (to->type == from->type && op != TW_OP_PAD) {
-        return TW_MOVE_BITS;
-    }
-    if (!tw_is_quantized(to)) {
-        return TW_MOVE_FLOATS;
-    }
-    return to->ne[0] == from->ne[0] && !tw_is_quantized(from) ? TW_MOVE_ENCODING_RUNS : TW_MOVE_ENCODING_ANY;
-}
-
 static void add_move(tw_builder *builder, tw_op op, const tw_tensor *to, const tw_tensor *from, const tw_tensor *ids) {
     const tw_type_info *type = tw_known_type((tw_type)to->type);
-    tw_launch *launch = tw_add_launch(builder, TW_KERNEL_MOVE, op, tw_step_result(builder));
-    launch->variant = variant_for(op, to, from);
+    const bool encodes = to->type != from->type && tw_is_quantized(to);
+    tw_launch *launch =
+        tw_add_launch(builder, encodes ? TW_KERNEL_ENCODE : TW_KERNEL_MOVE, op, tw_step_result(builder));
     tw_bind(builder, launch, TW_RESULT, to);
     tw_bind(builder, launch, 1, from);
     tw_bind(builder, launch, 2, ids);
     tw_share_items(builder, launch, tw_extent(to, type, 0), op == TW_OP_SET_ROWS ? from : to);
     launch->work *= type->block_elements;
-    if (launch->variant == TW_MOVE_BITS) {
+    if (to->type == from->type) {
         launch->arguments.operands[TW_RESULT].ne[0] /= type->block_elements;
         launch->arguments.operands[1].ne[0] /= type->block_elements;
         launch->arguments.words[TW_WORD_BLOCK_BYTES] = type->block_bytes;
     }
 }
 
+// What the encoder cannot read as it is goes through floats of the result's shape.
 void tw_add_copy(tw_builder *builder, const tw_tensor *to, const tw_tensor *from) {
+    tw_tensor floats;
+    if (to->type != from->type && tw_is_quantized(to) && (tw_is_quantized(from) || to->ne[0] != from->ne[0])) {
+        floats = tw_scratch_tensor(builder, TW_TYPE_F32, to->ne[0], to->ne[1], to->ne[2], to->ne[3]);
+        add_move(builder, TW_OP_CPY, &floats, from, NULL);
+        tw_next_turn(builder);
+        from = &floats;
+    }
     add_move(builder, TW_OP_CPY, to, from, NULL);
 }
 
 void tw_lower_move(tw_builder *builder) {
     const tw_tensor *node = tw_step_result(builder);
-    const bool has_ids = node->op == TW_OP_GET_ROWS || node->op == TW_OP_SET_ROWS;
-    add_move(builder, node->op == TW_OP_DUP || node->op == TW_OP_CONT ? TW_OP_CPY : (tw_op)node->op, node,
-             tw_source(builder, node, 0), has_ids ? tw_source(builder, node, 1) : NULL);
+    if (node->op == TW_OP_CPY || node->op == TW_OP_DUP || node->op == TW_OP_CONT) {
+        tw_add_copy(builder, node, tw_source(builder, node, 0));
+    } else {
+        add_move(builder, (tw_op)node->op, node, tw_source(builder, node, 0), tw_source(builder, node, 1));
+    }
 }
 
 void tw_lower_concat(tw_builder *builder) {

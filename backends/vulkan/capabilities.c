@@ -135,7 +135,7 @@ static void read_features(const inquiry *about, tw_vk_capabilities *found) {
                                                              : found->missing_feature;
     found->controls_lanes = lanes.subgroupSizeControl && lanes.computeFullSubgroups;
     found->has_dots = dots.shaderIntegerDotProduct;
-    if (matrices.cooperativeMatrix && v12.shaderFloat16 && v12.vulkanMemoryModel) {
+    if (matrices.cooperativeMatrix && v12.shaderFloat16 && v12.vulkanMemoryModel && v12.vulkanMemoryModelDeviceScope) {
         read_shapes(about->gpu, found);
     }
 }
