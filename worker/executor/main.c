@@ -152,6 +152,7 @@ static bool confine(const tw_options *options, const char *cache_folder, tw_erro
         // Drivers compile kernels in temporary files and keep the results, which they may now do only here.
         sandbox.writable_folders[0] = drivers;
         setenv("TMPDIR", drivers, 1);
+        setenv("XDG_RUNTIME_DIR", drivers, 1); // where some builds of Mesa keep what others put in a memfd
         setenv("XDG_CACHE_HOME", drivers, 1);
         setenv("CUDA_CACHE_PATH", drivers, 1);
     }
