@@ -25,6 +25,16 @@ add_library(fake-gpu MODULE tools/fake_gpu.c)
 target_link_libraries(fake-gpu PRIVATE tw_core ${CMAKE_DL_LIBS})
 set_target_properties(fake-gpu PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 
+# With its folder in LD_LIBRARY_PATH, it stands before the Vulkan loader.
+find_library(VULKAN_LOADER libvulkan.so.1 REQUIRED)
+add_library(vulkan-spy MODULE tools/vulkan_spy.c)
+target_include_directories(vulkan-spy SYSTEM PRIVATE ${VULKAN_INCLUDE_DIR})
+target_compile_definitions(vulkan-spy PRIVATE TW_VULKAN_LOADER="${VULKAN_LOADER}")
+target_link_libraries(vulkan-spy PRIVATE ${CMAKE_DL_LIBS})
+target_link_options(vulkan-spy PRIVATE LINKER:-Bsymbolic)
+set_target_properties(vulkan-spy PROPERTIES
+    OUTPUT_NAME vulkan SUFFIX .so.1 LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/vulkan-spy)
+
 add_executable(tw-workload tools/workload.c)
 target_link_libraries(tw-workload PRIVATE real_ggml)
 
@@ -39,7 +49,7 @@ if(TW_SANITIZE)
     set(suites allocation_faults guards kernel_trace keys plugin sharing)
 else()
     set(suites cache commands devices failures gpu_choice kernel_trace keys loading native network plugin programs
-        results speed versions)
+        results speed versions vulkan)
 endif()
 foreach(suite IN LISTS suites)
     add_test(NAME e2e/${suite}
@@ -47,3 +57,14 @@ foreach(suite IN LISTS suites)
         WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
     set_tests_properties(e2e/${suite} PROPERTIES LABELS e2e TIMEOUT 600 ENVIRONMENT TW_BUILD=${PROJECT_BINARY_DIR})
 endforeach()
+
+# Lavapipe spends minutes compiling, so each of these is a test of its own.
+if(NOT TW_SANITIZE)
+    foreach(setup 4_lanes 8_lanes 16_lanes matrices)
+        add_test(NAME e2e/lavapipe_${setup}
+            COMMAND ${PROJECT_SOURCE_DIR}/.deps/venv/bin/python -m pytest -q tests/e2e/test_lavapipe.py -k ${setup}
+            WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+        set_tests_properties(e2e/lavapipe_${setup} PROPERTIES
+            COST 100 TIMEOUT 900 ENVIRONMENT TW_BUILD=${PROJECT_BINARY_DIR})
+    endforeach()
+endif()

@@ -8,15 +8,24 @@ function(add_engine_program name)
 endfunction()
 
 add_engine_program(tw-conformance-test conformance_test.c)
-add_engine_program(tw-cpu-test cpu_test.c)
+add_engine_program(tw-device-test device_test.c product_graph.c)
+add_engine_program(tw-kernels-test kernels_test.c)
+add_engine_program(tw-lowering-test lowering_test.c fusable_graph.c product_graph.c)
+target_link_libraries(tw-lowering-test PRIVATE tw_lowering)
 add_engine_program(tw-passes-test passes_test.c fusable_graph.c)
 add_engine_program(tw-ops-page ops_page.c)
 
-foreach(suite conformance cpu passes)
+foreach(suite conformance kernels lowering passes)
     add_test(NAME backends/${suite} COMMAND tw-${suite}-test)
 endforeach()
 add_test(NAME backends/ops_page
     COMMAND sh -c "\"$0\" | diff \"$1\" - || { echo \"docs/ops.md is stale; run: $0 > $1\"; exit 1; }"
         $<TARGET_FILE:tw-ops-page> ${PROJECT_SOURCE_DIR}/docs/ops.md)
-set_tests_properties(backends/conformance backends/cpu backends/passes backends/ops_page PROPERTIES
+set_tests_properties(backends/conformance backends/kernels backends/passes backends/ops_page PROPERTIES
     ENVIRONMENT "LLAMA_PREFIX=${llama};GGML_DISABLE_VULKAN=1")
+
+if(TARGET engine-native-vulkan)
+    add_engine_program(tw-vulkan-choices-test vulkan_choices_test.c)
+    target_link_libraries(tw-vulkan-choices-test PRIVATE tw_vulkan_choices)
+    add_test(NAME backends/vulkan_choices COMMAND tw-vulkan-choices-test)
+endif()

@@ -1,4 +1,4 @@
-// The full conformance suite, on the device that TW_DEVICE names or else on native:CPU; and proof that it can fail.
+// The conformance suite on native:CPU, which is the reference of all other devices; and proof that it can fail.
 #include <string.h>
 
 #include "backends/conformance/inputs.h"
@@ -6,7 +6,6 @@
 #include "core/rules/shape.h"
 #include "tests/backends/engines.h"
 #include "tests/suite.h"
-#include "worker/executor/self_test.h"
 
 typedef struct {
     size_t total;
@@ -37,17 +36,11 @@ static tally try_all(tw_contestant tested, tw_contestant reference, bool large_t
     return sum;
 }
 
-static void the_device_agrees_with_its_reference(void) {
-    const char *named = getenv("TW_DEVICE");
-    const tw_offer *offer = tw_offer_named(tw_all_devices(), named ? named : "native:CPU");
-    TW_REQUIRE(offer);
-    const tw_offer *standard = tw_reference_for(offer, tw_all_devices());
-    const tally sum = try_all(tw_open_device(offer), tw_open_device(standard), true, TW_PASSED);
-    printf("%zu of %zu cases against %s:%s ", sum.outcomes[TW_PASSED], sum.total, standard->engine_name,
-           standard->info.name);
-    CU_ASSERT(sum.outcomes[TW_PASSED] > 0);
-    CU_ASSERT_EQUAL(sum.outcomes[TW_PASSED] + (named ? sum.outcomes[TW_DECLINED] : 0), sum.total);
-    CU_ASSERT(offer->engine != standard->engine);
+static void the_cpu_engine_agrees_with_ggml(void) {
+    const tw_offer *reference = tw_offer_named(tw_all_devices(), "ggml:CPU");
+    const tally sum = try_all(tw_open_native_cpu(1), tw_open_device(reference), true, TW_PASSED);
+    CU_ASSERT(sum.total > 400);
+    CU_ASSERT_EQUAL(sum.outcomes[TW_PASSED], sum.total);
 }
 
 static void neither_threads_nor_fusion_change_a_bit(void) {
@@ -158,6 +151,6 @@ static void a_write_outside_the_result_is_caught(void) {
     assert_always_caught(underrun, TW_STRAYED);
 }
 
-TW_SUITE(TW_TEST(the_device_agrees_with_its_reference), TW_TEST(neither_threads_nor_fusion_change_a_bit),
+TW_SUITE(TW_TEST(the_cpu_engine_agrees_with_ggml), TW_TEST(neither_threads_nor_fusion_change_a_bit),
          TW_TEST(every_op_and_type_has_a_case), TW_TEST(a_skewed_kernel_is_caught),
          TW_TEST(a_kernel_that_writes_nothing_is_caught), TW_TEST(a_write_outside_the_result_is_caught))

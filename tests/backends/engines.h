@@ -35,7 +35,16 @@ static inline tw_contestant tw_open_native_cpu(int threads) {
     return tw_open_device(offer);
 }
 
-// The first bytes of a buffer of native:CPU, which looks at nothing else of a region.
+// The one that TW_DEVICE names, or else native:CPU.
+static inline const tw_offer *tw_device_under_test(void) {
+    const char *named = getenv("TW_DEVICE");
+    const tw_offer *offer = tw_offer_named(tw_all_devices(), named ? named : "native:CPU");
+    tw_error error;
+    tw_insist(offer || tw_fail(&error, TW_NOT_FOUND, "there is no %s; see rpc-worker --list-devices", named), &error);
+    return offer;
+}
+
+// The first bytes of a buffer of a native engine, which looks at nothing else of a region.
 static inline tw_region tw_first_bytes(uint64_t size) {
     return (tw_region){.size = size};
 }
@@ -45,7 +54,7 @@ static inline bool tw_run_once(tw_contestant on, const tw_graph *graph, tw_buffe
     if (!on.engine->compile(on.device, graph, buffers, &program, error)) {
         return false;
     }
-    const bool ran = on.engine->run(on.device, program, error);
+    const bool ran = on.engine->run(on.device, program, error) && on.engine->wait(on.device, error);
     on.engine->discard(on.device, program);
     return ran;
 }

@@ -117,7 +117,7 @@ def test_self_test(cluster, device, env, reference):
 def test_a_build_without_ggml_gives_a_working_worker(cluster, model):
     source, build = cluster.folder / "source", cluster.folder / "build"
     source.mkdir()
-    for name in ["CMakeLists.txt", "backends", "client", "core", "proto", "worker"]:
+    for name in ["CMakeLists.txt", "backends", "client", "core", "proto", "shaders", "worker"]:
         (source / name).symlink_to(ROOT / name)
     hidden = f"-DCMAKE_IGNORE_PATH=/usr/include;/usr/local/include;{LLAMA}/include"
     configured = cluster.start("cmake", "-S", source, "-B", build, "-G", "Ninja", hidden, env={"LLAMA_PREFIX": ""})

@@ -1,4 +1,4 @@
-// What native:CPU does with nodes that the conformance suite cannot put to ggml: bad ones, and newer ones.
+// What a native device does with nodes that the conformance suite cannot put to ggml: bad ones, and newer ones.
 #include "backends/conformance/inputs.h"
 #include "core/memory.h"
 #include "core/rules/shape.h"
@@ -12,7 +12,7 @@
 // A sketch with its buffer, in which leaves start as valid random inputs.
 typedef struct {
     tw_sketch sketch;
-    uint8_t memory[1 << 16];
+    uint8_t memory[1 << 18];
     tw_error error;
 } experiment;
 
@@ -31,20 +31,26 @@ static void *bytes_of(experiment *self, size_t tensor) {
     return self->memory + self->sketch.tensors[tensor].offset;
 }
 
+// Opened once, because a GPU compiles its kernels anew each time.
+static tw_contestant tested(void) {
+    static tw_contestant opened;
+    opened = opened.engine ? opened : tw_open_device(tw_device_under_test());
+    return opened;
+}
+
 static bool perform(experiment *self) {
-    const tw_contestant cpu = tw_open_native_cpu(2);
+    const tw_contestant on = tested();
     const tw_graph graph = tw_sketch_graph(&self->sketch);
     const tw_buffer_sizes sizes = tw_sketch_buffers(&self->sketch);
     const tw_region whole = tw_first_bytes(sizeof self->memory);
     tw_buffer *buffers[TW_SKETCH_BUFFER + 1] = {0}, **buffer = &buffers[TW_SKETCH_BUFFER];
-    tw_insist(tw_validate_graph(&graph, cpu.engine->vocabulary(), &sizes, &self->error) &&
-                  cpu.engine->allocate(cpu.device, whole.size, buffer, &self->error) &&
-                  cpu.engine->write(cpu.device, *buffer, &whole, self->memory, &self->error),
+    tw_insist(tw_validate_graph(&graph, on.engine->vocabulary(), &sizes, &self->error) &&
+                  on.engine->allocate(on.device, whole.size, buffer, &self->error) &&
+                  on.engine->write(on.device, *buffer, &whole, self->memory, &self->error),
               &self->error);
-    const bool ran = tw_run_once(cpu, &graph, buffers, &self->error) &&
-                     cpu.engine->read(cpu.device, *buffer, &whole, self->memory, &self->error);
-    cpu.engine->release(cpu.device, *buffer);
-    cpu.engine->close(cpu.device);
+    const bool ran = tw_run_once(on, &graph, buffers, &self->error) &&
+                     on.engine->read(on.device, *buffer, &whole, self->memory, &self->error);
+    on.engine->release(on.device, *buffer);
     return ran;
 }
 
@@ -58,6 +64,7 @@ static void an_index_out_of_range_is_an_error(void) {
         {"ADD_ID", "4,2 < 4,2 4,7 i32:2", 2},
         {"MUL_MAT_ID", "3,2 < 4,3,7 4 i32:2", 2},
         {"MUL_MAT_ID", "3,2 < 4,3,7 4 i32:2; MUL_MAT_ID 3,2 < 4,3,9 @1 @2; GLU.SWIGLU 3,2 < @3 @5", 2},
+        {"MUL_MAT_ID", "3,2,9 < 4,3,7 4,1,9 i32:2,9", 2},
         {"SSM_SCAN", "10 < 4,1,1,7 1,1,1,2 1,1,2 1 4,1,1,2 4,1,1,2 i32:2", 6},
         {"ROPE", "4,1,2 < 4,1,2 i32:2 | 0 4 0 0 0 9. 1. 0. 1.; VIEW 4,2 < @2; SET_ROWS 4,7 < @3 i32:2", 4},
     };
@@ -106,6 +113,38 @@ static void ssm_scan_keeps_snapshots_newest_first(void) {
     }
 }
 
+// Two blocks of keys are hidden from every query, and some single keys from all or from one.
+static void hidden_slots_of_a_cache_may_hold_anything(void) {
+    enum {
+        WIDTH = 32,
+        KEYS = 300,
+        K = 1,
+        V = 2,
+        MASK = 3,
+        RESULT = 4
+    };
+    static const char *const PATTERNS[] = {"32,2,1 < 32,1,2 f16:32,300 f16:32,300 300,1 | .3 0. 0.",
+                                           "32,2,21 < 32,21,2 f16:32,300 f16:32,300 300,21 | .3 0. 0."};
+    for (size_t i = 0; i < TW_COUNT(PATTERNS); i++) {
+        experiment *self = prepare("FLASH_ATTN_EXT", PATTERNS[i]);
+        const int64_t tokens = self->sketch.tensors[MASK].ne[1];
+        for (int64_t key = 0; key < KEYS; key++) {
+            const bool is_unused = key < 64 || (key >= 128 && key < 200) || key % 7 == 0;
+            for (int64_t token = 0; token < tokens; token++) {
+                ((float *)bytes_of(self, MASK))[token * KEYS + key] = is_unused || key == 250 + token ? -INFINITY : 0;
+            }
+            for (int64_t at = key * WIDTH; at < (key + 1) * WIDTH; at++) {
+                ((uint16_t *)bytes_of(self, K))[at] |= is_unused ? 0x7fff : 0;
+                ((uint16_t *)bytes_of(self, V))[at] = is_unused ? 0x7fff : tw_float_to_half((float)(at % WIDTH));
+            }
+        }
+        TW_REQUIRE(perform(self));
+        for (int64_t at = 0; at < tw_elements(&self->sketch.tensors[RESULT]); at++) {
+            TW_REQUIRE(fabsf(((float *)bytes_of(self, RESULT))[at] - (float)(at % WIDTH)) < 0.05f);
+        }
+    }
+}
+
 // Gives each tensor a buffer of exactly its span, so that AddressSanitizer sees any access outside it.
 static bool separate(tw_graph *graph, uint64_t *sizes) {
     for (size_t i = 0; i < graph->count; i++) {
@@ -122,44 +161,46 @@ static bool separate(tw_graph *graph, uint64_t *sizes) {
 }
 
 // Zeros are valid indices, and other bytes make huge values, infinities and bad indices.
-static void run_mutant(tw_contestant cpu, const tw_graph *graph, const uint64_t *sizes, uint64_t state) {
+static void run_mutant(tw_contestant on, const tw_graph *graph, const uint64_t *sizes, uint64_t state) {
     tw_buffer *buffers[TW_MAX_SOURCES + 2] = {0};
     tw_error error;
     for (size_t handle = 1; handle <= graph->count; handle++) {
-        tw_insist(cpu.engine->allocate(cpu.device, sizes[handle], &buffers[handle], &error), &error);
-        cpu.engine->clear(cpu.device, buffers[handle], tw_random(&state) % 2 ? 0 : (uint8_t)tw_random(&state));
+        tw_insist(on.engine->allocate(on.device, sizes[handle], &buffers[handle], &error), &error);
+        on.engine->clear(on.device, buffers[handle], tw_random(&state) % 2 ? 0 : (uint8_t)tw_random(&state));
     }
-    CU_ASSERT(tw_run_once(cpu, graph, buffers, &error) || strstr(error.message, "is not within"));
+    CU_ASSERT(tw_run_once(on, graph, buffers, &error) || strstr(error.message, "is not within"));
     for (size_t handle = 1; handle <= graph->count; handle++) {
-        cpu.engine->release(cpu.device, buffers[handle]);
+        on.engine->release(on.device, buffers[handle]);
     }
 }
 
 static void whatever_is_valid_and_accepted_runs_within_its_operands(void) {
-    const tw_contestant cpu = tw_open_native_cpu(1);
+    const tw_contestant on = tested();
+    const char *fewer = getenv("TW_MUTANTS");
+    const uint64_t mutants = fewer ? strtoull(fewer, NULL, 10) : MUTANTS_PER_CASE;
     size_t ran = 0;
     tw_case next;
     for (size_t index = 0; tw_case_at(index, &next) && !next.is_large; index++) {
         const tw_sketch original = tw_sketch_case(&next);
-        for (uint64_t seed = 0; next.in_short_form && seed < MUTANTS_PER_CASE; seed++) {
+        for (uint64_t seed = 0; next.in_short_form && seed < mutants; seed++) {
             tw_sketch sketch = original;
             tw_graph graph = tw_sketch_graph(&sketch);
             uint64_t sizes[TW_MAX_SOURCES + 2] = {0};
             bool accepted;
             tw_error error;
             tw_mutate_graph(&graph, index * MUTANTS_PER_CASE + seed);
-            tw_insist(tw_accepts_graph(cpu, &graph, &accepted, &error), &error);
+            tw_insist(tw_accepts_graph(on, &graph, &accepted, &error), &error);
             if (accepted && separate(&graph, sizes)) {
-                run_mutant(cpu, &graph, sizes, seed);
+                run_mutant(on, &graph, sizes, seed);
                 ran++;
             }
         }
     }
-    cpu.engine->close(cpu.device);
     printf("%zu ", ran);
-    CU_ASSERT(ran > 3000);
+    CU_ASSERT(ran > 20 * mutants);
 }
 
 TW_SUITE(TW_TEST(an_index_out_of_range_is_an_error), TW_TEST(what_is_declined_does_not_compile),
          TW_TEST(rope_turns_only_the_elements_after_its_offset), TW_TEST(ssm_scan_keeps_snapshots_newest_first),
+         TW_TEST(hidden_slots_of_a_cache_may_hold_anything),
          TW_TEST(whatever_is_valid_and_accepted_runs_within_its_operands))

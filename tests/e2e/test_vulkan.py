@@ -1,0 +1,160 @@
+"""A worker on native:Vulkan0, as users meet it. Lavapipe stands in for a GPU, and compiles slowly."""
+
+import json
+import re
+import struct
+
+import numpy as np
+import pytest
+
+from tests.cluster import BUILD, Cluster
+from tests.e2e import llama
+from tests.e2e.wire import Session, SessionEnded
+from tests.lavapipe import lavapipe, spy
+
+VULKAN = ("--device", "native:Vulkan0")
+NO_GGML = {"LLAMA_PREFIX": "/dev"}
+# The newer one keeps what it has compiled, which these tests share through one cache folder.
+DRIVER = lavapipe(newer=True, dots=1, mapping=0)
+
+
+@pytest.fixture(scope="module")
+def cache(tmp_path_factory):
+    """A cache folder in which the device has passed its self-test."""
+    first = Cluster(tmp_path_factory.mktemp("vulkan"))
+    try:
+        log = first.worker(*VULKAN, env=DRIVER).log
+    finally:
+        first.close()
+    assert re.search(r"testing native:Vulkan0 .* before its first use", log)
+    return first.folder / "cache/tensorwire"
+
+
+@pytest.fixture
+def vulkan(cluster, cache):
+    def start(*options, env=None):
+        worker = cluster.worker(*VULKAN, "--cache-dir", cache, *options, env=DRIVER | (env or {}))
+        assert "before its first use" not in worker.log
+        return worker
+
+    return start
+
+
+def error_of(actual, expected):
+    return np.square(actual.logits - expected.logits).sum() / np.square(expected.logits).sum()
+
+
+@pytest.mark.parametrize(
+    ("preset", "weights", "options", "tolerance"),
+    [
+        ("DENSE", "F32", "-fa off", 1e-5),
+        ("DENSE", "Q8_0", "-fa on -ub 1", 2e-3),
+        ("MOE", "F32", "-fa on", 1e-5),
+        ("RECURRENT", "F32", "", 1e-5),
+    ],
+)
+def test_models_give_the_cpu_engines_results_with_no_fallback(cluster, model, vulkan, preset, weights, options, tolerance):
+    path = model(preset, weight_type=weights, layers=2)
+    actual = llama.logits(cluster, path, [vulkan(env=NO_GGML)], *options.split())
+    expected = llama.logits(cluster, path, [cluster.worker("--device", "native:CPU")], *options.split())
+    assert set(re.findall(r"graph splits = (\d+)", actual.process.log)) == {"2"}
+    assert error_of(actual, expected) < tolerance
+
+
+def test_one_model_runs_on_three_engines(cluster, model, vulkan):
+    workers = [vulkan(), cluster.worker("--device", "native:CPU"), cluster.worker("--device", "ggml:CPU")]
+    split = llama.logits(cluster, model("DENSE"), workers, "-ts", "1,1,1", "-fa", "off")
+    assert split.devices == {"RPC0", "RPC1", "RPC2"}
+    assert error_of(split, llama.logits(cluster, model("DENSE"), (), "-fa", "off")) < 1e-4
+
+
+@pytest.mark.parametrize("mapping", [0, 1])
+def test_steady_decoding_records_no_commands(cluster, model, vulkan, mapping):
+    def count(tokens):
+        worker = vulkan(env=spy(log=1, idle=1) | lavapipe(newer=True, dots=1, mapping=mapping))
+        options = ("-p", 0, "-n", tokens, "-r", 1, "-fa", 1)
+        llama.start(cluster, "llama-bench", model("DENSE", weight_type="Q8_0", layers=2), [worker], *options).succeed()
+        return worker.log.count("spy: record"), worker.log.count("spy: submit")
+
+    (few_records, few_submissions), (many_records, many_submissions) = count(8), count(108)
+    assert few_records == many_records > 0
+    assert many_submissions - few_submissions == 100 if mapping else many_submissions - few_submissions > 100
+
+
+def test_a_long_graph_is_submitted_in_pieces(cluster, vulkan):
+    def count(settings):
+        worker = vulkan(env=spy(log=1) | lavapipe(newer=True, dots=1, **settings))
+        with Session(cluster, worker) as s:
+            assert not s.allocate(1, 1 << 20)
+            s.write(np.arange(1 << 16, dtype=np.float32).tobytes())
+            s.define([s.tensor(1 << 16), s.tensor(1 << 16, op="UNARY.NEG", src=[2], offset=1 << 19)])
+            s.finish()
+            before = worker.log.count("spy: submit")
+            s.run()
+            assert s.read(1 << 18, offset=1 << 19) == (-np.arange(1 << 16, dtype=np.float32)).tobytes()
+        return worker.log.count("spy: submit") - before
+
+    assert count({}) == 1 and count({"piece": "256K"}) >= 8
+
+
+def test_a_lost_device_is_an_error_and_the_worker_goes_on(cluster, vulkan):
+    worker = vulkan(env=spy(lose_after=50))
+    with Session(cluster, worker) as s, pytest.raises(SessionEnded, match="the GPU was lost"):
+        assert not s.allocate(1, 64)
+        for _ in range(60):
+            s.write(b"1234")
+            s.read(4)
+    with Session(cluster, worker) as s:
+        assert s.doubles()
+    assert "signal" not in worker.log
+
+
+def test_a_bad_row_index_is_an_error(cluster, vulkan):
+    with Session(cluster, vulkan()) as s:
+        assert not s.allocate(1, 4096)
+        s.write(struct.pack("i", 4), offset=1024)
+        rows = s.tensor(4, op="GET_ROWS", src=[3, 2], offset=2048, name=b"rows")
+        s.define([s.tensor(4, 4), s.tensor(1, type_="i32", offset=1024), rows])
+        with pytest.raises(SessionEnded, match="GET_ROWS 'rows': index 4 is not within 0 to 3"):
+            s.run()
+            s.finish()
+
+
+def test_the_trace_times_each_kernel(cluster, model, vulkan):
+    trace = cluster.folder / "trace.json"
+    llama.logits(cluster, model("DENSE", layers=2), [vulkan()], "-fa", "off", env={"TENSORWIRE_TRACE": trace})
+    events = json.loads(trace.read_text())
+    kernels = [event for event in events if event.get("cat") == "kernel"]
+    assert {"RMS_NORM+MUL", "MUL_MAT+ADD", "ROPE+SET_ROWS", "SOFT_MAX"} <= {event["name"] for event in kernels}
+    assert sum(event["dur"] for event in kernels) > 0
+
+
+def test_pipelines_are_kept_on_disk_and_damage_is_harmless(cluster, cache, vulkan):
+    (saved,) = (cache / "drivers/pipelines").glob("vulkan-*.pipelines")
+    whole = saved.read_bytes()
+    for damaged in [b"", whole[:-1], whole[:8] + b"\xff" * 4096]:
+        saved.write_bytes(damaged)
+        with Session(cluster, vulkan()) as s:
+            assert s.doubles()
+        assert saved.read_bytes() == whole
+
+
+def listing(cluster, env):
+    return cluster.start(BUILD / "bin/rpc-worker", "--list-devices", env=env).succeed().output
+
+
+def test_a_software_driver_is_never_a_default_and_a_gpu_is(cluster):
+    assert re.search(r"^native:Vulkan0 \(llvmpipe.*iB$", listing(cluster, DRIVER), re.MULTILINE)
+    assert re.search(r"^native:Vulkan0 .*\[default\]", listing(cluster, DRIVER | spy(discrete=1)), re.MULTILINE)
+
+
+@pytest.mark.parametrize(
+    ("env", "reason"),
+    [
+        ({"VK_DRIVER_FILES": "/dev/null"}, "no driver is installed"),
+        ({"TENSORWIRE_VULKAN": "dots=yes"}, "TENSORWIRE_VULKAN: 'dots' takes 0 or 1"),
+    ],
+)
+def test_without_vulkan_the_worker_starts_and_says_why(cluster, env, reason):
+    assert re.search(f"the native Vulkan engine is unavailable: .*{reason}", listing(cluster, env))
+    assert "offering ggml:CPU" in cluster.worker(env=env).log
