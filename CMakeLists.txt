@@ -15,7 +15,8 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 # What users never name themselves: the executor and the engines.
 set(TW_PRIVATE_DIRECTORY ${PROJECT_BINARY_DIR}/lib/tensorwire)
 
-add_compile_options(-Wall -Wextra -Wconversion -Wshadow -Wstrict-prototypes -Wvla -fstack-protector-strong)
+add_compile_options(-Wall -Wextra -Wconversion -Wshadow -Wvla -fstack-protector-strong
+    $<$<COMPILE_LANGUAGE:C>:-Wstrict-prototypes>)
 add_compile_definitions(_GNU_SOURCE TW_VERSION="${PROJECT_VERSION}")
 add_link_options(LINKER:-z,relro,-z,now,--as-needed)
 include_directories(${PROJECT_SOURCE_DIR})

@@ -94,6 +94,12 @@ typedef struct {
 
     // Optional. Like `run` and `wait`, but with one kernel at a time, and timed by the device.
     bool (*profile)(tw_device *device, tw_program *program, tw_kernel_visitor *visit, void *context, tw_error *error);
+
+    // Optional. Hands the bytes of a region to the engine's device `to`, without the host's memory in between; or
+    // leaves `posted` false, for the caller to carry them. That device collects them on its own thread.
+    bool (*post)(tw_device *device, tw_buffer *buffer, const tw_region *region, size_t to, uint64_t slot, bool *posted,
+                 tw_error *error);
+    bool (*collect)(tw_device *device, tw_buffer *buffer, const tw_region *region, uint64_t slot, tw_error *error);
 } tw_engine;
 
 // The one symbol that a module exports. Its number changes with this header.

@@ -20,7 +20,7 @@ FN void main() {
     const uint start = group_index() % stretches * args.stretch + 8 * place_in_team();
     const uint end = row < row_count() ? args.shape[0] : 0u;
     const Place at = place_in_shape(min(row, row_count() - 1));
-    const Eight values = load_eight(row_of(1, at), start, end);
+    const Eight values = eight_floats(row_of(1, at), start, end);
     const float largest = team_max(max(largest_of(values.low), largest_of(values.high)), 4u);
     const float factor = largest > 1e-36f ? 127.0f / largest : 0.0f;
     const uint low = levels_of(values.low * factor), high = levels_of(values.high * factor);

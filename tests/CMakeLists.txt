@@ -9,11 +9,22 @@ target_link_libraries(real_ggml INTERFACE ${llama}/lib/libggml.so ${llama}/lib/l
 target_link_options(real_ggml INTERFACE LINKER:--allow-shlib-undefined,--disable-new-dtags)
 
 add_subdirectory(backends)
+if(TW_SANITIZE AND NOT TW_FUZZ AND CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+    add_subdirectory(emulation)
+endif()
 
 add_executable(tw-relay tools/relay.c)
 
 add_executable(tw-exchange bench/exchange.c)
 target_link_libraries(tw-exchange PRIVATE PkgConfig::ZMQ)
+
+# It finds the engines beside itself, and needs neither ggml nor a network.
+add_executable(tw-gpu-bench bench/cublas.c bench/gpu.c bench/gpu_graphs.c)
+target_link_libraries(tw-gpu-bench PRIVATE tw_conformance tw_test_helpers ${CMAKE_DL_LIBS})
+set_target_properties(tw-gpu-bench PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${TW_PRIVATE_DIRECTORY})
+if(CUDAToolkit_BIN_DIR AND EXISTS ${CUDAToolkit_BIN_DIR}/../include/cublas_v2.h)
+    target_include_directories(tw-gpu-bench SYSTEM PRIVATE ${CUDAToolkit_BIN_DIR}/../include)
+endif()
 
 add_library(linger MODULE tools/linger.c)
 
@@ -48,7 +59,7 @@ target_link_libraries(tw-mutants PRIVATE tw_test_helpers tw_messages)
 if(TW_SANITIZE)
     set(suites allocation_faults guards kernel_trace keys plugin sharing)
 else()
-    set(suites cache commands devices failures gpu_choice kernel_trace keys loading native network plugin programs
+    set(suites cache commands devices failures gpu_builds gpu_choice kernel_trace keys loading native network plugin programs
         results speed versions vulkan)
 endif()
 foreach(suite IN LISTS suites)
@@ -58,13 +69,18 @@ foreach(suite IN LISTS suites)
     set_tests_properties(e2e/${suite} PROPERTIES LABELS e2e TIMEOUT 600 ENVIRONMENT TW_BUILD=${PROJECT_BINARY_DIR})
 endforeach()
 
-# Lavapipe spends minutes compiling, so each of these is a test of its own.
-if(NOT TW_SANITIZE)
-    foreach(setup 4_lanes 8_lanes 16_lanes matrices)
-        add_test(NAME e2e/lavapipe_${setup}
-            COMMAND ${PROJECT_SOURCE_DIR}/.deps/venv/bin/python -m pytest -q tests/e2e/test_lavapipe.py -k ${setup}
-            WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
-        set_tests_properties(e2e/lavapipe_${setup} PROPERTIES
-            COST 100 TIMEOUT 900 ENVIRONMENT TW_BUILD=${PROJECT_BINARY_DIR})
-    endforeach()
+# Each way of setting up a software GPU takes a minute or two, and so is a test of its own.
+if(TW_SANITIZE)
+    set(suite emulated_gpu)
+    set(setups 32_forwards 32_backwards 64_forwards 64_backwards worker)
+else()
+    set(suite lavapipe)
+    set(setups 4_lanes 8_lanes 16_lanes matrices)
 endif()
+foreach(setup IN LISTS setups)
+    add_test(NAME e2e/${suite}_${setup}
+        COMMAND ${PROJECT_SOURCE_DIR}/.deps/venv/bin/python -m pytest -q tests/e2e/test_${suite}.py -k ${setup}
+        WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+    set_tests_properties(e2e/${suite}_${setup} PROPERTIES
+        LABELS e2e COST 100 TIMEOUT 900 ENVIRONMENT TW_BUILD=${PROJECT_BINARY_DIR})
+endforeach()

@@ -80,6 +80,7 @@ static const family SMALL[] = {
     {"MUL_MAT", FLOATS, "13,7,3,2 < T:67,13,3,2 67,7,3,2/4,840,280,6000"},
     {"MUL_MAT", "f16", "13,7,6 < T:67,13,3/2,420,140 T:67,7,6"},
     {"MUL_MAT", "f32 f16 q4_0 q6_K", "131,70 < T:256,131 256,70"},
+    {"MUL_MAT", "q4_0", "13,2 < T:64,13 q8_0:64,2"},
     {"MUL_MAT", "f16 q4_K", "13,7 < T:512,13 512,7"},
     {"MUL_MAT", "f16 q5_K", "13,11 < T:1280,13 1280,11; ADD 13,11 < @2 13"},
     {"MUL_MAT_ID", "f16 q4_K", "67,3,90 < T:256,67,3 256,1,90 i32:3,90"},
@@ -97,6 +98,7 @@ static const family SMALL[] = {
     {"FLASH_ATTN_EXT", CACHES, "256,4,3 < 256,3,4 T:256,37,2 T:256,37,2 f16:37,8 | .2 0. 0."},
     {"FLASH_ATTN_EXT", "f16 q8_0", "32,6,5,2 < 96,5,6,2 T:96,67,2,2 T:32,67,2,2 f16:67,5,1,2 6 | .5 8. 3."},
     {"FLASH_ATTN_EXT", "f16", "40,3,7 < 40,7,3/4,480,160 T:40,33,3/2,240,80 T:40,33,3/2,240,80 | .5 0. 0."},
+    {"FLASH_ATTN_EXT", "q4_K", "256,2,3 < 256,3,2 T:256,9 T:256,9 | .2 0. 0."},
     {"FLASH_ATTN_EXT", "f16 q4_0", "64,8,1 < 64,1,8 T:64,333,2 T:64,333,2 f16:333,8 8 | .2 4. 0."},
     {"FLASH_ATTN_EXT", "f32 f16 q8_0", "160,6,13 < 96,13,6 T:96,131,2 T:160,131,2 f16:131,16 6 | .3 8. 3."},
     {"FLASH_ATTN_EXT", "f16", "40,2,19 < 40,19,2 T:40,777,1 T:40,777,1 f16:777,19 | .5 0. 0."},
@@ -141,6 +143,16 @@ static const family LARGE[] = {
     {"ROPE", F32, "128,16,64 < 128,16,64 i32:64 | 0 128 2 " NO_YARN},
 };
 
+// The same in a model of 8 billion weights, where a GPU's time is more than that of starting a kernel.
+static const family FULL_SIZE[] = {
+    {"MUL_MAT", "f16 q8_0 q4_0 q4_K q6_K", "14336 < T:4096,14336 4096"},
+    {"MUL_MAT", "q4_K", "14336,4 < T:4096,14336 4096,4"},
+    {"MUL_MAT", "f16 q8_0 q4_0 q4_K q6_K", "14336,512 < T:4096,14336 4096,512"},
+    {"MUL_MAT_ID", "q4_K", "768,8,512 < T:2048,768,64 2048,1,512 i32:8,512"},
+    {"FLASH_ATTN_EXT", "f16", "128,32 < 128,1,32 T:128,8192,8 T:128,8192,8 f16:8192,64 | .09 0. 0."},
+    {"FLASH_ATTN_EXT", "f16", "128,32,512 < 128,512,32 T:128,4096,8 T:128,4096,8 f16:4096,512 | .09 0. 0."},
+};
+
 static size_t count_words(const char *list) {
     size_t count = 1;
     while ((list = strchr(list, ' '))) {
@@ -157,21 +169,29 @@ static void copy_word(char word[TW_MAX_WORD], const char *list, size_t index) {
     tw_format(word, TW_MAX_WORD, "%.*s", (int)strcspn(list, " "), list);
 }
 
-bool tw_case_at(size_t index, tw_case *found) {
-    for (size_t line = 0; line < TW_COUNT(SMALL) + TW_COUNT(LARGE); line++) {
-        const bool is_large = line >= TW_COUNT(SMALL);
-        const family *cases = is_large ? &LARGE[line - TW_COUNT(SMALL)] : &SMALL[line];
+// If the case is not in the list, `index` is left counting from its end.
+static bool find_case(const family *list, size_t lines, size_t *index, tw_case *found) {
+    for (size_t line = 0; line < lines; line++) {
+        const family *cases = &list[line];
         const size_t types = count_words(cases->types), count = types * count_words(cases->ops);
-        if (index < count) {
-            *found = (tw_case){.pattern = cases->pattern, .is_large = is_large};
-            found->in_short_form = is_large || index % types == (line + index / types) % types;
-            copy_word(found->op, cases->ops, index / types);
-            copy_word(found->type, cases->types, index % types);
+        if (*index < count) {
+            *found = (tw_case){.pattern = cases->pattern, .is_large = list != SMALL};
+            found->in_short_form = found->is_large || *index % types == (line + *index / types) % types;
+            copy_word(found->op, cases->ops, *index / types);
+            copy_word(found->type, cases->types, *index % types);
             return true;
         }
-        index -= count;
+        *index -= count;
     }
     return false;
+}
+
+bool tw_case_at(size_t index, tw_case *found) {
+    return find_case(SMALL, TW_COUNT(SMALL), &index, found) || find_case(LARGE, TW_COUNT(LARGE), &index, found);
+}
+
+bool tw_full_size_case_at(size_t index, tw_case *found) {
+    return find_case(FULL_SIZE, TW_COUNT(FULL_SIZE), &index, found);
 }
 
 tw_sketch tw_sketch_case(const tw_case *chosen) {

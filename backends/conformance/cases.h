@@ -14,5 +14,8 @@ typedef struct {
 // False past the last one.
 bool tw_case_at(size_t index, tw_case *found);
 
+// Cases that are only timed, since the reference would take minutes for them.
+bool tw_full_size_case_at(size_t index, tw_case *found);
+
 // Its last node is an output, and its views lie in what they view.
 tw_sketch tw_sketch_case(const tw_case *chosen);

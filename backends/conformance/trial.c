@@ -217,6 +217,28 @@ bool tw_try_case(const tw_case *chosen, uint64_t seed, tw_contestant tested, tw_
     return computed || tw_fail_within(error, "%s %s %s", chosen->op, chosen->type, chosen->pattern);
 }
 
+bool tw_time_case(const tw_case *chosen, tw_contestant tested, int64_t *time, tw_error *error) {
+    tw_sketch sketch = tw_sketch_case(chosen);
+    tw_graph graph = tw_sketch_graph(&sketch);
+    bool accepted;
+    uint64_t size;
+    *time = 0;
+    if (!tw_accepts_graph(tested, &graph, &accepted, error) || (accepted && !lay_out(&graph, tested, &size, error))) {
+        return false;
+    }
+    if (!accepted) {
+        return true;
+    }
+    uint8_t *memory = tw_alloc_zeroed(size, 1);
+    if (!memory) {
+        return tw_fail_memory(error);
+    }
+    tw_fill_leaves(memory, &graph, 1);
+    const bool computed = compute(tested, &graph, memory, size, time, error);
+    free(memory);
+    return computed || tw_fail_within(error, "%s %s %s", chosen->op, chosen->type, chosen->pattern);
+}
+
 void tw_describe_fault(char *text, size_t capacity, const tw_case *chosen, const tw_verdict *verdict) {
     tw_format(text, capacity, "%s %s with T = %s: ", chosen->op, chosen->pattern, chosen->type);
     if (verdict->outcome == TW_STRAYED) {

@@ -29,6 +29,9 @@ typedef struct {
 TW_MUST_CHECK bool tw_try_case(const tw_case *chosen, uint64_t seed, tw_contestant tested, tw_contestant reference,
                                tw_verdict *verdict, tw_error *error);
 
+// Gives 0 if the device declines the case.
+TW_MUST_CHECK bool tw_time_case(const tw_case *chosen, tw_contestant tested, int64_t *time, tw_error *error);
+
 // For TW_WRONG and TW_STRAYED: one line that names the case and the fault.
 void tw_describe_fault(char *text, size_t capacity, const tw_case *chosen, const tw_verdict *verdict);
 

@@ -34,10 +34,19 @@ static void add_merge(tw_builder *builder, const tw_tensor *node, const tw_tenso
     tw_share_items(builder, launch, node->ne[0], queries);
 }
 
+// The kernels do not decode large blocks, which llama.cpp never puts in a cache.
+static tw_tensor readable(tw_builder *builder, const tw_tensor *cache) {
+    return tw_known_type((tw_type)cache->type)->block_elements > 32 ? tw_add_floats_of(builder, cache) : *cache;
+}
+
 void tw_lower_attention(tw_builder *builder) {
     const tw_tensor *node = tw_step_result(builder), *queries = tw_source(builder, node, 0);
-    const tw_tensor *keys = tw_source(builder, node, 1), *values = tw_source(builder, node, 2);
-    const tw_tensor *mask = tw_source(builder, node, 3);
+    const tw_tensor caches[] = {readable(builder, tw_source(builder, node, 1)),
+                                readable(builder, tw_source(builder, node, 2))};
+    const tw_tensor *keys = &caches[0], *values = &caches[1], *mask = tw_source(builder, node, 3);
+    if (keys->buffer == TW_SCRATCH || values->buffer == TW_SCRATCH) {
+        tw_next_turn(builder);
+    }
     const int64_t sharers = count_sharers(queries, keys, values), count = queries->ne[1] * sharers, width = node->ne[0];
     const tw_gpu_kernel kernel = kernel_for(builder->traits, keys, values, count);
     const bool in_rows = kernel == TW_KERNEL_ATTENTION_ROWS;

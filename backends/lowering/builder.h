@@ -112,7 +112,8 @@ void tw_lower_accumulate(tw_builder *builder);
 void tw_lower_product(tw_builder *builder);
 void tw_lower_attention(tw_builder *builder);
 
-void tw_add_copy(tw_builder *builder, const tw_tensor *to, const tw_tensor *from);
+// A copy in scratch, which is ready in the next turn.
+tw_tensor tw_add_floats_of(tw_builder *builder, const tw_tensor *tensor);
 
 // The scratch that the quantized inputs of the graph's largest product take.
 uint64_t tw_room_for_levels(const tw_builder *builder);

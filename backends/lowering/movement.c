@@ -19,7 +19,7 @@ static void add_move(tw_builder *builder, tw_op op, const tw_tensor *to, const t
 }
 
 // What the encoder cannot read as it is goes through floats of the result's shape.
-void tw_add_copy(tw_builder *builder, const tw_tensor *to, const tw_tensor *from) {
+static void add_copy(tw_builder *builder, const tw_tensor *to, const tw_tensor *from) {
     tw_tensor floats;
     if (to->type != from->type && tw_is_quantized(to) && (tw_is_quantized(from) || to->ne[0] != from->ne[0])) {
         floats = tw_scratch_tensor(builder, TW_TYPE_F32, to->ne[0], to->ne[1], to->ne[2], to->ne[3]);
@@ -30,10 +30,17 @@ void tw_add_copy(tw_builder *builder, const tw_tensor *to, const tw_tensor *from
     add_move(builder, TW_OP_CPY, to, from, NULL);
 }
 
+tw_tensor tw_add_floats_of(tw_builder *builder, const tw_tensor *tensor) {
+    const int64_t *ne = tensor->ne;
+    const tw_tensor floats = tw_scratch_tensor(builder, TW_TYPE_F32, ne[0], ne[1], ne[2], ne[3]);
+    add_move(builder, TW_OP_CPY, &floats, tensor, NULL);
+    return floats;
+}
+
 void tw_lower_move(tw_builder *builder) {
     const tw_tensor *node = tw_step_result(builder);
     if (node->op == TW_OP_CPY || node->op == TW_OP_DUP || node->op == TW_OP_CONT) {
-        tw_add_copy(builder, node, tw_source(builder, node, 0));
+        add_copy(builder, node, tw_source(builder, node, 0));
     } else {
         add_move(builder, (tw_op)node->op, node, tw_source(builder, node, 0), tw_source(builder, node, 1));
     }
@@ -46,7 +53,7 @@ void tw_lower_concat(tw_builder *builder) {
     for (int slot = 0; slot < 2; slot++) {
         const tw_tensor *source = tw_source(builder, node, slot);
         part.ne[along] = source->ne[along];
-        tw_add_copy(builder, &part, source);
+        add_copy(builder, &part, source);
         part.offset += (uint64_t)part.ne[along] * part.nb[along];
     }
 }
@@ -56,7 +63,7 @@ void tw_lower_accumulate(tw_builder *builder) {
     const tw_tensor *node = tw_step_result(builder);
     const tw_tensor *base = tw_source(builder, node, 0), *addend = tw_source(builder, node, 1);
     if (base->buffer != node->buffer || base->offset != node->offset) {
-        tw_add_copy(builder, node, base);
+        add_copy(builder, node, base);
         tw_next_turn(builder);
     }
     tw_tensor window = *node;

@@ -96,17 +96,23 @@ static void add_quantize(tw_builder *builder, const tw_tensor *levels, const tw_
     tw_set_groups(builder, launch, tw_times(launch->groups, tw_parts(inputs->ne[0], 8 * team)));
 }
 
+static tw_tensor add_passing_levels(tw_builder *builder, const tw_tensor *inputs) {
+    tw_tensor levels = levels_for(inputs);
+    levels.offset = tw_take_scratch(builder, size_of(&levels));
+    add_quantize(builder, &levels, inputs);
+    tw_next_turn(builder);
+    return levels;
+}
+
 // The kept levels can be replaced only if nothing that runs at the same time, or later, still reads them.
 static tw_tensor quantized(tw_builder *builder, const tw_tensor *inputs, size_t earliest) {
-    tw_tensor levels = levels_for(inputs);
+    const tw_tensor levels = levels_for(inputs);
     if (builder->levels.source != inputs) {
-        const bool is_kept = builder->levels.free_from <= builder->turn;
-        levels.offset = is_kept ? 0 : tw_take_scratch(builder, size_of(&levels));
+        if (builder->levels.free_from > builder->turn) {
+            return add_passing_levels(builder, inputs);
+        }
         add_quantize(builder, &levels, inputs);
         tw_next_turn(builder);
-        if (!is_kept) {
-            return levels;
-        }
         builder->levels.source = inputs;
         builder->levels.ready_from = builder->turn;
     }
@@ -117,18 +123,16 @@ static tw_tensor quantized(tw_builder *builder, const tw_tensor *inputs, size_t 
 
 // The inputs as the kernel reads them. Moves on to the turn in which it does, which with `waits` is a later one.
 static tw_tensor prepare_inputs(tw_builder *builder, tw_gpu_kernel kernel, const tw_tensor *inputs, bool waits) {
+    if (tw_is_quantized(inputs)) {
+        const tw_tensor floats = tw_add_floats_of(builder, inputs);
+        tw_next_turn(builder);
+        return takes_levels(kernel) ? add_passing_levels(builder, &floats) : floats;
+    }
     if (takes_levels(kernel)) {
         return quantized(builder, inputs, builder->turn + waits);
     }
-    if (!tw_is_quantized(inputs)) {
-        builder->turn += waits;
-        return *inputs;
-    }
-    const int64_t *ne = inputs->ne;
-    const tw_tensor floats = tw_scratch_tensor(builder, TW_TYPE_F32, ne[0], ne[1], ne[2], ne[3]);
-    tw_add_copy(builder, &floats, inputs);
-    tw_next_turn(builder);
-    return floats;
+    builder->turn += waits;
+    return *inputs;
 }
 
 // ---- Launches

@@ -73,11 +73,12 @@ FN Eight eight_floats(Row row, uint start, uint end) {
     return make_eight(four_halves(row.type, bits.x, bits.y), four_halves(row.type, bits.z, bits.w));
 }
 
+// For the types that a cache can have: floats, and small blocks.
 FN Eight load_eight(Row row, uint start, uint end) {
     if (is_float(row.type)) {
         return eight_floats(row, start, end);
     }
-    return start < end ? quarter_of(decode_group(row, start / 32), start / 8 % 4) : eight_zeros();
+    return start < end ? quarter_of(decode_small_block(row, block_at(row, start / 32)), start / 8 % 4) : eight_zeros();
 }
 
 // `start` is a multiple of 16, and the group of 32 that holds it starts before `end`.

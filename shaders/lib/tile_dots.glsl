@@ -32,7 +32,7 @@ FN void stage_right(Row row, uint start, uint end) {
     }
 }
 
-FN void multiply() {
+FN void multiply_like(uint type) {
     Group left[LEFT_EACH];
     UNROLL for (uint m = 0; m < LEFT_EACH; m++) {
         left[m] = staged_group(my_left(m));
@@ -40,8 +40,16 @@ FN void multiply() {
     UNROLL for (uint n = 0; n < RIGHT_EACH; n++) {
         const Group right = staged_group(LEFT_ROWS + my_right(n));
         UNROLL for (uint m = 0; m < LEFT_EACH; m++) {
-            sums[n * LEFT_EACH + m] =
-                add_group_product(sums[n * LEFT_EACH + m], type_of(TW_PRODUCT_WEIGHTS), left[m], right);
+            sums[n * LEFT_EACH + m] = add_group_product(sums[n * LEFT_EACH + m], type, left[m], right);
         }
+    }
+}
+
+// Where the type is not a constant, this keeps the question out of the loops.
+FN void multiply() {
+    if (has_two_scales(type_of(TW_PRODUCT_WEIGHTS))) {
+        multiply_like(TW_TYPE_Q6_K);
+    } else {
+        multiply_like(TW_TYPE_Q4_K);
     }
 }

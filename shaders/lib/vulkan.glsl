@@ -1,4 +1,4 @@
-// The dialect, for Vulkan. backends/gpu/dialect.cuh defines the same names for CUDA and HIP.
+// The dialect, for Vulkan. backends/gpu/kernels/dialect.cuh defines the same names for CUDA and HIP.
 #extension GL_EXT_buffer_reference : require
 #extension GL_EXT_control_flow_attributes : require
 #extension GL_EXT_scalar_block_layout : require
@@ -37,6 +37,8 @@ layout(constant_id = 6) const bool IS_PAGED = false;
 layout(constant_id = 7) const uint FRAGMENT_RIGHT = 16;
 layout(constant_id = 8) const uint FRAGMENT_LEFT = 16;
 layout(constant_id = 9) const uint FRAGMENT_DEPTH = 16;
+
+const bool ALWAYS_HAS_DOTS = false;
 
 layout(local_size_x_id = 0) in;
 

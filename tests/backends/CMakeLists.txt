@@ -15,6 +15,8 @@ target_link_libraries(tw-lowering-test PRIVATE tw_lowering)
 add_engine_program(tw-passes-test passes_test.c fusable_graph.c)
 add_engine_program(tw-ops-page ops_page.c)
 
+add_engine_program(tw-gpu-test gpu_test.c product_graph.c)
+
 foreach(suite conformance kernels lowering passes)
     add_test(NAME backends/${suite} COMMAND tw-${suite}-test)
 endforeach()

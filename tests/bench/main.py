@@ -5,7 +5,7 @@ import os
 import tempfile
 from pathlib import Path
 
-from tests.bench import accuracy, loading, speed
+from tests.bench import accuracy, loading, speed, vulkan
 from tests.bench.rig import Settings
 from tests.cluster import ROOT
 
@@ -24,6 +24,7 @@ BENCHMARKS = {
         loading.memory,
         accuracy.activations,
         accuracy.engines,
+        vulkan.vulkan,
     ]
 }
 

@@ -1,4 +1,4 @@
-"""An installation of rpc-worker whose three native GPU modules are tools/fake_gpu.c."""
+"""An installation of rpc-worker whose native GPU modules are tools/fake_gpu.c, or another stand-in."""
 
 import shutil
 
@@ -14,7 +14,7 @@ def fake(module, devices=f"discrete@{FIRST}", **settings):
 
 
 class Installation:
-    def __init__(self, cluster):
+    def __init__(self, cluster, module_file="tests/libfake-gpu.so", modules=("cuda", "hip", "vulkan")):
         self.cluster = cluster
         self.root = cluster.folder / "installed"
         self.modules = self.root / "lib/tensorwire"
@@ -25,8 +25,8 @@ class Installation:
             shutil.copy(BUILD / name, self.root / name)
         for name in ["engine-ggml.so", "engine-native-cpu.so"]:
             (self.modules / name).symlink_to(BUILD / "lib/tensorwire" / name)
-        for module in ["cuda", "hip", "vulkan"]:
-            shutil.copy(BUILD / "tests/libfake-gpu.so", self.modules / f"engine-native-{module}.so")
+        for module in modules:
+            shutil.copy(BUILD / module_file, self.modules / f"engine-native-{module}.so")
 
     def start(self, *options, env=None):
         return self.cluster.start_worker("-H", "127.0.0.1", "-p", 0, "-t", 1, *options, env=env, build=self.root)

@@ -38,6 +38,9 @@ class Run:
         """Where layers were put."""
         return set(dict(re.findall(r"layer +(\d+) assigned to device (\w+)", self.process.log)).values())
 
+    def error_against(self, expected):
+        return np.square(self.logits - expected.logits).sum() / np.square(expected.logits).sum()
+
 
 def logits(cluster, model, places=(), *options, prompt=PROMPT, env=None):
     path = cluster.folder / f"logits-{len(cluster.processes)}.gguf"

@@ -114,14 +114,16 @@ def test_self_test(cluster, device, env, reference):
     assert len(re.findall(r"\d ms  [A-Z]", output)) == 12
 
 
-def test_a_build_without_ggml_gives_a_working_worker(cluster, model):
+def test_a_build_without_ggml_or_any_toolkit_gives_a_working_worker(cluster, model):
     source, build = cluster.folder / "source", cluster.folder / "build"
     source.mkdir()
     for name in ["CMakeLists.txt", "backends", "client", "core", "proto", "shaders", "worker"]:
         (source / name).symlink_to(ROOT / name)
     hidden = f"-DCMAKE_IGNORE_PATH=/usr/include;/usr/local/include;{LLAMA}/include"
-    configured = cluster.start("cmake", "-S", source, "-B", build, "-G", "Ninja", hidden, env={"LLAMA_PREFIX": ""})
-    assert "the plugin and the ggml engine are left out" in configured.succeed().output
+    options = (hidden, "-DCMAKE_DISABLE_FIND_PACKAGE_CUDAToolkit=ON")
+    configured = cluster.start("cmake", "-S", source, "-B", build, "-G", "Ninja", *options, env={"LLAMA_PREFIX": ""})
+    left_out = re.findall(r"the (?:native )?(\w+) engine (?:is|are) left out", configured.succeed().output)
+    assert sorted(left_out) == ["CUDA", "HIP", "Vulkan", "ggml"]
     cluster.start("cmake", "--build", build).succeed()
     assert [path.name for path in build.rglob("*.so")] == ["engine-native-cpu.so"]
 

@@ -40,10 +40,6 @@ def vulkan(cluster, cache):
     return start
 
 
-def error_of(actual, expected):
-    return np.square(actual.logits - expected.logits).sum() / np.square(expected.logits).sum()
-
-
 @pytest.mark.parametrize(
     ("preset", "weights", "options", "tolerance"),
     [
@@ -53,19 +49,21 @@ def error_of(actual, expected):
         ("RECURRENT", "F32", "", 1e-5),
     ],
 )
-def test_models_give_the_cpu_engines_results_with_no_fallback(cluster, model, vulkan, preset, weights, options, tolerance):
+def test_models_give_the_cpu_engines_results_with_no_fallback(
+    cluster, model, vulkan, preset, weights, options, tolerance
+):
     path = model(preset, weight_type=weights, layers=2)
     actual = llama.logits(cluster, path, [vulkan(env=NO_GGML)], *options.split())
     expected = llama.logits(cluster, path, [cluster.worker("--device", "native:CPU")], *options.split())
     assert set(re.findall(r"graph splits = (\d+)", actual.process.log)) == {"2"}
-    assert error_of(actual, expected) < tolerance
+    assert actual.error_against(expected) < tolerance
 
 
 def test_one_model_runs_on_three_engines(cluster, model, vulkan):
     workers = [vulkan(), cluster.worker("--device", "native:CPU"), cluster.worker("--device", "ggml:CPU")]
     split = llama.logits(cluster, model("DENSE"), workers, "-ts", "1,1,1", "-fa", "off")
     assert split.devices == {"RPC0", "RPC1", "RPC2"}
-    assert error_of(split, llama.logits(cluster, model("DENSE"), (), "-fa", "off")) < 1e-4
+    assert split.error_against(llama.logits(cluster, model("DENSE"), (), "-fa", "off")) < 1e-4
 
 
 @pytest.mark.parametrize("mapping", [0, 1])

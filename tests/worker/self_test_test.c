@@ -32,5 +32,20 @@ static void only_our_own_gaps_count_against_us(void) {
     CU_ASSERT_EQUAL(tw_speed_ratio(TIMES(1), TIMES(0)), 0);
 }
 
-TW_SUITE(TW_TEST(the_quick_test_stays_quick), TW_TEST(every_timed_case_is_compared),
-         TW_TEST(no_single_long_case_decides_the_speed), TW_TEST(only_our_own_gaps_count_against_us))
+// Only their validity is checked here: computing them takes a GPU.
+static void full_size_cases_are_valid_and_have_places_of_their_own(void) {
+    tw_vocabulary vocabulary;
+    tw_vocabulary_init(&vocabulary);
+    size_t count = 0;
+    for (tw_case next; tw_full_size_case_at(count, &next); count++) {
+        tw_sketch sketch = tw_sketch_case(&next);
+        const tw_graph graph = tw_sketch_graph(&sketch);
+        tw_error error;
+        CU_ASSERT(tw_validate_graph(&graph, &vocabulary, NULL, &error));
+    }
+    CU_ASSERT(count > 0 && count + count_cases(TW_TIMED_CASES) <= TW_MAX_TIMED_CASES);
+}
+
+TW_SUITE(TW_TEST(full_size_cases_are_valid_and_have_places_of_their_own), TW_TEST(the_quick_test_stays_quick),
+         TW_TEST(every_timed_case_is_compared), TW_TEST(no_single_long_case_decides_the_speed),
+         TW_TEST(only_our_own_gaps_count_against_us))

@@ -30,11 +30,20 @@ static size_t shorten(tw_lane *lane, const Tw__Send *send, const tw_chunk_reader
     return tw_narrow(send->encoding, lane->scratch, chunk, size);
 }
 
-static bool send_chunk(tw_lane *lane, const Tw__Send *send, tw_chunk_reader *reader, tw_error *error) {
+static Tw__Delivery delivery_for(const Tw__Send *send, uint64_t chunk) {
     Tw__Delivery delivery = TW__DELIVERY__INIT;
     delivery.route = send->route;
     delivery.device = send->device;
-    delivery.slot = send->slot + reader->done / TW_CHUNK_BYTES;
+    delivery.slot = send->slot + chunk;
+    return delivery;
+}
+
+static int64_t time_of_sending(const tw_lane *lane) {
+    return lane->outbox.tracing ? tw_shift_clock(tw_now(), lane->outbox.clock_offset, -1) : 0;
+}
+
+static bool send_chunk(tw_lane *lane, const Tw__Send *send, tw_chunk_reader *reader, tw_error *error) {
+    Tw__Delivery delivery = delivery_for(send, reader->done / TW_CHUNK_BYTES);
 
     size_t size = tw_next_chunk_size(reader);
     uint8_t *payload = tw_outbox_reserve(&lane->outbox, error);
@@ -48,26 +57,64 @@ static bool send_chunk(tw_lane *lane, const Tw__Send *send, tw_chunk_reader *rea
         size = shorter_size;
         memcpy(payload, lane->scratch, size);
     }
-    delivery.sent = lane->outbox.tracing ? tw_shift_clock(tw_now(), lane->outbox.clock_offset, -1) : 0;
+    delivery.sent = time_of_sending(lane);
     const tw_destination destination = send->relayed ? TW_TO_CLIENT : send->route ? TW_TO_ROUTE : TW_TO_DEVICE;
     tw_outbox_post(&lane->outbox, destination, send->route ? send->route : send->device,
                    &TW_ENVELOPE(DELIVERY, delivery, &delivery), size);
     return true;
 }
 
+// Between two devices of one engine, the engine may carry the bytes itself. An empty delivery then says so.
+static bool post_within_engine(tw_lane *lane, const Tw__Send *send, const tw_region *region, bool *posted,
+                               tw_error *error) {
+    const tw_offers *offers = lane->budget.offers;
+    if (!lane->engine->post || send->route || send->relayed || send->encoding != TW__ENCODING__ENCODING_RAW ||
+        region->size == 0 || send->device >= offers->count || offers->devices[send->device].engine != lane->engine) {
+        return true;
+    }
+    if (!tw_outbox_reserve(&lane->outbox, error) ||
+        !lane->engine->post(lane->device, lane->buffers[region->tensor.buffer], region,
+                            offers->devices[send->device].index, send->slot, posted, error)) {
+        return false;
+    }
+    if (*posted) {
+        Tw__Delivery delivery = delivery_for(send, 0);
+        delivery.sent = time_of_sending(lane);
+        tw_outbox_post(&lane->outbox, TW_TO_DEVICE, send->device, &TW_ENVELOPE(DELIVERY, delivery, &delivery), 0);
+    }
+    return true;
+}
+
 bool tw_do_send(tw_lane *lane, const Tw__Send *send, tw_error *error) {
     tw_chunk_reader reader = {0};
-    bool going = tw_lane_region(lane, &reader.region, send->region, error);
-    while (going && tw_next_chunk_size(&reader)) {
+    bool posted = false;
+    bool going = tw_lane_region(lane, &reader.region, send->region, error) &&
+                 post_within_engine(lane, send, &reader.region, &posted, error);
+    while (going && !posted && tw_next_chunk_size(&reader)) {
         going = send_chunk(lane, send, &reader, error);
     }
     free(reader.gathered);
     return going;
 }
 
-static bool apply(tw_lane *lane, const tw_region *whole, uint64_t skip, Tw__Encoding encoding, const uint8_t *bytes,
-                  size_t encoded_size, tw_error *error) {
+// A Receive under way.
+typedef struct {
+    tw_region whole;
+    uint64_t done; // bytes
+    uint64_t slot; // of the next chunk
+} receipt;
+
+static bool apply(tw_lane *lane, receipt *into, Tw__Encoding encoding, const uint8_t *bytes, size_t encoded_size,
+                  tw_error *error) {
+    const tw_region *whole = &into->whole;
+    if (encoded_size == 0 && into->done == 0 && lane->engine->collect) {
+        into->done = whole->size;
+        return lane->engine->collect(lane->device, lane->buffers[whole->tensor.buffer], whole, into->slot, error);
+    }
+    const uint64_t skip = into->done;
     const size_t size = TW_MIN(whole->size - skip, TW_CHUNK_BYTES);
+    into->done += size;
+    into->slot++;
     const uint8_t *data = tw_decode_chunk(lane, size, encoding, bytes, encoded_size, error);
     return data && tw_write_chunk(lane, whole, skip, data, size, error);
 }
@@ -114,10 +161,10 @@ static const Tw__Delivery *open_delivery(tw_lane *lane, const tw_record *record,
     return envelope->delivery;
 }
 
-static bool receive_chunk(tw_lane *lane, const tw_region *whole, uint64_t skip, uint64_t slot, tw_error *error) {
-    early_delivery *early = take_early(lane, slot);
+static bool receive_chunk(tw_lane *lane, receipt *into, tw_error *error) {
+    early_delivery *early = take_early(lane, into->slot);
     if (early) {
-        const bool applied = apply(lane, whole, skip, early->encoding, early->bytes, early->size, error);
+        const bool applied = apply(lane, into, early->encoding, early->bytes, early->size, error);
         free(early);
         return applied;
     }
@@ -128,8 +175,8 @@ static bool receive_chunk(tw_lane *lane, const tw_region *whole, uint64_t skip, 
         if (!delivery) {
             return false;
         }
-        found = delivery->slot == slot;
-        if (found ? !apply(lane, whole, skip, delivery->encoding, bytes, record.payload_size, error)
+        found = delivery->slot == into->slot;
+        if (found ? !apply(lane, into, delivery->encoding, bytes, record.payload_size, error)
                   : !keep_early(lane, delivery, bytes, record.payload_size, error)) {
             return false;
         }
@@ -139,11 +186,11 @@ static bool receive_chunk(tw_lane *lane, const tw_region *whole, uint64_t skip, 
 }
 
 bool tw_do_receive(tw_lane *lane, const Tw__Receive *receive, tw_error *error) {
-    tw_region whole;
+    receipt into = {.slot = receive->slot};
     bool going =
-        tw_lane_region(lane, &whole, receive->region, error) && tw_outbox_reply_if_awaited(&lane->outbox, error);
-    for (uint64_t chunk = 0; going && chunk < tw_chunk_count(whole.size); chunk++) {
-        going = receive_chunk(lane, &whole, chunk * TW_CHUNK_BYTES, receive->slot + chunk, error);
+        tw_lane_region(lane, &into.whole, receive->region, error) && tw_outbox_reply_if_awaited(&lane->outbox, error);
+    while (going && into.done < into.whole.size) {
+        going = receive_chunk(lane, &into, error);
     }
     return going;
 }

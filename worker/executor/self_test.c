@@ -7,6 +7,8 @@
 #include "core/clock.h"
 #include "core/text.h"
 
+#define QUICK_GPU_TIME (10 * TW_MILLISECOND) // for all large cases together
+
 // Few, because each makes a GPU's driver compile a kernel. `part` picks one pattern of the op.
 static const struct {
     const char *op, *type, *part;
@@ -61,6 +63,12 @@ static bool is_printed(tw_case_set set) {
     return set == TW_SHORT_CASES || set == TW_ALL_CASES;
 }
 
+static void print_time(const tw_case *tried, int64_t time) {
+    printf("  %9.3f ms  %-14s %-4s  %.*s\n", (double)time / TW_MILLISECOND, tried->op, tried->type,
+           (int)strcspn(tried->pattern, "|") - (strchr(tried->pattern, '|') != NULL), tried->pattern);
+    fflush(stdout);
+}
+
 static void note_outcome(tw_test_report *report, const tw_case *tried, const tw_verdict *verdict, bool aloud) {
     report->counts[verdict->outcome]++;
     if (verdict->outcome == TW_WRONG || verdict->outcome == TW_STRAYED) {
@@ -73,8 +81,7 @@ static void note_outcome(tw_test_report *report, const tw_case *tried, const tw_
             printf("  FAILED %s\n", fault);
         }
     } else if (aloud && verdict->outcome == TW_PASSED && tried->is_large) {
-        printf("  %9.3f ms  %-14s %-4s  %.*s\n", (double)verdict->time / TW_MILLISECOND, tried->op, tried->type,
-               (int)strcspn(tried->pattern, "|") - (strchr(tried->pattern, '|') != NULL), tried->pattern);
+        print_time(tried, verdict->time);
     }
     fflush(stdout);
 }
@@ -101,6 +108,34 @@ static bool try_cases(tw_contestant tested, tw_contestant reference, tw_case_set
     return true;
 }
 
+// On such a GPU the large cases take little more than the start of a kernel, which says nothing about a model.
+static bool is_quick_gpu(const tw_offer *offer, const tw_test_report *report) {
+    int64_t total = 0;
+    for (size_t i = 0; i < TW_MAX_TIMED_CASES; i++) {
+        total += report->times[i];
+    }
+    return offer->info.kind > TW_KIND_CPU && total > 0 && total < QUICK_GPU_TIME;
+}
+
+// Their times take the last places of the report.
+static bool time_full_size_cases(tw_contestant tested, tw_case_set set, void (*before_each)(const tw_case *),
+                                 tw_test_report *report, tw_error *error) {
+    tw_case next;
+    for (size_t index = 0; tw_full_size_case_at(index, &next); index++) {
+        int64_t *time = &report->times[TW_MAX_TIMED_CASES - 1 - index];
+        if (before_each) {
+            before_each(&next);
+        }
+        if (!tw_time_case(&next, tested, time, error)) {
+            return false;
+        }
+        if (*time && is_printed(set)) {
+            print_time(&next, *time);
+        }
+    }
+    return true;
+}
+
 bool tw_self_test(const tw_offer *offer, const tw_offers *found, tw_case_set set,
                   void (*before_each)(const tw_case *next), tw_test_report *report, tw_error *error) {
     *report = (tw_test_report){0};
@@ -122,6 +157,7 @@ bool tw_self_test(const tw_offer *offer, const tw_offers *found, tw_case_set set
         tried = try_cases(tested, reference, set, before_each, report, error);
         reference.engine->close(reference.device);
     }
+    tried = tried && (!is_quick_gpu(offer, report) || time_full_size_cases(tested, set, before_each, report, error));
     tested.engine->close(tested.device);
     if (tried && is_printed(set)) {
         printf("  %zu passed, %zu failed, %zu declined, %zu without a reference\n", report->counts[TW_PASSED],

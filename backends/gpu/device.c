@@ -1,0 +1,116 @@
+#include "backends/gpu/device.h"
+
+#include "backends/gpu/parcels.h"
+#include "core/memory.h"
+
+bool tw_gpu_enter(const tw_device *device, tw_error *error) {
+    return tw_gpu_check(GPU(SetDevice)(device->gpu->ordinal), "start", error);
+}
+
+bool tw_gpu_use(tw_device *device, tw_buffer *buffer, tw_error *error) {
+    if (!tw_gpu_enter(device, error)) {
+        return false;
+    }
+    if (device->is_busy[TW_GPU_COPY] &&
+        !(tw_gpu_check(GPU(EventRecord)(device->copied, device->streams[TW_GPU_COPY]), "order its work", error) &&
+          tw_gpu_check(GPU(StreamWaitEvent)(device->streams[TW_GPU_COMPUTE], device->copied, 0), "order its work",
+                       error))) {
+        return false;
+    }
+    device->is_busy[TW_GPU_COPY] = false;
+    device->is_busy[TW_GPU_COMPUTE] = true;
+    if (buffer) {
+        buffer->used_in = device->period;
+    }
+    return true;
+}
+
+bool tw_gpu_settle(tw_device *device, tw_error *error) {
+    if (device->failure.code) {
+        *error = device->failure;
+        return false;
+    }
+    bool settled = tw_gpu_enter(device, error);
+    for (int stream = 0; settled && stream < TW_GPU_STREAMS; stream++) {
+        settled = !device->is_busy[stream] ||
+                  tw_gpu_check(GPU(StreamSynchronize)(device->streams[stream]), "finish its work", error);
+        device->is_busy[stream] = false;
+    }
+    device->period++;
+    device->staging.taken = 0;
+    return settled;
+}
+
+void tw_gpu_drain(tw_device *device) {
+    tw_error error;
+    if (!tw_gpu_settle(device, &error)) {
+        device->failure = error;
+    }
+}
+
+bool tw_gpu_wait(tw_device *device, tw_error *error) {
+    return tw_gpu_settle(device, error) && tw_check_fault(device->fault, error);
+}
+
+static bool make_event(tw_gpu_event *event, tw_error *error) {
+    return tw_gpu_check(GPU(EventCreateWithFlags)(event, GPU(EventDisableTiming)), "make an event", error);
+}
+
+// The streams do not wait for the default one, which other libraries of the process may use.
+static bool equip(tw_device *self, tw_error *error) {
+    bool made = tw_gpu_enter(self, error) && make_event(&self->copied, error);
+    for (int stream = 0; made && stream < TW_GPU_STREAMS; stream++) {
+        made = tw_gpu_check(GPU(StreamCreateWithFlags)(&self->streams[stream], GPU(StreamNonBlocking)), "make a stream",
+                            error) &&
+               make_event(&self->staging.emptied[0][stream], error) &&
+               make_event(&self->staging.emptied[1][stream], error);
+    }
+    return made &&
+           tw_gpu_check(GPU(HostAlloc)((void **)&self->fault, sizeof(tw_fault), TW_GPU_PINNED), "pin memory", error) &&
+           tw_gpu_check(GPU(HostGetDevicePointer)(&self->fault_on_gpu, self->fault, 0), "map memory", error);
+}
+
+bool tw_gpu_open(size_t index, tw_device **device, tw_error *error) {
+    tw_device *self = tw_new(tw_device);
+    if (!self) {
+        return tw_fail_memory(error);
+    }
+    *self = (tw_device){.index = index, .gpu = tw_gpu_at(index), .period = 1, .scratch = {&tw_engine_2, self}};
+    tw_gpu_parcels_join();
+    if (!equip(self, error)) {
+        tw_gpu_close(self);
+        return false;
+    }
+    *self->fault = (tw_fault){0};
+    *device = self;
+    return true;
+}
+
+static void destroy_event(tw_gpu_event event) {
+    if (event) {
+        tw_gpu_ignore(GPU(EventDestroy)(event));
+    }
+}
+
+static void unpin(void *memory) {
+    if (memory) {
+        tw_gpu_ignore(GPU(FreeHost)(memory));
+    }
+}
+
+void tw_gpu_close(tw_device *device) {
+    tw_gpu_drain(device);
+    tw_scratch_pool_free(&device->scratch);
+    destroy_event(device->copied);
+    for (int stream = 0; stream < TW_GPU_STREAMS; stream++) {
+        destroy_event(device->staging.emptied[0][stream]);
+        destroy_event(device->staging.emptied[1][stream]);
+        if (device->streams[stream]) {
+            tw_gpu_ignore(GPU(StreamDestroy)(device->streams[stream]));
+        }
+    }
+    unpin(device->staging.data);
+    unpin(device->fault);
+    free(device);
+    tw_gpu_parcels_leave();
+}

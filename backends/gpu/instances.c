@@ -1,0 +1,23 @@
+#include "backends/gpu/instances.h"
+
+static bool fits(const tw_gpu_instance *instance, const tw_launch *launch) {
+    bool fitting = instance->kernel == launch->kernel && instance->variant == launch->variant;
+    for (size_t slot = 0; fitting && slot < TW_OPERANDS; slot++) {
+        const uint8_t wanted = (uint8_t)(instance->forms >> 8 * slot);
+        fitting = !wanted || wanted == launch->arguments.operands[slot].form + 1;
+    }
+    return fitting;
+}
+
+const tw_gpu_instance *tw_gpu_instance_for(const tw_launch *launch) {
+    static const tw_gpu_instance *const LISTS[] = {tw_general_instances, tw_matvec_instances, tw_matmul_instances,
+                                                   tw_attention_instances};
+    for (size_t i = 0; i < TW_COUNT(LISTS); i++) {
+        for (const tw_gpu_instance *instance = LISTS[i]; instance->function; instance++) {
+            if (fits(instance, launch)) {
+                return instance;
+            }
+        }
+    }
+    return NULL;
+}

@@ -1,0 +1,91 @@
+// The dialect of shaders/, for CUDA and HIP; shaders/lib/vulkan.glsl has the same names. A kernel's file is included
+// into the body of a class, so its functions become members and its variables those of one thread.
+#pragma once
+
+#include "backends/gpu/instances.h"
+#include "backends/gpu/kernels/glsl.cuh"
+#include "core/rules/parameters.h"
+
+#define CONSTANT static constexpr
+#define UNROLL _Pragma("unroll")
+#define ROLLED _Pragma("unroll 1")
+#define ATOMIC_ADD(place, value) atomicAdd(&place, value)
+#define LANES (USES_MATRICES ? 32u : TW_LANES)
+
+// Tensor cores need their operands aligned to 32 bytes.
+#define SHARED(type, name, count)                                                                                      \
+    FN static type *name##_storage() {                                                                                 \
+        alignas(32) __shared__ type storage[count];                                                                    \
+        return storage;                                                                                                \
+    }                                                                                                                  \
+    type *const name = name##_storage()
+
+struct dialect : glsl {
+    const tw_kernel_arguments &args;
+    const uint first_group;
+    const uint OP = args.op;
+
+    CONSTANT bool ALWAYS_HAS_DOTS = true;
+    CONSTANT uint FRAGMENT_RIGHT = 16, FRAGMENT_LEFT = 16, FRAGMENT_DEPTH = 16;
+
+    FN dialect(const tw_kernel_arguments &arguments, uint first) : args(arguments), first_group(first) {}
+
+    FN uint group_index() const { return first_group + blockIdx.x; }
+    FN static uint thread_index() { return threadIdx.x; }
+    FN static float from_lane_xor(float value, uint mask) { return vendor::shuffle_xor(value, mask); }
+    FN static uint funnel(uint low, uint high, uint shift) { return __funnelshift_r(low, high, shift); }
+    FN static uint pick_bytes(uint low, uint high, uint choices) { return vendor::pick_bytes(low, high, choices); }
+    FN static int add_byte_dot(int sum, uint a, uint b) { return vendor::add_byte_dot(sum, (int)a, (int)b); }
+
+    FN static uint load1(uint64_t address) { return *vendor::global<uint8_t>(address); }
+    FN static uint load2(uint64_t address) { return *vendor::global<uint16_t>(address); }
+    FN static uint load4(uint64_t address) { return *vendor::global<uint>(address); }
+    FN static uint64_t load8(uint64_t address) { return *vendor::global<uint64_t>(address); }
+
+    FN static uvec4 load16(uint64_t address) {
+        const vendor::four_words words = *vendor::global<vendor::four_words>(address);
+        return {words.x, words.y, words.z, words.w};
+    }
+
+    FN static void store1(uint64_t address, uint value) { *vendor::global<uint8_t>(address) = (uint8_t)value; }
+    FN static void store2(uint64_t address, uint value) { *vendor::global<uint16_t>(address) = (uint16_t)value; }
+    FN static void store4(uint64_t address, uint value) { *vendor::global<uint>(address) = value; }
+    FN static void store8(uint64_t address, uint64_t value) { *vendor::global<uint64_t>(address) = value; }
+};
+
+constexpr uint THREADS_OF[] = {
+#define TW_KERNEL(identifier, file, threads) threads,
+#include "shaders/kernels.def"
+#undef TW_KERNEL
+};
+
+// Opens the class. The kernel's file and a closing brace follow.
+#define KERNEL(identifier)                                                                                             \
+    template <uint VARIANT, uint64_t FORMS> struct identifier : dialect {                                              \
+        CONSTANT uint THREADS = THREADS_OF[TW_KERNEL_##identifier];                                                    \
+        CONSTANT bool USES_MATRICES = TW_KERNEL_##identifier == TW_KERNEL_MATMUL_MATRICES ||                           \
+                                      TW_KERNEL_##identifier == TW_KERNEL_ATTENTION_MATRICES;                          \
+        FN identifier(const tw_kernel_arguments &arguments, uint first) : dialect(arguments, first) {}                 \
+        FN uint form_of(uint slot) const {                                                                             \
+            const uint fixed = (uint)(FORMS >> 8 * slot) & 0xff;                                                       \
+            return fixed ? fixed - 1 : args.operands[slot].form;                                                       \
+        }
+
+template <typename Kernel>
+__global__ __launch_bounds__(Kernel::THREADS, 2) void entry(const TW_IN_PLACE tw_kernel_arguments args, uint first_group) {
+    Kernel(args, first_group).main();
+}
+
+// For tw_gpu_instance's `forms`.
+constexpr uint64_t plain(uint slot, uint form) {
+    return uint64_t(form + 1) << 8 * slot;
+}
+
+constexpr uint64_t wide(uint slot, uint type) {
+    return plain(slot, type | TW_FORM_WIDE);
+}
+
+constexpr uint64_t ANY_FORMS = 0;
+
+#define INSTANCE(identifier, variant, forms)                                                                           \
+    { TW_KERNEL_##identifier, variant, forms, (const void *)entry<identifier<variant, forms>> }

@@ -1,0 +1,157 @@
+#include "backends/gpu/memory.h"
+
+#include "backends/gpu/device.h"
+#include "core/memory.h"
+
+#define HALF_STAGING (8 * TW_MIB)
+#define WORTH_ANOTHER_STREAM (256 * TW_KIB) // below it, joining the streams takes longer than the copy
+
+// ---- Buffers
+
+static bool fill_bytes(tw_device *device, tw_buffer *buffer, uint8_t *start, uint64_t size, uint8_t value,
+                       tw_error *error) {
+    return tw_gpu_use(device, buffer, error) &&
+           tw_gpu_check(GPU(MemsetAsync)(start, value, size, device->streams[TW_GPU_COMPUTE]), "fill memory", error);
+}
+
+// Managed memory is granted whether it exists or not.
+static bool allocate_unified(const tw_device *device, tw_buffer *buffer, tw_error *error) {
+    uint64_t free_bytes, total_bytes;
+    tw_gpu_memory(device->index, &free_bytes, &total_bytes);
+    const tw_gpu_result result = buffer->size > total_bytes
+                                     ? GPU(ErrorOutOfMemory)
+                                     : GPU(MallocManaged)((void **)&buffer->data, buffer->size, GPU(MemAttachGlobal));
+    if (result == GPU(Success)) {
+        tw_gpu_ignore(tw_gpu_tune_unified(buffer->data, buffer->size, device->gpu->ordinal));
+    }
+    return tw_gpu_check(result, "allocate memory", error);
+}
+
+bool tw_gpu_allocate(tw_device *device, uint64_t size, tw_buffer **buffer, tw_error *error) {
+    tw_buffer *self = tw_new(tw_buffer);
+    if (!self) {
+        return tw_fail_memory(error);
+    }
+    self->size = (TW_MIN(TW_MAX(size, 1), INT64_MAX) + TW_GPU_ALIGNMENT - 1) / TW_GPU_ALIGNMENT * TW_GPU_ALIGNMENT;
+    if (!tw_gpu_enter(device, error) ||
+        !(device->gpu->is_unified
+              ? allocate_unified(device, self, error)
+              : tw_gpu_check(GPU(Malloc)((void **)&self->data, self->size), "allocate memory", error))) {
+        free(self);
+        return false;
+    }
+    if (!fill_bytes(device, self, self->data, self->size, 0, error)) {
+        tw_gpu_release(device, self);
+        return false;
+    }
+    *buffer = self;
+    return true;
+}
+
+void tw_gpu_release(tw_device *device, tw_buffer *buffer) {
+    tw_gpu_drain(device);
+    tw_gpu_ignore(GPU(Free)(buffer->data));
+    free(buffer);
+}
+
+void tw_gpu_clear(tw_device *device, tw_buffer *buffer, uint8_t value) {
+    tw_error error;
+    if (!fill_bytes(device, buffer, buffer->data, buffer->size, value, &error)) {
+        device->failure = error;
+    }
+}
+
+bool tw_gpu_fill(tw_device *device, tw_buffer *buffer, const tw_region *region, uint8_t value, tw_error *error) {
+    return fill_bytes(device, buffer, tw_gpu_start_of(buffer, region), region->size, value, error);
+}
+
+bool tw_gpu_copy(tw_device *device, tw_buffer *from_buffer, const tw_region *from, tw_buffer *to_buffer,
+                 const tw_region *to, tw_error *error) {
+    return tw_gpu_use(device, from_buffer, error) && tw_gpu_use(device, to_buffer, error) &&
+           tw_gpu_check(GPU(MemcpyAsync)(tw_gpu_start_of(to_buffer, to), tw_gpu_start_of(from_buffer, from), to->size,
+                                         GPU(MemcpyDeviceToDevice), device->streams[TW_GPU_COMPUTE]),
+                        "copy memory", error);
+}
+
+// ---- To and from the host
+
+static bool choose_stream(tw_device *device, tw_buffer *buffer, uint64_t size, int *stream, tw_error *error) {
+    *stream = size >= WORTH_ANOTHER_STREAM && buffer->used_in != device->period ? TW_GPU_COPY : TW_GPU_COMPUTE;
+    if (*stream == TW_GPU_COMPUTE) {
+        return tw_gpu_use(device, buffer, error);
+    }
+    device->is_busy[TW_GPU_COPY] = true;
+    return tw_gpu_enter(device, error);
+}
+
+// Leaves the half that is full for the other one, once the GPU is done with that.
+static bool turn_over(tw_device *device, tw_error *error) {
+    tw_gpu_staging *staging = &device->staging;
+    for (int stream = 0; stream < TW_GPU_STREAMS; stream++) {
+        if (!tw_gpu_check(GPU(EventSynchronize)(staging->emptied[1 - staging->half][stream]), "finish a transfer",
+                          error)) {
+            return false;
+        }
+    }
+    staging->half = 1 - staging->half;
+    staging->taken = 0;
+    return true;
+}
+
+static uint8_t *take_staging(tw_device *device, uint64_t size, tw_error *error) {
+    tw_gpu_staging *staging = &device->staging;
+    if ((!staging->data &&
+         !tw_gpu_check(GPU(HostAlloc)((void **)&staging->data, 2 * HALF_STAGING, 0), "pin memory", error)) ||
+        (staging->taken + size > HALF_STAGING && !turn_over(device, error))) {
+        return NULL;
+    }
+    uint8_t *room = staging->data + staging->half * HALF_STAGING + staging->taken;
+    staging->taken += (size + TW_GPU_ALIGNMENT - 1) / TW_GPU_ALIGNMENT * TW_GPU_ALIGNMENT;
+    return room;
+}
+
+static bool write_staged(tw_device *device, int stream, uint8_t *to, const uint8_t *from, uint64_t size,
+                         tw_error *error) {
+    uint8_t *room = take_staging(device, size, error);
+    return room &&
+           tw_gpu_check(
+               GPU(MemcpyAsync)(to, memcpy(room, from, size), size, GPU(MemcpyHostToDevice), device->streams[stream]),
+               "write memory", error) &&
+           tw_gpu_check(
+               GPU(EventRecord)(device->staging.emptied[device->staging.half][stream], device->streams[stream]),
+               "write memory", error);
+}
+
+static bool read_staged(tw_device *device, int stream, uint8_t *to, const uint8_t *from, uint64_t size,
+                        tw_error *error) {
+    uint8_t *room = take_staging(device, size, error);
+    return room &&
+           tw_gpu_check(GPU(MemcpyAsync)(room, from, size, GPU(MemcpyDeviceToHost), device->streams[stream]),
+                        "read memory", error) &&
+           tw_gpu_check(GPU(StreamSynchronize)(device->streams[stream]), "finish its work", error) &&
+           memcpy(to, room, size);
+}
+
+typedef bool mover(tw_device *device, int stream, uint8_t *to, const uint8_t *from, uint64_t size, tw_error *error);
+
+static bool transfer(tw_device *device, tw_buffer *buffer, mover *move, uint8_t *to, const uint8_t *from, uint64_t size,
+                     tw_error *error) {
+    if (device->gpu->is_unified) {
+        return tw_gpu_settle(device, error) && memcpy(to, from, size);
+    }
+    int stream;
+    bool going = choose_stream(device, buffer, size, &stream, error);
+    for (uint64_t done = 0; going && done < size; done += HALF_STAGING) {
+        going = move(device, stream, to + done, from + done, TW_MIN(size - done, HALF_STAGING), error);
+    }
+    return going;
+}
+
+bool tw_gpu_write(tw_device *device, tw_buffer *buffer, const tw_region *region, const void *data, tw_error *error) {
+    return transfer(device, buffer, write_staged, tw_gpu_start_of(buffer, region), data, region->size, error);
+}
+
+bool tw_gpu_read(tw_device *device, tw_buffer *buffer, const tw_region *region, void *data, tw_error *error) {
+    return transfer(device, buffer, read_staged, data, tw_gpu_start_of(buffer, region), region->size, error) &&
+           tw_gpu_wait(device, error);
+}

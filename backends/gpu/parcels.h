@@ -1,0 +1,14 @@
+// Copies between the GPUs of one box. The sender puts a snapshot aside in its own memory, so that it can go on at once,
+// and the receiver fetches that straight from there.
+#pragma once
+
+#include "backends/backend.h"
+
+// Parcels are kept for reuse while any device is open.
+void tw_gpu_parcels_join(void);
+void tw_gpu_parcels_leave(void);
+
+// Members of tw_engine.
+bool tw_gpu_post(tw_device *device, tw_buffer *buffer, const tw_region *region, size_t to, uint64_t slot, bool *posted,
+                 tw_error *error);
+bool tw_gpu_collect(tw_device *device, tw_buffer *buffer, const tw_region *region, uint64_t slot, tw_error *error);

@@ -1,0 +1,41 @@
+"""The native Vulkan engine beside ggml's Vulkan backend, on one device and behind the same kind of worker."""
+
+import statistics
+
+from tests.bench.rig import Settings, Table, Target, in_turns, medians, new_cluster
+from tests.bench.speed import small_model
+from tests.cluster import Argument, Cluster, Environment
+from tests.lavapipe import spy
+
+NATIVE, GGML = "native", "ggml"
+# ggml leaves a software driver alone unless it is named.
+WITH_GGMLS: Environment = {"GGML_DISABLE_VULKAN": "", "GGML_VK_VISIBLE_DEVICES": 0}
+
+
+def _targets(cluster: Cluster, env: Environment) -> dict[str, Target]:
+    workers = {
+        name: cluster.worker("--device", f"{name}:Vulkan0", env={**WITH_GGMLS, **env}) for name in (NATIVE, GGML)
+    }
+    return {name: Target(cluster, [worker.address]) for name, worker in workers.items()}
+
+
+def vulkan(settings: Settings) -> Table:
+    """Host time is that of a token when the driver is given no kernels to run: all but the GPU's own work."""
+    table = Table("The native Vulkan engine against ggml's", ["", "Native", "ggml", "Native's speed"])
+    with new_cluster() as cluster:
+        real = _targets(cluster, {})
+        for work, targets, options in [
+            ("Prompt of 64", real, ("-p", 64, "-n", 0)),
+            ("Decode", real, ("-p", 0, "-n", 4)),
+            ("Host time per token", _targets(cluster, spy(idle=1)), ("-p", 0, "-n", 64)),
+        ]:
+
+            def measure(target: Target, options: tuple[Argument, ...] = options) -> float:
+                return target.speed(small_model(settings), *options, "-fa", 1, "-r", 2)
+
+            samples = in_turns(settings.rounds, targets, measure)
+            ratio = statistics.median(a / b for a, b in zip(samples[NATIVE], samples[GGML], strict=True))
+            speeds = medians(samples).values()
+            figures = [f"{speed:.2f} tokens/s" if targets is real else f"{1000 / speed:.2f} ms" for speed in speeds]
+            table.rows.append([work, *figures, f"{ratio:.2f}×"])
+    return table

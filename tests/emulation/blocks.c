@@ -1,0 +1,107 @@
+// Runs a kernel with a fiber for each thread. A warp runs as far ahead as barriers let it, so a missing one shows in
+// one of the two orders. Blocks run one after the other, so races between them do not.
+#include "tests/emulation/emulation.h"
+
+#define STACK_BYTES (64 * TW_KIB)
+#define SAVED_REGISTERS 6
+
+typedef enum {
+    READY,
+    AT_SHUFFLE,
+    AT_BARRIER,
+    FINISHED
+} fiber_state;
+
+typedef struct {
+    void *stack_pointer; // NULL before its first run
+    fiber_state state;
+    unsigned shuffles;
+    float offered[2]; // in this shuffle and the one before, which a neighbour may have yet to read
+} fiber;
+
+tw_emulated_index tw_emulated_block, tw_emulated_thread;
+
+static fiber fibers[TW_WIDE_THREADS];
+static _Alignas(16) void *stacks[TW_WIDE_THREADS][STACK_BYTES / sizeof(void *)];
+static void *scheduler;
+static const tw_emulated_launch *running;
+
+// swapcontext also swaps the signal mask, and that system call would take nearly all the time.
+__attribute__((visibility("hidden"))) void tw_switch_stack(void **leaving, void *entering);
+__asm__(".pushsection .text\n"
+        "tw_switch_stack:\n"
+        "push %rbx; push %rbp; push %r12; push %r13; push %r14; push %r15\n"
+        "mov %rsp, (%rdi); mov %rsi, %rsp\n"
+        "pop %r15; pop %r14; pop %r13; pop %r12; pop %rbp; pop %rbx\n"
+        "ret\n"
+        ".popsection");
+
+static void pause_at(fiber_state state) {
+    fiber *self = &fibers[tw_emulated_thread.x];
+    self->state = state;
+    tw_switch_stack(&self->stack_pointer, scheduler);
+}
+
+void tw_emulation_barrier(void) {
+    pause_at(AT_BARRIER);
+}
+
+float tw_emulation_shuffle(float value, unsigned mask) {
+    TW_DEMAND(mask < tw_emulation.lanes);
+    fiber *self = &fibers[tw_emulated_thread.x];
+    const unsigned turn = self->shuffles++ % 2;
+    self->offered[turn] = value;
+    pause_at(AT_SHUFFLE);
+    return fibers[tw_emulated_thread.x ^ mask].offered[turn];
+}
+
+static void live(void) {
+    for (;;) {
+        running->function(running->arguments, running->first_group);
+        pause_at(FINISHED);
+    }
+}
+
+static void resume(unsigned thread) {
+    fiber *next = &fibers[tw_emulated_thread.x = thread];
+    if (!next->stack_pointer) {
+        void **return_address = &stacks[thread][TW_COUNT(stacks[0]) - 2];
+        *return_address = (void *)live;
+        next->stack_pointer = return_address - SAVED_REGISTERS;
+    }
+    tw_switch_stack(&scheduler, next->stack_pointer);
+}
+
+static unsigned in_order(unsigned i, unsigned count) {
+    return tw_emulation.reverses ? count - 1 - i : i;
+}
+
+static fiber_state run_warp(unsigned first) {
+    do {
+        for (unsigned i = 0; i < tw_emulation.lanes; i++) {
+            resume(first + in_order(i, tw_emulation.lanes));
+        }
+        for (unsigned lane = 1; lane < tw_emulation.lanes; lane++) {
+            TW_DEMAND(fibers[first + lane].state == fibers[first].state);
+        }
+    } while (fibers[first].state == AT_SHUFFLE);
+    return fibers[first].state;
+}
+
+static void run_block(unsigned warps) {
+    for (fiber_state reached = READY; reached != FINISHED;) {
+        for (unsigned i = 0; i < warps; i++) {
+            const fiber_state state = run_warp(in_order(i, warps) * tw_emulation.lanes);
+            TW_DEMAND(i == 0 || state == reached);
+            reached = state;
+        }
+    }
+}
+
+void tw_emulation_run(const tw_emulated_launch *launch) {
+    running = launch;
+    for (unsigned i = 0; i < launch->blocks; i++) {
+        tw_emulated_block.x = in_order(i, launch->blocks);
+        run_block(launch->threads / tw_emulation.lanes);
+    }
+}
