@@ -20,9 +20,10 @@ FN void main() {
             sums[n] += kept * get_before(part, items.first + n * args.team, items.end);
         }
     }
+    const Outlet outlet = final_outlet(items.at, total);
     UNROLL for (uint n = 0; n < TW_ITEMS_PER_THREAD; n++) {
         if (items.first + n * args.team < items.end) {
-            emit_whole(items.at, items.first + n * args.team, sums[n], total);
+            set_float(outlet.row, items.first + n * args.team, sums[n] * outlet.factor);
         }
     }
 }

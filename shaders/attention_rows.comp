@@ -139,7 +139,8 @@ FN void finish(Task task) {
             for (uint at = i; at < 8 * THREADS; at += 8 * args.team) {
                 sum += shares[at];
             }
-            emit(task, query_of(task, n), i, sum, peaks[n], totals[n]);
+            const Outlet outlet = open_outlet(task, query_of(task, n), peaks[n], totals[n], i == 0);
+            set_float(outlet.row, i, sum * outlet.factor);
         }
         barrier();
     }

@@ -6,6 +6,7 @@
 CONSTANT uint LEFT_ROWS = 2 * TW_TILE_OUTPUTS;
 CONSTANT uint RIGHT_ROWS = VARIANT;
 CONSTANT uint SLAB_ROWS = 16;
+CONSTANT bool HOLDS_HALVES = true;
 
 #include "shaders/lib/tile_matrices.glsl"
 

@@ -71,19 +71,29 @@ FN Row part_of(Place query, uint slice) {
     return row_at(TW_ATTENTION_PARTS, slice, query.i2, query.i1 + extent(QUERIES, 1) * query.i3);
 }
 
-FN void emit_whole(Place query, uint i, float sum, float total) {
-    set(row_at(TW_RESULT, query.i2, query.i1, query.i3), i, total != 0.0f ? sum / total : 0.0f);
+// Where a query's sums go, and what they are multiplied by.
+struct Outlet {
+    Row row;
+    float factor;
+};
+
+FN Outlet final_outlet(Place query, float total) {
+    Outlet outlet;
+    outlet.row = row_at(TW_RESULT, query.i2, query.i1, query.i3);
+    outlet.factor = total != 0.0f ? 1.0f / total : 0.0f;
+    return outlet;
 }
 
-FN void emit(Task task, Place query, uint i, float sum, float peak, float total) {
-    if (!has(TW_ATTENTION_PARTS)) {
-        emit_whole(query, i, sum, total);
-        return;
+// One thread of those that share a query leads, and writes what the merging of slices needs.
+FN Outlet open_outlet(Task task, Place query, float peak, float total, bool leads) {
+    Outlet outlet = final_outlet(query, total);
+    if (has(TW_ATTENTION_PARTS)) {
+        outlet.row = part_of(query, task.slice);
+        outlet.factor = 1.0f;
+        if (leads) {
+            set_float(outlet.row, extent(VALUES, 0), peak);
+            set_float(outlet.row, extent(VALUES, 0) + 1, total);
+        }
     }
-    const Row part = part_of(query, task.slice);
-    set(part, i, sum);
-    if (i == 0) {
-        set(part, extent(VALUES, 0), peak);
-        set(part, extent(VALUES, 0) + 1, total);
-    }
+    return outlet;
 }

@@ -46,7 +46,7 @@ FN void multiply_keys(Task task, uint block) {
     for (uint start = 0; start < extent(KEYS, 0); start += TW_TILE_DEPTH) {
         stage_left(key, start, extent(KEYS, 0));
         if (staged_row() < RIGHT_ROWS) {
-            stage_right(query, start, extent(KEYS, 0));
+            stage_right(query, start, extent(KEYS, 0), 1.0f);
         }
         barrier();
         multiply();
@@ -142,10 +142,12 @@ FN void main() {
         }
     }
 
-    UNROLL for (uint n = 0; n < VALUE_TILES * EACH; n++) {
-        const uint i = first_element + owned_value(n);
-        if (i < extent(VALUES, 0) && task.first_query + owned_query() < query_count()) {
-            emit(task, query, i, results[n], peak, total);
+    if (task.first_query + owned_query() < query_count()) {
+        const Outlet outlet = open_outlet(task, query, peak, total, first_element + owned_value(0u) == 0);
+        UNROLL for (uint n = 0; n < VALUE_TILES * EACH; n++) {
+            if (first_element + owned_value(n) < extent(VALUES, 0)) {
+                set_float(outlet.row, first_element + owned_value(n), results[n] * outlet.factor);
+            }
         }
     }
 }

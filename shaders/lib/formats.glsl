@@ -80,37 +80,33 @@ FN Group make_group(uvec4 first, uvec4 second, vec2 scale, vec2 offset) {
     return group;
 }
 
-FN Group from_nibbles(uvec4 low, uint high, float scale, float offset) {
-    return make_group((low & NIBBLES) | fifth_bits(high), (low >> 4u & NIBBLES) | fifth_bits(high >> 16), vec2(scale),
-                      vec2(offset));
-}
-
 FN Group from_table(uvec4 low, uvec4 table, float scale) {
     return make_group(all_looked_up(low & NIBBLES, table), all_looked_up(low >> 4u & NIBBLES, table), vec2(scale),
                       vec2(0.0f));
 }
 
+FN float power_of_two_scale(uint exponent) {
+    return uintBitsToFloat(exponent < 2 ? 0x00200000u << exponent : (exponent - 1) << 23);
+}
+
+// A scale, perhaps the least value, perhaps a fifth bit for each level, and the levels.
 FN Group decode_small_block(Row row, uint64_t at) {
-    if (row.type == TW_TYPE_MXFP4) {
-        const uint exponent = load1(at);
-        const float scale = uintBitsToFloat(exponent < 2 ? 0x00200000u << exponent : (exponent - 1) << 23);
-        return from_table(bytes_at(row, at + 1), twice_e2m1_levels(), scale);
+    const bool is_mxfp4 = row.type == TW_TYPE_MXFP4;
+    const bool has_least = row.type == TW_TYPE_Q4_1 || row.type == TW_TYPE_Q5_1;
+    const bool has_five_bits = row.type == TW_TYPE_Q5_0 || row.type == TW_TYPE_Q5_1;
+    const uint64_t levels = at + (is_mxfp4 ? 1u : 2u) + (has_least ? 2u : 0u) + (has_five_bits ? 4u : 0u);
+    const uvec4 low = bytes_at(row, levels);
+    const float scale = is_mxfp4 ? power_of_two_scale(load1(at)) : half_at(at);
+    if (row.type == TW_TYPE_Q8_0) {
+        return make_group(low, bytes_at(row, levels + 16), vec2(scale), vec2(0.0f));
     }
-    const float scale = half_at(at);
-    switch (row.type) {
-    case TW_TYPE_Q4_0:
-        return from_nibbles(bytes_at(row, at + 2), 0u, scale, -8.0f * scale);
-    case TW_TYPE_Q4_1:
-        return from_nibbles(bytes_at(row, at + 4), 0u, scale, half_at(at + 2));
-    case TW_TYPE_Q5_0:
-        return from_nibbles(bytes_at(row, at + 6), two_halves_at(at + 2), scale, -16.0f * scale);
-    case TW_TYPE_Q5_1:
-        return from_nibbles(bytes_at(row, at + 8), two_halves_at(at + 4), scale, half_at(at + 2));
-    case TW_TYPE_IQ4_NL:
-        return from_table(bytes_at(row, at + 2), iq4_levels(), scale);
-    default:
-        return make_group(bytes_at(row, at + 2), bytes_at(row, at + 18), vec2(scale), vec2(0.0f));
+    if (is_mxfp4 || row.type == TW_TYPE_IQ4_NL) {
+        return from_table(low, is_mxfp4 ? twice_e2m1_levels() : iq4_levels(), scale);
     }
+    const uint high = has_five_bits ? two_halves_at(levels - 4) : 0u;
+    const float offset = has_least ? half_at(at + 2) : scale * (has_five_bits ? -16.0f : -8.0f);
+    return make_group((low & NIBBLES) | fifth_bits(high), (low >> 4u & NIBBLES) | fifth_bits(high >> 16), vec2(scale),
+                      vec2(offset));
 }
 
 // In large blocks, 32 neighbouring bytes hold one field of each element of a group. This adds it to the levels.

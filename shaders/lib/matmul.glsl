@@ -1,6 +1,12 @@
 // A product in tiles, with weights on the left and VARIANT rows of inputs on the right. If the rows are cut into
 // slices, the result is a stack of partial ones along its last dimension, which combine.comp adds up.
 
+// Some models' activations pass the range of halves, which other engines' products of quantized weights allow. So
+// inputs are divided by this, and reach a million.
+FN float headroom() {
+    return HOLDS_HALVES && is_quantized(type_of(TW_PRODUCT_WEIGHTS)) ? 16.0f : 1.0f;
+}
+
 // Where the `n`th row of a tile lies in the result; `i1` is NOTHING if there is none.
 FN Place row_in_tile(uint tile, uint n) {
     if (has(TW_PRODUCT_IDS)) {
@@ -22,7 +28,7 @@ FN void emit_tile(uint tile, uint first_output, uint slice) {
             Place at = row_in_tile(tile, slab * SLAB_ROWS + n);
             at.i3 += slice * args.shape[3];
             if (at.i1 != NOTHING && first_output + left < args.shape[0]) {
-                emit(at, first_output + left, spilled_sum(n, left));
+                emit(at, first_output + left, spilled_sum(n, left) * headroom());
             }
         }
         barrier();
@@ -48,7 +54,7 @@ FN void main() {
     for (uint start = slice * length; start < end; start += TW_TILE_DEPTH) {
         stage_left(weights, start, depth());
         if (staged_row() < RIGHT_ROWS) {
-            stage_right(inputs, start, depth());
+            stage_right(inputs, start, depth(), 1.0f / headroom());
         }
         barrier();
         multiply();

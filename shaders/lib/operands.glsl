@@ -116,22 +116,29 @@ FN void set(Row row, uint i, float value) {
     }
 }
 
+// For a row that can only be F32, in code that is repeated many times.
+FN void set_float(Row row, uint i, float value) {
+    store4(block_at(row, i), floatBitsToUint(value));
+}
+
 FN float get_tiled(uint slot, Place at, uint i) {
     return get(tiled_row(slot, at), wrapped(i, extent(slot, 0)));
 }
 
-// The only way in which a kernel reads an index. One outside [0, limit) is reported, and gives NOTHING.
+// The only way in which a kernel reads an index. One outside [0, limit) gives NOTHING; the first is reported.
 FN uint get_index(Row row, uint i, uint limit) {
     const uint64_t at = block_at(row, i);
     const uint64_t index = row.type == TW_TYPE_I64 ? load8(at) : uint64_t(int64_t(int(load4(at))));
     if (index < limit) {
         return uint(index);
     }
-    store8(args.fault, index);
-    store4(args.fault + 8, limit);
-    store4(args.fault + 12, args.node_op);
-    UNROLL for (uint word = 0; word < 16; word++) {
-        store4(args.fault + 16 + 4 * word, args.name[word]);
+    if (load4(args.fault + 12) == TW_OP_NONE) {
+        store8(args.fault, index);
+        store4(args.fault + 8, limit);
+        store4(args.fault + 12, args.node_op);
+        ROLLED for (uint word = 0; word < 16; word++) {
+            store4(args.fault + 16 + 4 * word, args.name[word]);
+        }
     }
     return NOTHING;
 }

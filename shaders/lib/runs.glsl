@@ -52,15 +52,20 @@ FN float get_before(Row row, uint i, uint end) {
     return i < end ? get(row, i) : 0.0f;
 }
 
-FN vec4 four_one_by_one(Row row, uint start, uint end) {
-    return vec4(get_before(row, start, end), get_before(row, start + 1, end), get_before(row, start + 2, end),
-                get_before(row, start + 3, end));
+// Models seldom come here, so it is a loop: a kernel has many places that load, and each would hold eight loads.
+FN Eight eight_one_by_one(Row row, uint start, uint end) {
+    Eight values = eight_zeros();
+    ROLLED for (uint i = start; i < start + 8; i++) {
+        values = make_eight(vec4(values.low.y, values.low.z, values.low.w, values.high.x),
+                            vec4(values.high.y, values.high.z, values.high.w, get_before(row, i, end)));
+    }
+    return values;
 }
 
 // For floats. `start` is a multiple of 8, and so is `end` if the row is wide.
 FN Eight eight_floats(Row row, uint start, uint end) {
     if (!row.is_wide) {
-        return make_eight(four_one_by_one(row, start, end), four_one_by_one(row, start + 4, end));
+        return eight_one_by_one(row, start, end);
     }
     if (start >= end) {
         return eight_zeros();

@@ -1,8 +1,9 @@
 // The device that TW_DEVICE names, against its reference: every conformance case, whole graphs, and its memory.
-// TW_OPS narrows the cases to those whose op it contains.
+// TW_CASES=short takes one type of each case, and TW_CASES=matrices those that tensor cores would compute.
 #include <string.h>
 
 #include "backends/conformance/inputs.h"
+#include "backends/lowering/lower.h"
 #include "core/memory.h"
 #include "core/rules/shape.h"
 #include "tests/backends/engines.h"
@@ -28,13 +29,31 @@ static bool is_native(void) {
     return strcmp(tw_device_under_test()->engine_name, "native") == 0;
 }
 
+static bool takes_matrices(const tw_case *chosen) {
+    tw_sketch sketch = tw_sketch_case(chosen);
+    const tw_graph graph = tw_sketch_graph(&sketch);
+    tw_launches list;
+    tw_error error;
+    tw_insist(tw_lower(&list, &graph, &(tw_gpu_traits){.lanes = 32, .units = 1, .has_matrices = true}, &error), &error);
+    bool takes = false;
+    for (size_t i = 0; i < list.count; i++) {
+        takes |= strstr(tw_kernel_name(list.items[i].kernel), "matrices") != NULL;
+    }
+    tw_launches_free(&list);
+    return takes;
+}
+
+static bool is_wanted(const tw_case *chosen) {
+    const char *wanted = getenv("TW_CASES");
+    return !wanted || (strcmp(wanted, "short") == 0 ? chosen->in_short_form : takes_matrices(chosen));
+}
+
 static void every_case_agrees_with_the_reference(void) {
     const pair both = open_pair();
-    const char *ops = getenv("TW_OPS");
     size_t passed = 0, tried = 0;
     tw_case next;
     for (size_t index = 0; tw_case_at(index, &next); index++) {
-        if (ops && !strstr(ops, next.op)) {
+        if (!is_wanted(&next)) {
             continue;
         }
         tw_verdict verdict;

@@ -113,6 +113,20 @@ static void ssm_scan_keeps_snapshots_newest_first(void) {
     }
 }
 
+static void inputs_of_quantized_products_may_pass_the_range_of_halves(void) {
+    experiment *self = prepare("MUL_MAT", "5,12 < q8_0:64,5 64,12");
+    float *inputs = bytes_of(self, 1), *actual = bytes_of(self, 2), usual[5 * 12];
+    TW_REQUIRE(perform(self));
+    memcpy(usual, actual, sizeof usual);
+    for (size_t i = 0; i < 64 * 12; i++) {
+        inputs[i] *= 0x1p17f;
+    }
+    TW_REQUIRE(perform(self));
+    for (size_t i = 0; i < TW_COUNT(usual); i++) {
+        CU_ASSERT_DOUBLE_EQUAL(actual[i] * 0x1p-17f, usual[i], 1e-3);
+    }
+}
+
 // Two blocks of keys are hidden from every query, and some single keys from all or from one.
 static void hidden_slots_of_a_cache_may_hold_anything(void) {
     enum {
@@ -202,5 +216,5 @@ static void whatever_is_valid_and_accepted_runs_within_its_operands(void) {
 
 TW_SUITE(TW_TEST(an_index_out_of_range_is_an_error), TW_TEST(what_is_declined_does_not_compile),
          TW_TEST(rope_turns_only_the_elements_after_its_offset), TW_TEST(ssm_scan_keeps_snapshots_newest_first),
-         TW_TEST(hidden_slots_of_a_cache_may_hold_anything),
+         TW_TEST(inputs_of_quantized_products_may_pass_the_range_of_halves), TW_TEST(hidden_slots_of_a_cache_may_hold_anything),
          TW_TEST(whatever_is_valid_and_accepted_runs_within_its_operands))

@@ -31,7 +31,7 @@ static int32_t product(builder *build, int32_t input) {
 
 static int32_t gated_product(builder *build, int32_t input) {
     const int32_t gate = product(build, input), value = product(build, input);
-    return NODE("GLU.REGLU", "64", gate, value);
+    return NODE("RMS_NORM", "64", NODE("GLU.REGLU", "64", gate, value));
 }
 
 static int32_t experts(builder *build, int32_t input) {

@@ -1,5 +1,6 @@
 """The C tests of a device, on the Vulkan engine, with the validation layers watching."""
 
+import os
 import re
 
 import pytest
@@ -8,12 +9,13 @@ from tests.cluster import BUILD
 from tests.lavapipe import LAYER, lavapipe, spy
 
 SLOWEST = 800
-TILED = {"TW_OPS": "MUL_MAT MUL_MAT_ID FLASH_ATTN_EXT"}
+# Lavapipe takes minutes to compile all cases, so CI does that at one size of subgroup. TW_THOROUGH=1 does it at each.
+SHORT = {} if os.environ.get("TW_THOROUGH") else {"TW_CASES": "short"}
 # With allocations of 64 KiB most large operands lie in several, and small pieces cut launches in the middle.
 STAGED = lavapipe(lanes=4, validated=True, dots=1, mapping=0, allocation="64K", piece="1M")
-MAPPED = lavapipe(lanes=8, validated=True)
-WIDE = lavapipe(lanes=16, validated=True, dots=1, mapping=0) | spy(transfer_queue=1, log=1)
-MATRICES = lavapipe(lanes=8, newer=True, validated=True, dots=1, matrices=1) | TILED
+MAPPED = lavapipe(lanes=8, validated=True) | SHORT
+WIDE = lavapipe(lanes=16, validated=True, dots=1, mapping=0) | spy(transfer_queue=1, log=1) | SHORT
+MATRICES = lavapipe(lanes=8, newer=True, validated=True, dots=1, matrices=1) | {"TW_CASES": "matrices"}
 
 
 def run(cluster, program, env):

@@ -7,7 +7,7 @@ target_include_directories(emulated-gpu PRIVATE .)
 target_compile_definitions(emulated-gpu PRIVATE TW_GPU_TARGETS="emulation")
 target_compile_features(emulated-gpu PRIVATE cxx_std_17)
 target_compile_options(emulated-gpu PRIVATE
-    $<$<COMPILE_LANGUAGE:CXX>:-Og -g1 -Werror -Wno-unknown-pragmas -fno-exceptions -fno-strict-aliasing>)
+    $<$<COMPILE_LANGUAGE:CXX>:-Og -g1 -Werror -Wno-unknown-pragmas -Wno-shadow -Wno-unused-parameter -fno-exceptions -fno-strict-aliasing>)
 target_link_libraries(emulated-gpu PRIVATE tw_lowering Threads::Threads)
 set_target_properties(emulated-gpu PROPERTIES
     CXX_VISIBILITY_PRESET hidden LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})

@@ -18,8 +18,7 @@ KERNEL(MATVEC_DOTS)
 
 #define USUAL_TYPES(rows) \
     FLOATS(rows, TW_TYPE_F16), DOTS(rows, TW_TYPE_Q4_0), DOTS(rows, TW_TYPE_Q8_0), \
-    DOTS(rows, TW_TYPE_Q4_K | TW_FORM_WIDE), DOTS(rows, TW_TYPE_Q6_K), \
-    INSTANCE(MATVEC_FLOATS, rows, ANY_FORMS), INSTANCE(MATVEC_DOTS, rows, ANY_FORMS)
+    DOTS(rows, TW_TYPE_Q4_K | TW_FORM_WIDE), DOTS(rows, TW_TYPE_Q6_K)
 
 extern "C" const tw_gpu_instance tw_matvec_instances[] = {
     FLOATS(1, TW_TYPE_F32),
@@ -34,8 +33,12 @@ extern "C" const tw_gpu_instance tw_matvec_instances[] = {
     DOTS(1, TW_TYPE_Q5_K | TW_FORM_WIDE),
     DOTS(1, TW_TYPE_IQ4_XS),
     USUAL_TYPES(1),
-    USUAL_TYPES(2),
+    INSTANCE(MATVEC_FLOATS, 1, ANY_FORMS),
+    INSTANCE(MATVEC_DOTS, 1, ANY_FORMS),
     USUAL_TYPES(4),
+    INSTANCE(MATVEC_DOTS, 4, ANY_FORMS),
     USUAL_TYPES(8),
+    INSTANCE(MATVEC_FLOATS, 8, ANY_FORMS),
+    INSTANCE(MATVEC_DOTS, 8, ANY_FORMS),
     {},
 };
