@@ -127,12 +127,11 @@ FN void share_four(uint at, vec4 four) {
 // Adds up the sums of all teams.
 FN void finish(Task task) {
     ROLLED for (uint n = 0; n < min(VARIANT, query_count() - task.first_query); n++) {
-        Eight mine = sums[0];
-        UNROLL for (uint other = 1; other < VARIANT; other++) {
-            mine = other == n ? sums[other] : mine;
+        share_four(8 * thread_index(), sums[0].low);
+        share_four(8 * thread_index() + 4, sums[0].high);
+        UNROLL for (uint later = 1; later < VARIANT; later++) {
+            sums[later - 1] = sums[later];
         }
-        share_four(8 * thread_index(), mine.low);
-        share_four(8 * thread_index() + 4, mine.high);
         barrier();
         for (uint i = thread_index(); i < extent(VALUES, 0); i += THREADS) {
             float sum = 0.0f;

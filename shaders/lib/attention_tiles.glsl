@@ -83,12 +83,22 @@ FN vec4 four_weights(uint n) {
     return vec4(weights[n], weights[n + 1], weights[n + 2], weights[n + 3]);
 }
 
+// Brings the other step's weights to the front. Picking them by the step would take them out of registers.
+FN void swap_weights() {
+    UNROLL for (uint n = 0; n < EACH / 2; n++) {
+        const float first = weights[n];
+        weights[n] = weights[n + EACH / 2];
+        weights[n + EACH / 2] = first;
+    }
+}
+
 FN void multiply_values(Row values, uint block, uint first_element) {
     clear_sums();
     ROLLED for (uint key = 0; key < TW_KEY_BLOCK; key += TW_TILE_DEPTH) {
         stage_values(values, block, key, first_element);
-        put_right(owned_query(), thread_index() % OWNERS * 2, key == 0 ? four_weights(0u) : four_weights(8u));
-        put_right(owned_query(), thread_index() % OWNERS * 2 + 1, key == 0 ? four_weights(4u) : four_weights(12u));
+        put_right(owned_query(), thread_index() % OWNERS * 2, four_weights(0u));
+        put_right(owned_query(), thread_index() % OWNERS * 2 + 1, four_weights(4u));
+        swap_weights();
         barrier();
         multiply();
         barrier();
@@ -97,13 +107,16 @@ FN void multiply_values(Row values, uint block, uint first_element) {
     barrier();
 }
 
+// The results of the two tiles change places too. Those past the end of a value are never written.
 FN void blend(Row values, uint block, uint first_element, float shrinkage) {
-    ROLLED for (uint tile = 0; tile < VALUE_TILES && first_element + tile * LEFT_ROWS < extent(VALUES, 0); tile++) {
-        multiply_values(values, block, first_element + tile * LEFT_ROWS);
-        UNROLL for (uint n = 0; n < VALUE_TILES * EACH; n++) {
-            if (n / EACH == tile) {
-                results[n] = results[n] * shrinkage + spilled_sum(owned_query(), owned_value(n % EACH));
-            }
+    ROLLED for (uint element = first_element; element < first_element + TW_TILE_VALUES; element += LEFT_ROWS) {
+        if (element < extent(VALUES, 0)) {
+            multiply_values(values, block, element);
+        }
+        UNROLL for (uint n = 0; n < EACH; n++) {
+            const float blended = results[n] * shrinkage + spilled_sum(owned_query(), owned_value(n));
+            results[n] = results[n + EACH];
+            results[n + EACH] = blended;
         }
     }
 }

@@ -136,7 +136,7 @@ FN uint get_index(Row row, uint i, uint limit) {
         store8(args.fault, index);
         store4(args.fault + 8, limit);
         store4(args.fault + 12, args.node_op);
-        ROLLED for (uint word = 0; word < 16; word++) {
+        UNROLL for (uint word = 0; word < 16; word++) {
             store4(args.fault + 16 + 4 * word, args.name[word]);
         }
     }

@@ -4,6 +4,7 @@ CONSTANT uint ACROSS = 16;
 CONSTANT uint DOWN = TW_THREADS / ACROSS;
 CONSTANT uint LEFT_EACH = LEFT_ROWS / ACROSS;
 CONSTANT uint RIGHT_EACH = (RIGHT_ROWS + DOWN - 1) / DOWN;
+CONSTANT uint SLAB_EACH = SLAB_ROWS / DOWN * LEFT_EACH;
 
 float sums[RIGHT_EACH * LEFT_EACH];
 
@@ -21,12 +22,12 @@ FN void clear_sums() {
     }
 }
 
+// Slabs come in their order, so the later ones move up. Picking one by its number would take the sums out of registers.
 FN void spill(uint slab) {
-    UNROLL for (uint n = 0; n < RIGHT_EACH; n++) {
-        if (n * DOWN / SLAB_ROWS == slab) {
-            UNROLL for (uint m = 0; m < LEFT_EACH; m++) {
-                spilled[my_right(n) % SLAB_ROWS * SLAB_STRIDE + my_left(m)] = sums[n * LEFT_EACH + m];
-            }
-        }
+    UNROLL for (uint i = 0; i < SLAB_EACH; i++) {
+        spilled[my_right(i / LEFT_EACH) * SLAB_STRIDE + my_left(i % LEFT_EACH)] = sums[i];
+    }
+    UNROLL for (uint i = SLAB_EACH; i < RIGHT_EACH * LEFT_EACH; i++) {
+        sums[i - SLAB_EACH] = sums[i];
     }
 }

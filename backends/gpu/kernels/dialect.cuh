@@ -72,7 +72,7 @@ constexpr uint THREADS_OF[] = {
         }
 
 template <typename Kernel>
-__global__ __launch_bounds__(Kernel::THREADS, 2) void entry(const TW_IN_PLACE tw_kernel_arguments args, uint first_group) {
+__global__ TW_BOUNDS(Kernel::THREADS) void entry(const TW_IN_PLACE tw_kernel_arguments args, uint first_group) {
     Kernel(args, first_group).main();
 }
 

@@ -24,6 +24,7 @@ namespace vendor {
 #define TW_LANES 32u
 #endif
 #define TW_IN_PLACE
+#define TW_BOUNDS(threads) __launch_bounds__(threads)
 
 template <typename T> FN auto global(uint64_t address) {
     return (__attribute__((address_space(1))) T *)address;
@@ -58,6 +59,7 @@ FN int add_byte_dot(int sum, int a, int b) {
 #define TW_LANES 32u
 #endif
 #define TW_WITH_MATRICES
+#define TW_BOUNDS(threads) __launch_bounds__(threads, 2) // without the 2, it spills to fit more blocks
 #define TW_IN_PLACE __grid_constant__ // or a reference to the arguments would copy them to each thread's stack
 
 template <typename T> FN T *global(uint64_t address) {
