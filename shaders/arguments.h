@@ -15,8 +15,10 @@ typedef struct tw_kernel_arguments tw_kernel_arguments;
 #define TW_FORM_LEVELS 0x7eu // the inputs of a product, as quantize.comp leaves them
 #define TW_FORM_WIDE 0x80u   // every row starts at a multiple of 16 bytes, and has no gaps
 
-// With this bit an address is one of a buffer in several allocations, and goes through the table of pages.
-#define TW_PAGED_BIT 63
+// Marks an address in a buffer of several allocations, which goes through the table of pages. Real addresses may start
+// with ones, as AMD's do, but never with these two bits.
+#define TW_PAGED_BIT 62
+#define TW_IS_PAGED(address) ((address) >> TW_PAGED_BIT == 1)
 
 struct tw_kernel_operand {
     uint64_t address;

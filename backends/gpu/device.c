@@ -56,13 +56,15 @@ static bool make_event(tw_gpu_event *event, tw_error *error) {
     return tw_gpu_check(GPU(EventCreateWithFlags)(event, GPU(EventDisableTiming)), "make an event", error);
 }
 
-// The streams do not wait for the default one, which other libraries of the process may use.
+// It does not wait for the default stream, which other libraries of the process may use.
+static bool make_stream(tw_gpu_stream *stream, tw_error *error) {
+    return tw_gpu_check(GPU(StreamCreateWithFlags)(stream, GPU(StreamNonBlocking)), "make a stream", error);
+}
+
 static bool equip(tw_device *self, tw_error *error) {
-    bool made = tw_gpu_enter(self, error) && make_event(&self->copied, error);
+    bool made = tw_gpu_enter(self, error) && make_event(&self->copied, error) && make_stream(&self->capturing, error);
     for (int stream = 0; made && stream < TW_GPU_STREAMS; stream++) {
-        made = tw_gpu_check(GPU(StreamCreateWithFlags)(&self->streams[stream], GPU(StreamNonBlocking)), "make a stream",
-                            error) &&
-               make_event(&self->staging.emptied[0][stream], error) &&
+        made = make_stream(&self->streams[stream], error) && make_event(&self->staging.emptied[0][stream], error) &&
                make_event(&self->staging.emptied[1][stream], error);
     }
     return made &&
@@ -92,6 +94,12 @@ static void destroy_event(tw_gpu_event event) {
     }
 }
 
+static void destroy_stream(tw_gpu_stream stream) {
+    if (stream) {
+        tw_gpu_ignore(GPU(StreamDestroy)(stream));
+    }
+}
+
 static void unpin(void *memory) {
     if (memory) {
         tw_gpu_ignore(GPU(FreeHost)(memory));
@@ -102,12 +110,11 @@ void tw_gpu_close(tw_device *device) {
     tw_gpu_drain(device);
     tw_scratch_pool_free(&device->scratch);
     destroy_event(device->copied);
+    destroy_stream(device->capturing);
     for (int stream = 0; stream < TW_GPU_STREAMS; stream++) {
         destroy_event(device->staging.emptied[0][stream]);
         destroy_event(device->staging.emptied[1][stream]);
-        if (device->streams[stream]) {
-            tw_gpu_ignore(GPU(StreamDestroy)(device->streams[stream]));
-        }
+        destroy_stream(device->streams[stream]);
     }
     unpin(device->staging.data);
     unpin(device->fault);

@@ -31,6 +31,7 @@ struct tw_device {
     size_t index;
     const tw_gpu *gpu;
     tw_gpu_stream streams[TW_GPU_STREAMS];
+    tw_gpu_stream capturing; // runs nothing. HIP refuses to wait for an event while its stream captures.
     tw_gpu_event copied;
     bool is_busy[TW_GPU_STREAMS]; // with work that nothing has waited for
     uint64_t period;              // rises whenever all work has finished
@@ -38,6 +39,7 @@ struct tw_device {
     tw_fault *fault; // pinned
     void *fault_on_gpu;
     tw_scratch_pool scratch;
+    uint64_t allocated;
     uint64_t known_peers; // as bits, by index
     tw_error failure;     // of a call that could not report it
 };

@@ -4,9 +4,7 @@
 
 #include "backends/coverage.h"
 
-#define MAX_GPUS 32
-
-static tw_gpu gpus[MAX_GPUS];
+static tw_gpu gpus[TW_MAX_GPUS];
 static size_t gpu_count;
 static bool allows_peer_copies;
 
@@ -75,7 +73,7 @@ static bool inspect(tw_gpu *gpu, int ordinal, tw_error *error) {
                    .units = (uint32_t)found.multiProcessorCount,
                    .has_dots = true,
                    .has_matrices = TW_GPU_HAS_MATRICES && found.warpSize == 32},
-        .is_unified = found.integrated && found.managedMemory,
+        .is_unified = TW_GPU_MANAGES_UNIFIED && found.integrated && found.managedMemory,
     };
     tw_device_info *info = &gpu->info;
     tw_format(info->name, sizeof info->name, TW_GPU_NAME "%d", ordinal);
@@ -102,7 +100,7 @@ bool tw_gpu_load(const tw_engine_options *options, tw_error *error) {
     if (!tw_gpu_check(result == GPU(Success) && count == 0 ? GPU(ErrorNoDevice) : result, "start", error)) {
         return false;
     }
-    for (int ordinal = 0; ordinal < count && gpu_count < MAX_GPUS; ordinal++) {
+    for (int ordinal = 0; ordinal < count && gpu_count < TW_MAX_GPUS; ordinal++) {
         gpu_count += inspect(&gpus[gpu_count], ordinal, error);
     }
     return gpu_count > 0;

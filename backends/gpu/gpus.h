@@ -5,6 +5,7 @@
 #include "backends/gpu/vendor.h"
 #include "backends/lowering/lower.h"
 
+#define TW_MAX_GPUS 32
 #define TW_GPU_PEER_COPIES "TENSORWIRE_PEER_COPIES"
 
 typedef struct {

@@ -18,12 +18,9 @@ static bool fill_bytes(tw_device *device, tw_buffer *buffer, uint8_t *start, uin
 static bool allocate_unified(const tw_device *device, tw_buffer *buffer, tw_error *error) {
     uint64_t free_bytes, total_bytes;
     tw_gpu_memory(device->index, &free_bytes, &total_bytes);
-    const tw_gpu_result result = buffer->size > total_bytes
+    const tw_gpu_result result = buffer->size > total_bytes - TW_MIN(device->allocated, total_bytes)
                                      ? GPU(ErrorOutOfMemory)
                                      : GPU(MallocManaged)((void **)&buffer->data, buffer->size, GPU(MemAttachGlobal));
-    if (result == GPU(Success)) {
-        tw_gpu_ignore(tw_gpu_tune_unified(buffer->data, buffer->size, device->gpu->ordinal));
-    }
     return tw_gpu_check(result, "allocate memory", error);
 }
 
@@ -40,6 +37,7 @@ bool tw_gpu_allocate(tw_device *device, uint64_t size, tw_buffer **buffer, tw_er
         free(self);
         return false;
     }
+    device->allocated += self->size;
     if (!fill_bytes(device, self, self->data, self->size, 0, error)) {
         tw_gpu_release(device, self);
         return false;
@@ -51,6 +49,7 @@ bool tw_gpu_allocate(tw_device *device, uint64_t size, tw_buffer **buffer, tw_er
 void tw_gpu_release(tw_device *device, tw_buffer *buffer) {
     tw_gpu_drain(device);
     tw_gpu_ignore(GPU(Free)(buffer->data));
+    device->allocated -= buffer->size;
     free(buffer);
 }
 

@@ -1,5 +1,8 @@
 // Copies between the GPUs of one box. The sender puts a snapshot aside in its own memory, so that it can go on at once,
 // and the receiver fetches that straight from there.
+//
+// On some boards such copies arrive garbled while every call succeeds. So the first ones on each link are compared with
+// the same bytes sent through the host, and a link that fails is not used again.
 #pragma once
 
 #include "backends/backend.h"

@@ -47,14 +47,13 @@ static bool find_addresses(const tw_device *device, tw_program *self, tw_buffer 
 }
 
 // One stream keeps the order. A graph without branches has the least delay between its kernels.
-static bool start(const tw_device *device, tw_launch *launch, tw_error *error) {
+static bool start(tw_gpu_stream stream, tw_launch *launch, tw_error *error) {
     const dim3 threads = {tw_kernel_threads(launch->kernel), 1, 1};
     const void *function = tw_gpu_instance_for(launch)->function;
     for (uint32_t first = 0; first < launch->groups; first += MOST_GROUPS) {
         const dim3 groups = {TW_MIN(launch->groups - first, MOST_GROUPS), 1, 1};
         void *parameters[] = {&launch->arguments, &first};
-        if (!tw_gpu_check(GPU(LaunchKernel)(function, groups, threads, parameters, 0, device->streams[TW_GPU_COMPUTE]),
-                          "launch it", error)) {
+        if (!tw_gpu_check(GPU(LaunchKernel)(function, groups, threads, parameters, 0, stream), "launch it", error)) {
             return tw_fail_within(error, "the kernel %s, for %s", tw_kernel_name(launch->kernel), launch->label);
         }
     }
@@ -63,14 +62,14 @@ static bool start(const tw_device *device, tw_launch *launch, tw_error *error) {
 
 // Other threads go on with their own GPUs meanwhile. A capture must be ended even if it has failed.
 static bool capture(tw_device *device, tw_program *self, tw_error *error) {
-    tw_gpu_stream stream = device->streams[TW_GPU_COMPUTE];
+    tw_gpu_stream stream = device->capturing;
     if (!tw_gpu_enter(device, error) ||
         !tw_gpu_check(GPU(StreamBeginCapture)(stream, GPU(StreamCaptureModeRelaxed)), "capture a graph", error)) {
         return false;
     }
     bool captured = true;
     for (size_t i = 0; captured && i < self->launches.count; i++) {
-        captured = start(device, &self->launches.items[i], error);
+        captured = start(stream, &self->launches.items[i], error);
     }
     GPU(Graph_t) graph = NULL;
     const tw_gpu_result ended = GPU(StreamEndCapture)(stream, &graph);
@@ -137,7 +136,7 @@ static bool run_marked(tw_device *device, tw_program *program, tw_gpu_event *mar
     }
     for (size_t i = 0; going && i <= list->count; i++) {
         going = tw_gpu_check(GPU(EventRecord)(marks[i], device->streams[TW_GPU_COMPUTE]), "time a kernel", error) &&
-                (i == list->count || start(device, &list->items[i], error));
+                (i == list->count || start(device->streams[TW_GPU_COMPUTE], &list->items[i], error));
     }
     return going && tw_gpu_wait(device, error);
 }

@@ -12,6 +12,7 @@
 #define TW_GPU_API "HIP"
 #define TW_GPU_NAME "ROCm"
 #define TW_GPU_HAS_MATRICES false
+#define TW_GPU_MANAGES_UNIFIED false // that would be the host's share of an APU's memory, and hipMalloc gives the GPU's
 #define TW_GPU_PINNED (hipHostMallocMapped | hipHostMallocCoherent)
 #define hipHostAlloc hipHostMalloc
 #define hipFreeHost hipHostFree
@@ -20,11 +21,6 @@ typedef hipDeviceProp_t tw_gpu_properties;
 
 static inline hipError_t tw_gpu_instantiate(hipGraphExec_t *executable, hipGraph_t graph) {
     return hipGraphInstantiate(executable, graph, NULL, NULL, 0);
-}
-
-// As it comes, managed memory is coherent at all times, which keeps it out of the GPU's caches.
-static inline hipError_t tw_gpu_tune_unified(void *memory, size_t size, int ordinal) {
-    return hipMemAdvise(memory, size, hipMemAdviseSetCoarseGrain, ordinal);
 }
 
 // Says what the GPU is, and whether there are kernels for it.
@@ -42,6 +38,7 @@ static inline bool tw_gpu_architecture(const tw_gpu_properties *gpu, char name[3
 #define TW_GPU_API "CUDA"
 #define TW_GPU_NAME "CUDA"
 #define TW_GPU_HAS_MATRICES true
+#define TW_GPU_MANAGES_UNIFIED true
 #define TW_GPU_PINNED cudaHostAllocMapped
 #define cudaErrorOutOfMemory cudaErrorMemoryAllocation
 #define cudaErrorLaunchTimeOut cudaErrorLaunchTimeout
@@ -52,11 +49,6 @@ typedef struct cudaDeviceProp tw_gpu_properties;
 
 static inline cudaError_t tw_gpu_instantiate(cudaGraphExec_t *executable, cudaGraph_t graph) {
     return cudaGraphInstantiateWithFlags(executable, graph, 0);
-}
-
-static inline cudaError_t tw_gpu_tune_unified(void *memory, size_t size, int ordinal) {
-    (void)memory, (void)size, (void)ordinal;
-    return cudaSuccess;
 }
 
 // The driver compiles the PTX for any GPU that is newer than the targets.

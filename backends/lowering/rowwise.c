@@ -115,6 +115,21 @@ static float zoom(const tw_tensor *node, const tw_tensor *image, int dim) {
     return (float)(to - by_corners) / (float)(from - by_corners);
 }
 
+// The elements that are read for one of the result, about.
+static int64_t window_of(const tw_builder *builder, const tw_tensor *node) {
+    const tw_tensor *source = tw_source(builder, node, 0);
+    switch (node->op) {
+    case TW_OP_POOL_2D:
+        return TW_MIN(node->params[1], source->ne[0]) * TW_MIN(node->params[2], source->ne[1]);
+    case TW_OP_UPSCALE:
+        return 4 * tw_parts(source->ne[0], node->ne[0]) * tw_parts(source->ne[1], node->ne[1]);
+    case TW_OP_SSM_CONV:
+        return tw_source(builder, node, 1)->ne[0];
+    default:
+        return 1;
+    }
+}
+
 void tw_lower_windows(tw_builder *builder) {
     const tw_tensor *node = tw_step_result(builder);
     tw_launch *launch = add_node_launch(builder, TW_KERNEL_WINDOWS);
@@ -122,6 +137,7 @@ void tw_lower_windows(tw_builder *builder) {
         tw_set_float_word(launch, TW_WORD_ZOOM + (size_t)dim, zoom(node, tw_source(builder, node, 0), dim));
     }
     tw_share_items(builder, launch, node->ne[0], node);
+    launch->work = (uint64_t)tw_times((int64_t)launch->work, window_of(builder, node));
 }
 
 void tw_lower_scan(tw_builder *builder) {

@@ -68,7 +68,7 @@ static tw_vk_constants constants_of(const tw_vk_choices *choices, const tw_launc
     };
     for (size_t slot = 0; slot < TW_OPERANDS; slot++) {
         constants.forms[slot / 4] |= launch->arguments.operands[slot].form << slot % 4 * 8;
-        constants.is_paged |= (uint32_t)(launch->arguments.operands[slot].address >> TW_PAGED_BIT);
+        constants.is_paged |= TW_IS_PAGED(launch->arguments.operands[slot].address);
     }
     return constants;
 }

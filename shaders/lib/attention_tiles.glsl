@@ -65,8 +65,8 @@ FN void put_columns(uint row, uint four, vec4 a, vec4 b, vec4 c, vec4 d) {
 
 // A thread turns 8 elements of 4 values on their side. A value that no query sees may hold anything, and is left out.
 FN void stage_values(Row values, uint block, uint first_key, uint first_element) {
-    const uint row = thread_index() % 8 * 8, four = thread_index() / 8;
-    if (four >= TW_TILE_DEPTH / 4) {
+    const uint row = thread_index() / 8 * 8, four = thread_index() % 8; // neighbours write to different banks
+    if (row >= LEFT_ROWS) {
         return;
     }
     Eight loaded[4];

@@ -10,7 +10,10 @@ struct Source {
 FN uint unpadded(uint dim, uint i) {
     const uint size = extent(1, dim), before = args.params[2 * dim];
     const bool wraps_around = args.params[8] != 0;
-    return wraps_around ? (i + (size - before % size)) % size : i - before;
+    if (!wraps_around) {
+        return i - before;
+    }
+    return (i + (int(before) < 0 ? (0u - before) % size : size - before % size)) % size;
 }
 
 // `row` is the source's at that place, where the op keeps rows whole.

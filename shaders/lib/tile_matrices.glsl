@@ -22,7 +22,7 @@ FN uint my_right(uint n) {
 }
 
 FN uvec2 as_halves(vec4 values) {
-    return uvec2(packHalf2x16(vec2(values.x, values.y)), packHalf2x16(vec2(values.z, values.w)));
+    return uvec2(two_halves(values.x, values.y), two_halves(values.z, values.w));
 }
 
 FN void put_left(uint row, uint four, vec4 values) {

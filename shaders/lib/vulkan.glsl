@@ -97,8 +97,8 @@ layout(buffer_reference, std430, buffer_reference_align = 8) buffer At8 { uint64
 layout(buffer_reference, std430, buffer_reference_align = 16) buffer At16 { uvec4 value; };
 
 uint64_t resolve(uint64_t address) {
-    if (IS_PAGED && address >> TW_PAGED_BIT != 0) {
-        const uint64_t page = address << 1 >> (args.page_shift + 1);
+    if (IS_PAGED && TW_IS_PAGED(address)) {
+        const uint64_t page = address << 2 >> (args.page_shift + 2);
         return At8(args.pages + page * 8).value + (address & ((1ul << args.page_shift) - 1));
     }
     return address;
@@ -118,6 +118,11 @@ void store8(uint64_t address, uint64_t value) { At8(resolve(address)).value = va
 // ---- Cooperative matrices of halves, which lie in shared arrays of uvec2. Offsets and strides count array elements.
 
 #ifdef WITH_MATRICES
+// Rounds to nearest, where packHalf2x16 may cut.
+uint two_halves(float first, float second) {
+    return packFloat2x16(f16vec2(first, second));
+}
+
 #define RightFragment coopmat<float16_t, gl_ScopeSubgroup, FRAGMENT_RIGHT, FRAGMENT_DEPTH, gl_MatrixUseA>
 #define LeftFragment coopmat<float16_t, gl_ScopeSubgroup, FRAGMENT_DEPTH, FRAGMENT_LEFT, gl_MatrixUseB>
 #define SumFragment coopmat<float, gl_ScopeSubgroup, FRAGMENT_RIGHT, FRAGMENT_LEFT, gl_MatrixUseAccumulator>

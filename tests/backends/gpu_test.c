@@ -56,7 +56,9 @@ static void close_gpu(const gpu *self) {
 
 static bool post(const gpu *from, uint8_t value, uint64_t slot, bool *posted, tw_error *error) {
     const tw_region all = tw_first_bytes(SIZE);
-    return engine()->write(from->on.device, from->buffer, &all, memset(bytes, value, SIZE), error) &&
+    memset(bytes, value, SIZE);
+    bytes[1] = 0; // so that the link counts as proven after a few
+    return engine()->write(from->on.device, from->buffer, &all, bytes, error) &&
            engine()->post(from->on.device, from->buffer, &all, 1, slot, posted, error);
 }
 
@@ -97,6 +99,20 @@ static void peer_copies_can_be_switched_off(void) {
     CU_ASSERT(open_gpu(&from, 0, &error) && post(&from, 1, 0, &posted, &error) && !posted);
     close_gpu(&from);
     reload("TENSORWIRE_PEER_COPIES", "1");
+}
+
+static void a_link_that_garbles_is_found_out_and_left(void) {
+    reload("EMULATED_GARBLE", "1");
+    gpu from, to;
+    bool posted;
+    tw_error error;
+    TW_REQUIRE(open_gpu(&from, 0, &error) && open_gpu(&to, 1, &error));
+    CU_ASSERT(post(&from, 0, 0, &posted, &error) && posted && collect(&to, 0, SIZE, &error)); // which shows nothing
+    CU_ASSERT(post(&from, 5, 1, &posted, &error) && posted && collect(&to, 1, SIZE, &error) && bytes[SIZE - 1] == 5);
+    CU_ASSERT(post(&from, 6, 2, &posted, &error) && !posted);
+    close_gpu(&from);
+    close_gpu(&to);
+    reload("EMULATED_GARBLE", "0");
 }
 
 static void count_kernel(void *context, const char *op, const char *tensor, int64_t start, int64_t end) {
@@ -147,4 +163,4 @@ static void any_call_may_fail_and_nothing_is_lost(void) {
 }
 
 TW_SUITE(TW_TEST(parcels_are_snapshots_and_few), TW_TEST(peer_copies_can_be_switched_off),
-         TW_TEST(any_call_may_fail_and_nothing_is_lost))
+         TW_TEST(a_link_that_garbles_is_found_out_and_left), TW_TEST(any_call_may_fail_and_nothing_is_lost))

@@ -99,6 +99,16 @@ static void rope_turns_only_the_elements_after_its_offset(void) {
     }
 }
 
+static void a_circular_pad_may_start_inside_its_source(void) {
+    experiment *self = prepare("PAD", "6 < 5 | -1 2 0 0 0 0 0 0 1");
+    memcpy(bytes_of(self, 0), (float[]){1, 2, 3, 4, 5}, 5 * sizeof(float));
+    TW_REQUIRE(perform(self));
+    const float expected[] = {2, 3, 4, 5, 1, 2}, *actual = bytes_of(self, 1);
+    for (size_t i = 0; i < TW_COUNT(expected); i++) {
+        CU_ASSERT_EQUAL(actual[i], expected[i]);
+    }
+}
+
 // With no decay and unit projections, the state is the running sum of step * input.
 static void ssm_scan_keeps_snapshots_newest_first(void) {
     experiment *self = prepare("SSM_SCAN", "5 < 1 1,1,3 1,3 1 1,1,3 1,1,3 i32:1 | 2");
@@ -216,5 +226,6 @@ static void whatever_is_valid_and_accepted_runs_within_its_operands(void) {
 
 TW_SUITE(TW_TEST(an_index_out_of_range_is_an_error), TW_TEST(what_is_declined_does_not_compile),
          TW_TEST(rope_turns_only_the_elements_after_its_offset), TW_TEST(ssm_scan_keeps_snapshots_newest_first),
-         TW_TEST(inputs_of_quantized_products_may_pass_the_range_of_halves), TW_TEST(hidden_slots_of_a_cache_may_hold_anything),
+         TW_TEST(inputs_of_quantized_products_may_pass_the_range_of_halves),
+         TW_TEST(a_circular_pad_may_start_inside_its_source), TW_TEST(hidden_slots_of_a_cache_may_hold_anything),
          TW_TEST(whatever_is_valid_and_accepted_runs_within_its_operands))

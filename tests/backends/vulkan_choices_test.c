@@ -184,8 +184,17 @@ static void settings_overrule_or_are_refused(void) {
     }
 }
 
-TW_SUITE(TW_TEST(nvidia_stages_through_its_copy_engine), TW_TEST(amd_maps_a_resizable_bar),
-         TW_TEST(older_amd_gpus_get_what_they_have_units_for), TW_TEST(an_amd_apu_goes_on_beyond_its_own_memory),
-         TW_TEST(intel_maps_cached_memory_and_takes_16_lanes), TW_TEST(mali_computes_in_floats),
-         TW_TEST(a_software_driver_must_be_named), TW_TEST(a_gpu_that_cannot_be_used_says_why),
-         TW_TEST(two_drivers_of_one_gpu_are_told_from_two_gpus), TW_TEST(settings_overrule_or_are_refused))
+static void no_drivers_address_looks_paged(void) {
+    static const uint64_t REAL[] = {0xffff800100000000, 0xfffffffeffff0000, 0x7f3c00000000, 0x100000000, 0};
+    for (size_t i = 0; i < TW_COUNT(REAL); i++) {
+        CU_ASSERT(!TW_IS_PAGED(REAL[i]));
+    }
+    CU_ASSERT(TW_IS_PAGED(UINT64_C(1) << TW_PAGED_BIT | 0x7f3c00000000));
+}
+
+TW_SUITE(TW_TEST(no_drivers_address_looks_paged), TW_TEST(nvidia_stages_through_its_copy_engine),
+         TW_TEST(amd_maps_a_resizable_bar), TW_TEST(older_amd_gpus_get_what_they_have_units_for),
+         TW_TEST(an_amd_apu_goes_on_beyond_its_own_memory), TW_TEST(intel_maps_cached_memory_and_takes_16_lanes),
+         TW_TEST(mali_computes_in_floats), TW_TEST(a_software_driver_must_be_named),
+         TW_TEST(a_gpu_that_cannot_be_used_says_why), TW_TEST(two_drivers_of_one_gpu_are_told_from_two_gpus),
+         TW_TEST(settings_overrule_or_are_refused))

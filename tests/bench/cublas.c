@@ -6,52 +6,73 @@
 #include <dlfcn.h>
 
 #include "core/clock.h"
+#include "core/half.h"
+#include "core/memory.h"
+#include "core/random.h"
 
 #define REPEATS 20
-#define HALF_OF_A_THIRD 0x3555
+#define RUNS 5
+#define WEIGHT_BYTES (64 * TW_MIB) // of all copies together, at least, as for our own products
 
 // The headers rename some functions to their newest versions, which is the name to look for.
 #define TEXT(name) #name
-#define CALL(library, function, ...)                                                                                   \
-    (dlsym(library, TEXT(function)) && ((__typeof__(function) *)dlsym(library, TEXT(function)))(__VA_ARGS__) == 0)
+#define FIND(library, function) ((__typeof__(function) *)dlsym(library, TEXT(function)))
+#define CALL(library, function, ...) (FIND(library, function) && FIND(library, function)(__VA_ARGS__) == 0)
 
 typedef struct {
     void *driver, *blas;
     cublasHandle_t handle;
+    int depth, outputs, tokens;
+    size_t weight_bytes, copies;
     CUdeviceptr weights, inputs, result;
 } session;
 
-static bool multiply(const session *on, int depth, int outputs, int tokens, int repeats) {
+static bool multiply(const session *on) {
+    __typeof__(cublasGemmEx) *product = FIND(on->blas, cublasGemmEx);
     const float one = 1, zero = 0;
-    bool going = true;
-    for (int i = 0; going && i < repeats; i++) {
-        going = CALL(on->blas, cublasGemmEx, on->handle, CUBLAS_OP_T, CUBLAS_OP_N, outputs, tokens, depth, &one,
-                     (void *)on->weights, CUDA_R_16F, depth, (void *)on->inputs, CUDA_R_16F, depth, &zero,
-                     (void *)on->result, CUDA_R_32F, outputs, CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT);
+    bool going = product;
+    for (size_t i = 0; going && i < REPEATS; i++) {
+        going = product(on->handle, CUBLAS_OP_T, CUBLAS_OP_N, on->outputs, on->tokens, on->depth, &one,
+                        (void *)(on->weights + i % on->copies * on->weight_bytes), CUDA_R_16F, on->depth,
+                        (void *)on->inputs, CUDA_R_16F, on->depth, &zero, (void *)on->result, CUDA_R_32F, on->outputs,
+                        CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT) == CUBLAS_STATUS_SUCCESS;
     }
     return going && CALL(on->driver, cuStreamSynchronize, NULL);
 }
 
-static bool make_halves(const session *on, CUdeviceptr *memory, size_t count) {
-    return CALL(on->driver, cuMemAlloc, memory, 2 * count) &&
-           CALL(on->driver, cuMemsetD16, *memory, HALF_OF_A_THIRD, count);
+// Equal values would draw less power, and so run at a higher clock.
+static bool make_halves(const session *on, CUdeviceptr *memory, size_t size) {
+    uint16_t *halves = tw_alloc(size);
+    uint64_t state = 1;
+    for (size_t i = 0; halves && i < size / 2; i++) {
+        halves[i] = tw_float_to_half((float)(tw_random(&state) >> 40) * 0x1p-23f - 1);
+    }
+    const bool made =
+        halves && CALL(on->driver, cuMemAlloc, memory, size) && CALL(on->driver, cuMemcpyHtoD, *memory, halves, size);
+    free(halves);
+    return made;
 }
 
-static bool measure(session *on, int depth, int outputs, int tokens, double *time) {
-    bool going =
-        CALL(on->blas, cublasCreate, &on->handle) && make_halves(on, &on->weights, (size_t)depth * (size_t)outputs) &&
-        make_halves(on, &on->inputs, (size_t)depth * (size_t)tokens) &&
-        make_halves(on, &on->result, 2 * (size_t)outputs * (size_t)tokens) && multiply(on, depth, outputs, tokens, 3);
-    const int64_t start = tw_now();
-    going = going && multiply(on, depth, outputs, tokens, REPEATS);
-    *time = (double)(tw_now() - start) / REPEATS;
+static bool measure(session *on, double *time) {
+    on->weight_bytes = 2 * (size_t)on->depth * (size_t)on->outputs;
+    on->copies = (WEIGHT_BYTES + on->weight_bytes - 1) / on->weight_bytes;
+    bool going = CALL(on->blas, cublasCreate, &on->handle) &&
+                 make_halves(on, &on->weights, on->copies * on->weight_bytes) &&
+                 make_halves(on, &on->inputs, 2 * (size_t)on->depth * (size_t)on->tokens) &&
+                 make_halves(on, &on->result, 4 * (size_t)on->outputs * (size_t)on->tokens);
+    *time = INFINITY;
+    for (int run = 0; going && run < RUNS; run++) {
+        const int64_t start = tw_now();
+        going = multiply(on);
+        *time = fmin(*time, (double)(tw_now() - start) / REPEATS);
+    }
     return going && CALL(on->driver, cuMemFree, on->weights) && CALL(on->driver, cuMemFree, on->inputs) &&
            CALL(on->driver, cuMemFree, on->result) && CALL(on->blas, cublasDestroy, on->handle);
 }
 
 bool tw_time_cublas(const char *pci_address, int depth, int outputs, int tokens, double *time, tw_error *error) {
     static const char *const NAMES[] = {"libcublas.so.13", "libcublas.so.12", "/usr/local/cuda/lib64/libcublas.so"};
-    session on = {.driver = dlopen("libcuda.so.1", RTLD_NOW)};
+    session on = {.driver = dlopen("libcuda.so.1", RTLD_NOW), .depth = depth, .outputs = outputs, .tokens = tokens};
     for (size_t i = 0; on.driver && !on.blas && i < TW_COUNT(NAMES); i++) {
         on.blas = dlopen(NAMES[i], RTLD_NOW);
     }
@@ -64,7 +85,7 @@ bool tw_time_cublas(const char *pci_address, int depth, int outputs, int tokens,
         !CALL(on.driver, cuDevicePrimaryCtxRetain, &context, device) || !CALL(on.driver, cuCtxSetCurrent, context)) {
         return tw_fail(error, TW_NOT_FOUND, "CUDA has no GPU at '%s'", pci_address);
     }
-    return measure(&on, depth, outputs, tokens, time) || tw_fail(error, TW_SYSTEM_ERROR, "a call to cuBLAS failed");
+    return measure(&on, time) || tw_fail(error, TW_SYSTEM_ERROR, "a call to cuBLAS failed");
 }
 
 #else

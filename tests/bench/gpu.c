@@ -16,6 +16,7 @@
 #define USAGE "usage: tw-gpu-bench check|time|time-tiny cuda|hip|vulkan\n"
 #define EXIT_UNAVAILABLE 69
 #define RUNS 5
+#define WARM_UP TW_SECOND // in which a GPU raises its clocks
 
 // Llama 3 8B; and a model for trying this program on a software device.
 static const tw_model_shape FULL = {32, 4096, 14336, 32, 8, 128, 128256, 4096, 512, 512 * TW_MIB};
@@ -147,7 +148,7 @@ static double measure_bandwidth(const bench *self) {
     tw_error error;
     insist(on.engine->allocate(on.device, 2 * from.size, &buffer, &error), &error, EXIT_FAILURE);
     double best = 0;
-    for (int run = 0; run < RUNS; run++) {
+    for (const int64_t end = tw_now() + WARM_UP; tw_now() < end;) {
         const int64_t start = tw_now();
         insist(on.engine->copy(on.device, buffer, &from, buffer, &to, &error) && on.engine->wait(on.device, &error),
                &error, EXIT_FAILURE);
@@ -156,7 +157,9 @@ static double measure_bandwidth(const bench *self) {
     on.engine->release(on.device, buffer);
     tw_job reading = tw_product_job(self->model, "f32", self->model->width, 2 * self->model->feed_forward, 1);
     const double time = time_job(on, &reading);
-    return time > 0 ? fmax(best, reading.bytes / time) : best;
+    const double read = time > 0 ? reading.bytes / time : 0;
+    printf("  memory bandwidth: the higher of %.1f GB/s in the driver's copy and %.1f in an f32 product\n", best, read);
+    return fmax(best, read);
 }
 
 static void report_streaming(const bench *self, const char *what, const char *type, tw_job job) {
@@ -201,7 +204,6 @@ static void time_products(const bench *self, int depth, int outputs) {
 static void time_all(bench *self) {
     const tw_model_shape *model = self->model;
     self->bandwidth = measure_bandwidth(self);
-    printf("  memory bandwidth: %.1f GB/s\n", self->bandwidth);
     static const char *const TYPES[] = {"q4_0", "q4_K", "q8_0"};
     for (size_t i = 0; i < TW_COUNT(TYPES); i++) {
         report_streaming(self, "a whole decode step", TYPES[i], tw_decode_job(model, TYPES[i]));
@@ -223,6 +225,10 @@ int main(int count, char **arguments) {
     }
     setvbuf(stdout, NULL, _IOLBF, 0);
     self.on = open_engine(arguments[2], &self.info);
+    if (self.info.kind == TW_KIND_NAMED_ONLY && self.model != &TINY && !getenv("TW_SOFTWARE_TOO")) {
+        printf("%s is no GPU; TW_SOFTWARE_TOO=1 runs it all the same\n", self.info.description);
+        return EXIT_UNAVAILABLE;
+    }
     printf("native:%s (%s), driver %s\n", self.info.name, self.info.description, self.info.driver);
     const bool passed = self.model ? (time_all(&self), true) : check(self.on);
     self.on.engine->close(self.on.device);

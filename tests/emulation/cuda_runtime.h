@@ -10,7 +10,7 @@
 #define __forceinline__ inline
 #define __global__
 #define __grid_constant__
-#define __launch_bounds__(threads, blocks)
+#define __launch_bounds__(...)
 #define __shared__ static
 #define __builtin_assume(fact)
 #define __expf expf

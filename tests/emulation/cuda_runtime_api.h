@@ -5,6 +5,7 @@
 //   EMULATED_LANES=64    the width of a warp; 32 by default
 //   EMULATED_REVERSE=1   runs blocks, warps and threads from the last to the first
 //   EMULATED_UNIFIED=1   the GPUs are integrated
+//   EMULATED_GARBLE=1    copies between GPUs lose their last byte, and report success
 //   EMULATED_FAIL=N      the Nth call that can fail does; with a plus sign, so does each one after it
 //   EMULATED_LOG=1       prints "emulated: " and the name of the more telling calls on standard error
 #pragma once

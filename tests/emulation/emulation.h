@@ -10,7 +10,7 @@ extern "C" {
 
 typedef struct {
     unsigned gpus, lanes;
-    bool reverses, is_unified, logs;
+    bool reverses, is_unified, garbles_peers, logs;
 } tw_emulation_settings;
 
 extern tw_emulation_settings tw_emulation;

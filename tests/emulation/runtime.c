@@ -51,6 +51,7 @@ cudaError_t cudaGetDeviceCount(int *count) {
                                            .lanes = (unsigned)setting("EMULATED_LANES", 32),
                                            .reverses = setting("EMULATED_REVERSE", 0),
                                            .is_unified = setting("EMULATED_UNIFIED", 0),
+                                           .garbles_peers = setting("EMULATED_GARBLE", 0),
                                            .logs = setting("EMULATED_LOG", 0)};
     const char *failing = getenv("EMULATED_FAIL");
     calls_until_failure = setting("EMULATED_FAIL", 0);

@@ -40,6 +40,7 @@ struct emulated_graph {
 
 struct emulated_stream {
     int gpu;
+    bool has_marks; // HIP would refuse to wait for them during a capture
     tw_list pending;
     struct emulated_graph *capture;
 };
@@ -164,7 +165,7 @@ cudaError_t cudaMemcpyPeerAsync(void *to, int to_device, const void *from, int f
                                 cudaStream_t stream) {
     MAY_FAIL(__func__)
     TW_DEMAND(tw_emulation_owner(to, size) == to_device && tw_emulation_owner(from, size) == from_device);
-    return enqueue(stream, (task){.kind = COPY, .to = to, .from = from, .size = size});
+    return enqueue(stream, (task){.kind = COPY, .to = to, .from = from, .size = size - tw_emulation.garbles_peers});
 }
 
 cudaError_t cudaLaunchKernel(const void *function, dim3 blocks, dim3 threads, void **parameters, size_t shared,
@@ -202,6 +203,7 @@ cudaError_t cudaEventDestroy(cudaEvent_t event) {
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
     MAY_FAIL(NULL)
     TW_DEMAND(event->gpu == stream->gpu);
+    stream->has_marks = true;
     move_event(event, NEW(mark, .users = 2, .stream = stream));
     return enqueue(stream, (task){.kind = MARK, .place = event->place});
 }
@@ -234,7 +236,7 @@ cudaError_t cudaEventElapsedTime(float *milliseconds, cudaEvent_t start, cudaEve
 
 cudaError_t cudaStreamBeginCapture(cudaStream_t stream, int mode) {
     MAY_FAIL(__func__)
-    TW_DEMAND(!stream->capture && mode == cudaStreamCaptureModeRelaxed);
+    TW_DEMAND(!stream->capture && !stream->has_marks && mode == cudaStreamCaptureModeRelaxed);
     stream->capture = NEW(struct emulated_graph, .launches = {0});
     return cudaSuccess;
 }

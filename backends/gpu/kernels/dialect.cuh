@@ -37,6 +37,10 @@ struct dialect : glsl {
     FN static uint pick_bytes(uint low, uint high, uint choices) { return vendor::pick_bytes(low, high, choices); }
     FN static int add_byte_dot(int sum, uint a, uint b) { return vendor::add_byte_dot(sum, (int)a, (int)b); }
 
+    FN static uint two_halves(float first, float second) {
+        return __half_as_ushort(__float2half_rn(first)) | (uint)__half_as_ushort(__float2half_rn(second)) << 16;
+    }
+
     FN static uint load1(uint64_t address) { return *vendor::global<uint8_t>(address); }
     FN static uint load2(uint64_t address) { return *vendor::global<uint16_t>(address); }
     FN static uint load4(uint64_t address) { return *vendor::global<uint>(address); }

@@ -63,8 +63,4 @@ struct glsl {
     FN static vec2 unpackHalf2x16(uint bits) {
         return {__half2float(__ushort_as_half((uint16_t)bits)), __half2float(__ushort_as_half((uint16_t)(bits >> 16)))};
     }
-
-    FN static uint packHalf2x16(vec2 values) {
-        return __half_as_ushort(__float2half_rn(values.x)) | (uint)__half_as_ushort(__float2half_rn(values.y)) << 16;
-    }
 };
