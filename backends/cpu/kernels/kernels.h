@@ -1,5 +1,5 @@
 // The definition of each op. A task is a row of the result, unless the kernel has a tw_task_count of its own.
-// core/rules has checked how the shapes fit together, and coverage.c the types.
+// core/rules has checked how the shapes fit together, and backends/coverage.c the types.
 #pragma once
 
 #include "backends/cpu/job.h"
