@@ -7,6 +7,8 @@
 #include "core/error.h"
 #include "core/graph.h"
 
+#define TW_BORROWED_ALIGNMENT 64
+
 typedef struct tw_device tw_device;
 typedef struct tw_buffer tw_buffer;
 typedef struct tw_program tw_program;
@@ -34,6 +36,7 @@ typedef struct {
     char driver[64];   // of a native GPU: changes when its driver does
     tw_device_kind kind;
     bool is_cpu;       // its memory is the machine's, which the executor measures itself
+    bool is_untuned;   // a CPU for which the engine has no vector kernels
     bool exact_sizes;  // no tensor needs slack
     bool whole_writes; // rearranges weights, so a write or read of them must not be cut into chunks
     uint64_t alignment;
@@ -100,8 +103,13 @@ typedef struct {
     bool (*post)(tw_device *device, tw_buffer *buffer, const tw_region *region, size_t to, uint64_t slot, bool *posted,
                  tw_error *error);
     bool (*collect)(tw_device *device, tw_buffer *buffer, const tw_region *region, uint64_t slot, tw_error *error);
+
+    // Optional, for CPUs: with these, one engine computes in the memory of another. The address of a region holds until
+    // a call of another kind, and a borrowed buffer starts at a multiple of TW_BORROWED_ALIGNMENT.
+    uint8_t *(*expose)(tw_device *device, tw_buffer *buffer, const tw_region *region);
+    bool (*borrow)(tw_device *device, void *memory, uint64_t size, tw_buffer **buffer, tw_error *error);
 } tw_engine;
 
 // The one symbol that a module exports. Its number changes with this header.
-#define TW_ENGINE_SYMBOL "tw_engine_2"
-TW_EXPORT extern const tw_engine tw_engine_2;
+#define TW_ENGINE_SYMBOL "tw_engine_3"
+TW_EXPORT extern const tw_engine tw_engine_3;

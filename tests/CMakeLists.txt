@@ -18,6 +18,10 @@ add_executable(tw-relay tools/relay.c)
 add_executable(tw-exchange bench/exchange.c)
 target_link_libraries(tw-exchange PRIVATE PkgConfig::ZMQ)
 
+add_executable(tw-limits bench/limits.c)
+target_compile_options(tw-limits PRIVATE -march=native)
+target_link_libraries(tw-limits PRIVATE Threads::Threads)
+
 # It finds the engines beside itself, and needs neither ggml nor a network.
 add_executable(tw-gpu-bench bench/cublas.c bench/gpu.c bench/gpu_graphs.c)
 target_link_libraries(tw-gpu-bench PRIVATE tw_conformance tw_test_helpers ${CMAKE_DL_LIBS})
@@ -59,8 +63,8 @@ target_link_libraries(tw-mutants PRIVATE tw_test_helpers tw_messages)
 if(TW_SANITIZE)
     set(suites allocation_faults guards kernel_trace keys plugin sharing)
 else()
-    set(suites cache commands devices failures gpu_builds gpu_choice kernel_trace keys loading native network plugin programs
-        results speed versions vulkan)
+    set(suites cache commands devices failures gpu_builds gpu_choice instruction_sets kernel_trace keys loading native
+        network plugin programs results speed versions vulkan)
 endif()
 foreach(suite IN LISTS suites)
     add_test(NAME e2e/${suite}

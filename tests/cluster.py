@@ -19,6 +19,8 @@ PATIENCE = 120  # Seconds after which something counts as hanging.
 Argument = str | int | float | Path
 Environment = Mapping[str, Argument]
 T = TypeVar("T")
+# A cluster's workers default to ggml's CPU, whose logits are those of a local run. With this they are as users have them.
+VECTORS: Environment = {"TENSORWIRE_CPU": ""}
 
 
 def wait_for(condition: Callable[[], T | None], what: str) -> T:
@@ -159,6 +161,7 @@ class Cluster:
             "XDG_CACHE_HOME": folder / "cache",
             "LLAMA_PREFIX": LLAMA,
             "TENSORWIRE_LOG": "info",
+            "TENSORWIRE_CPU": "plain",
             "GGML_DISABLE_VULKAN": 1,
             "GGML_NO_BACKTRACE": 1,
             "ASAN_OPTIONS": "verify_asan_link_order=0",

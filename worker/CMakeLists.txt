@@ -18,7 +18,7 @@ set_target_properties(rpc-executor PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${TW_PRIV
 
 add_executable(rpc-worker main.c)
 target_link_libraries(rpc-worker PRIVATE tw_front)
-add_dependencies(rpc-worker rpc-executor engine-native-cpu)
+add_dependencies(rpc-worker rpc-executor engine-native-cpu engine-reference)
 foreach(engine ggml native-cuda native-hip native-vulkan)
     if(TARGET engine-${engine})
         add_dependencies(rpc-worker engine-${engine})

@@ -21,7 +21,7 @@ const char TW_WORKER_HELP[] =
     "      --no-sandbox       for drivers that must start programs or write files\n"
     "\n"
     "  -d, --device LIST      devices to offer, such as CUDA0,CUDA1 (default: all GPUs, else the CPU)\n"
-    "                         ggml:CPU is llama.cpp's; native:CPU is built in, slow, and needs no llama.cpp\n"
+    "                         ggml:CPU or native:CUDA0 also names the engine: llama.cpp's, or the built-in one\n"
     "                         native:CUDA0, native:ROCm0 and native:Vulkan0 need only the GPU's driver\n"
     "      --list-devices     show the devices, say why any engine is unavailable, and exit\n"
     "      --self-test        check and time the kernels of the devices to be offered, and exit\n"

@@ -58,7 +58,6 @@ static const family SMALL[] = {
     {"CPY", WEIGHTS " i32", "256,3,5,2 < T:256,3,5,2"},
     {"CPY DUP CONT", WEIGHTS " i32 i64", "T:256,3,2 < T:256,3,2"},
     {"CPY", FLOATS, "T:15,7,2/4,64 < f16:7,5,3,2/10,2,80,240"},
-    {"CPY", "q4_0 q8_0", "T:64,6 < q5_1:96,4"},
     {"CONT", FLOATS " i32", "T:35,6 < T:7,5,3,2/20,4,160,480"},
     {"REPEAT", FLOATS " i32", "T:21,10,3,4 < T:7,5,1,2"},
     {"CONCAT", HALVES " i32", "T:12,5,3,2 < T:7,5,3,2 T:5,5,3,2 | 0"},
@@ -72,6 +71,7 @@ static const family SMALL[] = {
     {"GET_ROWS", WEIGHTS, "512,5,3,2 < T:512,7,3,2 i32:5,3,2/4,28"},
     {"GET_ROWS", F32, "i32:33,5 < i32:33,7 i32:5"},
     {"SET_ROWS", CACHES, "T:256,7,4,2 < 256,5,4,2/4,1040 i64:5,2,1"},
+    {"SET_ROWS", "f16", "T:1,67 < 1,43 i64:43"},
     {"SET_ROWS", HALVES, "T:33,7,3 < 33,5,3 i32:5,3"},
 
     {"MUL_MAT", WEIGHTS, "67 < T:768,67 768"},
@@ -83,6 +83,8 @@ static const family SMALL[] = {
     {"MUL_MAT", "q4_0", "13,2 < T:64,13 q8_0:64,2"},
     {"MUL_MAT", "f16 q4_K", "13,7 < T:512,13 512,7"},
     {"MUL_MAT", "f16 q5_K", "13,11 < T:1280,13 1280,11; ADD 13,11 < @2 13"},
+    {"MUL_MAT", "bf16 q5_0", "35,47,6 < T:352,35,2 352,47,6"},
+    {"MUL_MAT_ID", "q8_0", "19,2,140 < T:64,19,2 64,2,140 i32:2,140"},
     {"MUL_MAT_ID", "f16 q4_K", "67,3,90 < T:256,67,3 256,1,90 i32:3,90"},
     {"MUL_MAT_ID", WEIGHTS, "13,3,4 < T:256,13,7 256,1,4 i32:3,4/4,28"},
     {"MUL_MAT_ID", FLOATS, "33,2,19 < T:67,33,4 67,2,19 i32:2,19"},
@@ -102,6 +104,7 @@ static const family SMALL[] = {
     {"FLASH_ATTN_EXT", "f16 q4_0", "64,8,1 < 64,1,8 T:64,333,2 T:64,333,2 f16:333,8 8 | .2 4. 0."},
     {"FLASH_ATTN_EXT", "f32 f16 q8_0", "160,6,13 < 96,13,6 T:96,131,2 T:160,131,2 f16:131,16 6 | .3 8. 3."},
     {"FLASH_ATTN_EXT", "f16", "40,2,19 < 40,19,2 T:40,777,1 T:40,777,1 f16:777,19 | .5 0. 0."},
+    {"FLASH_ATTN_EXT", "f16 q8_0", "32,3,1 < 32,1,3 T:32,811,1 T:32,811,1 f16:811,8 | .3 0. 0."},
     {"FLASH_ATTN_EXT", "f16", "512,4,1 < 576,1,4 T:576,70,1 T:512,70,1 f16:70,8 | .1 0. 0."},
 
     {"IM2COL", HALVES, "T:18,6,7,2 < f16:3,2,3,4 11,7,3,2 | 2 1 1 1 1 2 1"},
@@ -214,6 +217,8 @@ tw_sketch tw_sketch_case(const tw_case *chosen) {
             added->offset = sketch.tensors[added->view].offset + (uint64_t)added->params[0];
         } else if (added->op == TW_OP_CPY) {
             added->src[1] = (int32_t)sketch.count - 1; // as in ggml's casts; its kernels look there
+        } else if (added->op == TW_OP_MUL_MAT || added->op == TW_OP_MUL_MAT_ID) {
+            sketch.tensors[added->src[0]].usage = TW_USAGE_WEIGHTS;
         }
     }
     tw_sketch_result(&sketch)->flags = TW_TENSOR_OUTPUT;

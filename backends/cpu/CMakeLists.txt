@@ -6,8 +6,28 @@ add_compile_options(-ffp-contract=off -fno-trapping-math -fno-strict-aliasing $<
 add_library(tw_rows STATIC formats.c row.c)
 target_link_libraries(tw_rows PUBLIC tw_core)
 
-add_library(engine-native-cpu MODULE
-    assign.c engine.c pool.c program.c kernels/attention.c kernels/elementwise.c kernels/image.c kernels/matrix.c
-    kernels/movement.c kernels/recurrent.c kernels/reduction.c kernels/rope.c)
-target_link_libraries(engine-native-cpu PRIVATE tw_coverage tw_rows Threads::Threads)
-set_target_properties(engine-native-cpu PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${TW_PRIVATE_DIRECTORY})
+add_library(tw_threads STATIC numa.c pool.c)
+target_link_libraries(tw_threads PUBLIC tw_core Threads::Threads)
+
+add_library(tw_cpu OBJECT
+    assign.c device.c engine.c panel.c program.c weights.c kernels/attention.c kernels/elementwise.c kernels/image.c
+    kernels/matrix.c kernels/movement.c kernels/recurrent.c kernels/reduction.c kernels/rope.c)
+target_link_libraries(tw_cpu PUBLIC tw_coverage tw_rows tw_threads)
+
+# Only these files may use more than the architecture's baseline.
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+    set(instruction_sets vector/avx2.c vector/avx512.c)
+    set_source_files_properties(vector/avx2.c PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma;-mf16c")
+    set_source_files_properties(vector/avx512.c PROPERTIES
+        COMPILE_OPTIONS "-mfma;-mf16c;-mavx512bw;-mavx512dq;-mavx512vl;-mavx512vnni")
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+    set(instruction_sets vector/neon.c)
+    set_source_files_properties(vector/neon.c PROPERTIES COMPILE_OPTIONS "-march=armv8.2-a+dotprod")
+endif()
+
+add_library(engine-native-cpu MODULE tuning.c ${instruction_sets})
+add_library(engine-reference MODULE untuned.c)
+foreach(engine engine-native-cpu engine-reference)
+    target_link_libraries(${engine} PRIVATE tw_cpu)
+    set_target_properties(${engine} PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${TW_PRIVATE_DIRECTORY})
+endforeach()

@@ -73,6 +73,6 @@ void tw_cpu_assign(tw_job *job, tw_fusion fusion) {
     job->tasks = op->count ? op->count(node) : tw_row_count(node);
     if (fusion == TW_FUSED_ROPE) {
         job->kernel = tw_cpu_rope_into_rows;
-        job->tasks = 1;
+        job->tasks = tw_cpu_count_row_classes(node);
     }
 }

@@ -1,10 +1,8 @@
-// Each format is a struct that gives its layout, and a function that gives its meaning. Scales are halves.
+// The meaning of each format whose layout is in blocks.h.
 #include "backends/cpu/formats.h"
 
+#include "backends/cpu/blocks.h"
 #include "core/half.h"
-
-#define SMALL 32 // elements in a block
-#define LARGE TW_LARGEST_BLOCK
 
 // Element `i` of fields of `bits` bits. Each `run` of bytes holds `run` elements in its lowest bits, then the next.
 static inline int field(const uint8_t *bytes, int i, int bits, int run) {
@@ -13,39 +11,6 @@ static inline int field(const uint8_t *bytes, int i, int bits, int run) {
 }
 
 // ---- Blocks of 32, with one scale
-
-typedef struct {
-    uint16_t scale;
-    uint8_t low[16];
-} q4_0, iq4_nl;
-
-typedef struct {
-    uint16_t scale, least;
-    uint8_t low[16];
-} q4_1;
-
-typedef struct {
-    uint16_t scale;
-    uint8_t high[4], low[16];
-} q5_0;
-
-typedef struct {
-    uint16_t scale, least;
-    uint8_t high[4], low[16];
-} q5_1;
-
-typedef struct {
-    uint16_t scale;
-    int8_t levels[SMALL];
-} q8_0;
-
-typedef struct {
-    uint8_t exponent;
-    uint8_t low[16];
-} mxfp4;
-
-static const float IQ4_LEVELS[16] = {-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113};
-static const float TWICE_E2M1[16] = {0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12};
 
 // value = (level - zero) * scale + least. `high` holds a fifth bit for each level, or is NULL.
 static inline void decode_linear(const uint8_t *low, const uint8_t *high, int zero, float scale, float least,
@@ -58,9 +23,9 @@ static inline void decode_linear(const uint8_t *low, const uint8_t *high, int ze
     }
 }
 
-static void decode_by_table(const uint8_t *low, const float *table, float scale, float *restrict values) {
+static void decode_by_table(const uint8_t *low, const int8_t *table, float scale, float *restrict values) {
     for (int i = 0; i < SMALL; i++) {
-        values[i] = table[field(low, i, 4, 16)] * scale;
+        values[i] = (float)table[field(low, i, 4, 16)] * scale;
     }
 }
 
@@ -103,42 +68,6 @@ static void decode_mxfp4(const uint8_t *restrict block, float *restrict values) 
 }
 
 // ---- Blocks of 256, whose groups of 16 or 32 each have a small integer that multiplies the block's scale
-
-typedef struct {
-    uint8_t groups[16], low[64];
-    uint16_t scale, offset_scale;
-} q2_k;
-
-typedef struct {
-    uint8_t high[32], low[64], groups_low[8], groups_high[4];
-    uint16_t scale;
-} q3_k;
-
-typedef struct {
-    uint16_t scale, offset_scale;
-    uint8_t groups[12];
-} k_header;
-
-typedef struct {
-    k_header header;
-    uint8_t low[128];
-} q4_k;
-
-typedef struct {
-    k_header header;
-    uint8_t high[32], low[128];
-} q5_k;
-
-typedef struct {
-    uint8_t low[128], high[64];
-    int8_t groups[16];
-    uint16_t scale;
-} q6_k;
-
-typedef struct {
-    uint16_t scale;
-    uint8_t groups_high[2], groups_low[4], low[128];
-} iq4_xs;
 
 static void decode_q2_k(const uint8_t *restrict block, float *restrict values) {
     const q2_k *b = (const q2_k *)block;
@@ -289,16 +218,17 @@ static void encode_q8_0(const float *restrict values, uint8_t *restrict block) {
 // square.
 static void encode_iq4_nl(const float *restrict values, uint8_t *restrict block) {
     iq4_nl *b = (iq4_nl *)block;
-    const float inverse = inverse_or_zero(extreme(values) / IQ4_LEVELS[0]);
+    const float inverse = inverse_or_zero(extreme(values) / (float)IQ4_LEVELS[0]);
     int levels[SMALL] = {0};
     float along = 0, norm = 0;
     for (int i = 0; i < SMALL; i++) {
-        while (levels[i] < 15 && 2 * (values[i] * inverse) >= IQ4_LEVELS[levels[i]] + IQ4_LEVELS[levels[i] + 1]) {
+        while (levels[i] < 15 &&
+               2 * (values[i] * inverse) >= (float)(IQ4_LEVELS[levels[i]] + IQ4_LEVELS[levels[i] + 1])) {
             levels[i]++;
         }
-        const float weighted = values[i] * values[i] * IQ4_LEVELS[levels[i]];
+        const float weighted = values[i] * values[i] * (float)IQ4_LEVELS[levels[i]];
         along += weighted * values[i];
-        norm += weighted * IQ4_LEVELS[levels[i]];
+        norm += weighted * (float)IQ4_LEVELS[levels[i]];
     }
     b->scale = tw_float_to_half(norm > 0 ? along / norm : 0);
     pack_levels(levels, b->low, NULL);

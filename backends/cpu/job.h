@@ -1,5 +1,5 @@
 // What a kernel works on. A job is cut into tasks that write separate bytes, so that any number of threads, taking them
-// in any order, give the same result. Kernels need no memory but their stack.
+// in any order, give the same result.
 #pragma once
 
 #include <stdatomic.h>
@@ -17,6 +17,11 @@ typedef struct tw_operand {
     const struct tw_operand *src[TW_MAX_SOURCES];
     int32_t params[TW_MAX_PARAMS];
     char name[TW_MAX_NAME];
+
+    struct tw_buffer *buffer; // NULL if it has no elements
+    uint64_t span;
+    bool is_weights;
+    bool is_in_panels; // see weights.h
 } tw_operand;
 
 typedef struct tw_job tw_job;
@@ -29,7 +34,14 @@ struct tw_job {
     const tw_operand *nodes[TW_MAX_FUSED]; // the first one, then those that are fused with it
     size_t node_count;
 
-    _Atomic int64_t next_task;
+    // For vector kernels only. The tasks of `prepare` fill the scratch before any of `kernel` starts.
+    tw_kernel *prepare;
+    int64_t preparations;
+    uint64_t scratch_size;
+    uint8_t *scratch;
+    int64_t band;      // rows of weights in a task
+    bool takes_panels; // as the first source of its products
+
     atomic_bool failed; // whoever sets it fills in the two below
     int64_t bad_index;
     int64_t index_limit;
@@ -42,6 +54,10 @@ typedef struct {
 
 static inline int64_t tw_row_count(const tw_operand *tensor) {
     return tensor->ne[1] * tensor->ne[2] * tensor->ne[3];
+}
+
+static inline bool tw_is_quantized(const tw_operand *tensor) {
+    return tw_codecs[tensor->type].decode != NULL;
 }
 
 static inline tw_place tw_place_of(const tw_operand *tensor, int64_t row) {

@@ -1,17 +1,7 @@
 // Turns a graph into jobs once, and runs them.
 #pragma once
 
-#include "backends/backend.h"
-#include "backends/cpu/pool.h"
-
-struct tw_device {
-    tw_pool *pool;
-};
-
-struct tw_buffer {
-    uint8_t *data;
-    uint64_t size;
-};
+#include "backends/cpu/device.h"
 
 bool tw_cpu_compile(tw_device *device, const tw_graph *graph, tw_buffer *const *buffers, tw_program **program,
                     tw_error *error);

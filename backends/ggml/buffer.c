@@ -56,6 +56,18 @@ bool tw_ggml_allocate(tw_device *device, uint64_t size, tw_buffer **buffer, tw_e
     return true;
 }
 
+bool tw_ggml_borrow(tw_device *device, void *memory, uint64_t size, tw_buffer **buffer, tw_error *error) {
+    (void)device;
+    tw_buffer *self = tw_new(tw_buffer);
+    if (!self) {
+        return tw_fail_memory(error);
+    }
+    self->ggml = tw_ggml.backend_cpu_buffer_from_ptr(memory, size);
+    self->base = memory;
+    *buffer = self;
+    return true;
+}
+
 void tw_ggml_release(tw_device *device, tw_buffer *buffer) {
     tw_ggml_wait(device);
     tw_ggml.backend_buffer_free(buffer->ggml);

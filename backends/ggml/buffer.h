@@ -4,6 +4,7 @@
 #include "backends/ggml/device.h"
 
 TW_MUST_CHECK bool tw_ggml_allocate(tw_device *device, uint64_t size, tw_buffer **buffer, tw_error *error);
+TW_MUST_CHECK bool tw_ggml_borrow(tw_device *device, void *memory, uint64_t size, tw_buffer **buffer, tw_error *error);
 void tw_ggml_release(tw_device *device, tw_buffer *buffer);
 void tw_ggml_clear(tw_device *device, tw_buffer *buffer, uint8_t value);
 

@@ -40,7 +40,7 @@ static bool wait(tw_device *device, tw_error *error) {
     return true;
 }
 
-const tw_engine tw_engine_2 = {
+const tw_engine tw_engine_3 = {
     .load = load,
     .device_count = tw_ggml_device_count,
     .describe = tw_ggml_describe,
@@ -62,4 +62,5 @@ const tw_engine tw_engine_2 = {
     .run = tw_ggml_run,
     .discard = tw_ggml_discard,
     .wait = wait,
+    .borrow = tw_ggml_borrow,
 };

@@ -30,6 +30,12 @@ static int first_release_for(uint32_t op, const struct ggml_tensor *node) {
 }
 
 bool tw_ggml_cpu_supports(const tw_device *device, uint32_t op, const struct ggml_tensor *node) {
+    // ggml accepts these, and then aborts.
+    const bool copies = op == TW_OP_CPY || op == TW_OP_DUP || op == TW_OP_CONT;
+    if (copies && node->type != node->src[0]->type && node->type != GGML_TYPE_F32 &&
+        tw_ggml.blck_size(node->src[0]->type) > 1) {
+        return false;
+    }
     const int release = first_release_for(op, node);
     return (!release || tw_ggml_is_at_least(release)) && tw_ggml.backend_dev_supports_op(device->cpu->device, node);
 }

@@ -5,7 +5,7 @@
 #include "backends/gpu/parcels.h"
 #include "backends/gpu/program.h"
 
-const tw_engine tw_engine_2 = {
+const tw_engine tw_engine_3 = {
     .load = tw_gpu_load,
     .device_count = tw_gpu_count,
     .describe = tw_gpu_describe,

@@ -1,4 +1,4 @@
-// The conformance suite on native:CPU, which is the reference of all other devices; and proof that it can fail.
+// The conformance suite on the CPU engines, and proof that it can fail.
 #include <string.h>
 
 #include "backends/conformance/inputs.h"
@@ -6,6 +6,8 @@
 #include "core/rules/shape.h"
 #include "tests/backends/engines.h"
 #include "tests/suite.h"
+
+#define REFERENCE "reference:CPU"
 
 typedef struct {
     size_t total;
@@ -36,17 +38,20 @@ static tally try_all(tw_contestant tested, tw_contestant reference, bool large_t
     return sum;
 }
 
-static void the_cpu_engine_agrees_with_ggml(void) {
+static void the_reference_agrees_with_ggml(void) {
     const tw_offer *reference = tw_offer_named(tw_all_devices(), "ggml:CPU");
-    const tally sum = try_all(tw_open_native_cpu(1), tw_open_device(reference), true, TW_PASSED);
+    const tally sum = try_all(tw_open_cpu(REFERENCE, 1), tw_open_device(reference), true, TW_PASSED);
     CU_ASSERT(sum.total > 400);
     CU_ASSERT_EQUAL(sum.outcomes[TW_PASSED], sum.total);
 }
 
 static void neither_threads_nor_fusion_change_a_bit(void) {
-    const tally sum = try_all(tw_open_native_cpu(3), tw_open_native_cpu(1), true, TW_PASSED);
-    CU_ASSERT_EQUAL(sum.outcomes[TW_PASSED], sum.total);
-    CU_ASSERT_EQUAL(sum.worst_error, 0);
+    static const char *const ENGINES[] = {REFERENCE, "native:CPU"};
+    for (size_t i = 0; i < TW_COUNT(ENGINES); i++) {
+        const tally sum = try_all(tw_open_cpu(ENGINES[i], 5), tw_open_cpu(ENGINES[i], 1), true, TW_PASSED);
+        CU_ASSERT_EQUAL(sum.outcomes[TW_PASSED], sum.total);
+        CU_ASSERT_EQUAL(sum.worst_error, 0);
+    }
 }
 
 static void every_op_and_type_has_a_case(void) {
@@ -67,7 +72,7 @@ static void every_op_and_type_has_a_case(void) {
     }
 }
 
-// ---- An engine with a fault: native:CPU, but what is read back has been tampered with.
+// ---- An engine with a fault: the reference, but what is read back has been tampered with.
 
 static const tw_engine *honest;
 static tw_tensor last_result;
@@ -87,14 +92,14 @@ static bool read_and_tamper(tw_device *device, tw_buffer *buffer, const tw_regio
 }
 
 static void assert_always_caught(void (*fault)(uint8_t *, const tw_tensor *), tw_outcome expected) {
-    tw_contestant tested = tw_open_native_cpu(1);
+    tw_contestant tested = tw_open_cpu(REFERENCE, 1);
     honest = tested.engine;
     tamper = fault;
     tw_engine faulty = *honest;
     faulty.compile = compile_and_note;
     faulty.read = read_and_tamper;
     tested.engine = &faulty;
-    const tally sum = try_all(tested, tw_open_native_cpu(1), false, expected);
+    const tally sum = try_all(tested, tw_open_cpu(REFERENCE, 1), false, expected);
     CU_ASSERT(sum.total > 300);
     CU_ASSERT_EQUAL(sum.outcomes[expected], sum.total);
 }
@@ -151,6 +156,6 @@ static void a_write_outside_the_result_is_caught(void) {
     assert_always_caught(underrun, TW_STRAYED);
 }
 
-TW_SUITE(TW_TEST(the_cpu_engine_agrees_with_ggml), TW_TEST(neither_threads_nor_fusion_change_a_bit),
+TW_SUITE(TW_TEST(the_reference_agrees_with_ggml), TW_TEST(neither_threads_nor_fusion_change_a_bit),
          TW_TEST(every_op_and_type_has_a_case), TW_TEST(a_skewed_kernel_is_caught),
          TW_TEST(a_kernel_that_writes_nothing_is_caught), TW_TEST(a_write_outside_the_result_is_caught))

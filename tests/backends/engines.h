@@ -28,9 +28,9 @@ static inline tw_contestant tw_open_device(const tw_offer *offer) {
     return opened;
 }
 
-static inline tw_contestant tw_open_native_cpu(int threads) {
-    const tw_offer *offer = tw_offer_named(tw_all_devices(), "native:CPU");
-    tw_error error = {.message = "there is no native:CPU"};
+static inline tw_contestant tw_open_cpu(const char *name, int threads) {
+    const tw_offer *offer = tw_offer_named(tw_all_devices(), name);
+    tw_error error = {.message = "there is no such CPU"};
     tw_insist(offer && offer->engine->load(&(tw_engine_options){.threads = threads}, &error), &error);
     return tw_open_device(offer);
 }

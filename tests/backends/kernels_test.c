@@ -88,6 +88,17 @@ static void what_is_declined_does_not_compile(void) {
     CU_ASSERT(!perform(self) && self->error.code == TW_UNSUPPORTED);
 }
 
+static void a_copy_converts_between_quantized_formats(void) {
+    experiment *self = prepare("CPY", "q8_0:64,3 < q5_1:96,2");
+    TW_REQUIRE(perform(self));
+    float rooms[2][TW_RUN];
+    const float *from = tw_load(tw_row_in(self->memory, &self->sketch.tensors[0], 0), 0, 192, rooms[0]);
+    const float *to = tw_load(tw_row_in(self->memory, &self->sketch.tensors[1], 0), 0, 192, rooms[1]);
+    for (size_t i = 0; i < 192; i++) {
+        CU_ASSERT_DOUBLE_EQUAL(to[i], from[i], 0.02);
+    }
+}
+
 static void rope_turns_only_the_elements_after_its_offset(void) {
     experiment *self = prepare("ROPE", "6 < 6 i32:1 | 0 2 2 0 0 9. 1. 0. 1. 0. 0. 0 0 0 0 2");
     memcpy(bytes_of(self, 0), (float[]){5, 6, 1, 0, 7, 8}, 6 * sizeof(float));
@@ -225,7 +236,8 @@ static void whatever_is_valid_and_accepted_runs_within_its_operands(void) {
 }
 
 TW_SUITE(TW_TEST(an_index_out_of_range_is_an_error), TW_TEST(what_is_declined_does_not_compile),
-         TW_TEST(rope_turns_only_the_elements_after_its_offset), TW_TEST(ssm_scan_keeps_snapshots_newest_first),
+         TW_TEST(a_copy_converts_between_quantized_formats), TW_TEST(rope_turns_only_the_elements_after_its_offset),
+         TW_TEST(ssm_scan_keeps_snapshots_newest_first),
          TW_TEST(inputs_of_quantized_products_may_pass_the_range_of_halves),
          TW_TEST(a_circular_pad_may_start_inside_its_source), TW_TEST(hidden_slots_of_a_cache_may_hold_anything),
          TW_TEST(whatever_is_valid_and_accepted_runs_within_its_operands))

@@ -116,7 +116,7 @@ typedef struct {
 // Odd seeds make graphs of all kinds of op, and even ones graphs for fusion.
 static findings compare_with_plain_order(schedule *run) {
     findings found = {0};
-    bench on = {.cpu = tw_open_native_cpu(1)};
+    bench on = {.cpu = tw_open_device(tw_device_under_test())};
     for (uint64_t seed = 0; seed < SEEDS; seed++) {
         if (seed % 2) {
             TW_REQUIRE(tw_random_graph_init(&on.random, seed));

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from tests.bench.rig import Settings, Table, new_cluster
 from tests.bench.speed import small_model
-from tests.cluster import LLAMA, ROOT, Argument, Cluster, Worker, rpc
+from tests.cluster import LLAMA, ROOT, VECTORS, Argument, Cluster, Worker, rpc
 
 
 def log_probabilities(
@@ -50,9 +50,13 @@ def engines(settings: Settings) -> Table:
     choices: dict[str, list[Argument]] = {"ggml": ["--device", "ggml:CPU"]}
     if settings.other_ggml:
         choices["other ggml"] = ["--device", "ggml:CPU", "--ggml", settings.other_ggml]
+    choices["reference"] = ["--device", "reference:CPU"]
     choices["native"] = ["--device", "native:CPU"]
     with new_cluster() as cluster:
-        workers = {name: cluster.worker("--threads", settings.threads, *choice) for name, choice in choices.items()}
+        workers = {
+            name: cluster.worker("--threads", settings.threads, *choice, env=VECTORS)
+            for name, choice in choices.items()
+        }
         for manner, batch in [("in one batch", 512), ("one at a time", 1)]:
             results = {
                 name: log_probabilities(cluster, settings, [worker], "f32", "-ub", batch)

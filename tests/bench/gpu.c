@@ -39,7 +39,7 @@ static void insist(bool succeeded, const tw_error *error, int status) {
 static tw_contestant open_engine(const char *name, tw_device_info *info) {
     char file[64], path[PATH_MAX];
     tw_error error;
-    tw_format(file, sizeof file, "engine-native-%s.so", name);
+    tw_format(file, sizeof file, "engine-%s%s.so", strcmp(name, "reference") == 0 ? "" : "native-", name);
     insist(tw_beside_program(path, file, &error), &error, EXIT_UNAVAILABLE);
     void *module = dlopen(path, RTLD_NOW);
     tw_contestant opened = {module ? dlsym(module, TW_ENGINE_SYMBOL) : NULL, NULL};
@@ -55,7 +55,7 @@ static tw_contestant open_engine(const char *name, tw_device_info *info) {
 
 static bool check(tw_contestant tested) {
     tw_device_info info;
-    const tw_contestant reference = open_engine("cpu", &info);
+    const tw_contestant reference = open_engine("reference", &info);
     size_t count = 0, passed = 0;
     for (tw_case next; tw_case_at(count, &next); count++) {
         tw_verdict verdict;

@@ -5,13 +5,14 @@ import os
 import tempfile
 from pathlib import Path
 
-from tests.bench import accuracy, loading, speed, vulkan
+from tests.bench import accuracy, cpu, loading, speed, vulkan
 from tests.bench.rig import Settings
 from tests.cluster import ROOT
 
 BENCHMARKS = {
     benchmark.__name__.replace("_", "-"): benchmark
     for benchmark in [
+        cpu.cpu,
         speed.loopback,
         speed.latency,
         speed.pipeline,
@@ -33,7 +34,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="tests/bench/run", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"of {', '.join(BENCHMARKS)} (default: all)")
     parser.add_argument("--rounds", type=int, default=5, help="turns for each contender (default: 5)")
-    parser.add_argument("--threads", type=int, default=os.cpu_count(), help="for the loopback benchmark")
+    parser.add_argument("--threads", type=int, default=os.cpu_count(), help="for the cpu and loopback benchmarks")
     parser.add_argument("--round-trip-ms", type=float, default=10, help="of a slow link (default: 10)")
     parser.add_argument("--mbit", type=float, default=1000, help="rate of each link when loading (default: 1000)")
     parser.add_argument(
@@ -42,6 +43,7 @@ def main() -> None:
     parser.add_argument("--upstream-server", type=Path, help="llama.cpp's rpc-server")
     parser.add_argument("--upstream-plugin", type=Path, help="its libggml-rpc.so, built with GGML_BACKEND_DL")
     parser.add_argument("--other-ggml", type=Path, help="a second ggml CPU build, as for rpc-worker --ggml")
+    parser.add_argument("--peer-bench", type=Path, help="a llama-bench whose ggml was compiled for this CPU")
     parser.add_argument("--chart", type=Path, help="an SVG file to draw the latency benchmark in")
     arguments = vars(parser.parse_args())
     names, chart = arguments.pop("names") or list(BENCHMARKS), arguments.pop("chart")

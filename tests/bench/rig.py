@@ -29,6 +29,7 @@ class Settings:
     upstream_server: Path | None
     upstream_plugin: Path | None
     other_ggml: Path | None
+    peer_bench: Path | None
     folder: Path
 
     @property
@@ -63,10 +64,11 @@ class Target:
     addresses: Sequence[str] = ()
     plugin: Path | None = None  # Upstream's.
     relays: Sequence[Relay] = ()
+    bench: Path = LLAMA / "bin/llama-bench"
 
     def start(self, model: Path, *options: Argument, threads: int = 1, env: Environment | None = None) -> Process:
         remote = ["--rpc", ",".join(self.addresses)] if self.addresses else []
-        command = [LLAMA / "bin/llama-bench", *remote, "-m", model, "-t", threads, "-o", "json", *options]
+        command = [self.bench, *remote, "-m", model, "-t", threads, "-o", "json", *options]
         if self.plugin:
             return self.cluster.start(*command, env={"GGML_BACKEND_PATH": self.plugin, **(env or {})})
         return (self.cluster.client if self.addresses else self.cluster.start)(*command, env=env)

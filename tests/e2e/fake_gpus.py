@@ -23,7 +23,7 @@ class Installation:
         # Copies, because programs and modules look at their real paths.
         for name in ["bin/rpc-worker", "lib/tensorwire/rpc-executor"]:
             shutil.copy(BUILD / name, self.root / name)
-        for name in ["engine-ggml.so", "engine-native-cpu.so"]:
+        for name in ["engine-ggml.so", "engine-native-cpu.so", "engine-reference.so"]:
             (self.modules / name).symlink_to(BUILD / "lib/tensorwire" / name)
         for module in modules:
             shutil.copy(BUILD / module_file, self.modules / f"engine-native-{module}.so")

@@ -65,8 +65,8 @@ def test_naming_a_gpu_says_why_it_is_not_there(gpus):
     [
         ((), mock(bus=1), {"ggml"}),
         (("-d", "native:CPU"), {}, {"ggml", "native-cpu"}),
-        ((), {}, {"ggml", "native-cuda", "native-cpu"}),  # the fake itself loads native:CPU's kernels
-        (("-d", "vulkan0"), {}, {"ggml", "native-vulkan", "native-cpu"}),
+        ((), {}, {"ggml", "native-cuda", "reference"}),  # the fake itself loads the reference's kernels
+        (("-d", "vulkan0"), {}, {"ggml", "native-vulkan", "reference"}),
     ],
 )
 def test_an_executor_loads_only_what_it_serves(cluster, gpus, options, env, modules):
@@ -173,7 +173,7 @@ def test_the_faster_engine_becomes_the_default(cluster, gpus):
     assert defaults(gpus, env | fake("vulkan", driver="newer")) == ["ggml:Mock0"]
 
     output = gpus.start("--self-test", env=env | fake("vulkan", slow_ms=200)).succeed().output
-    assert re.findall(r"^(\S+) .* against native:CPU$", output, re.MULTILINE) == ["ggml:Mock0", "native:Vulkan0"]
+    assert re.findall(r"^(\S+) .* against reference:CPU$", output, re.MULTILINE) == ["ggml:Mock0", "native:Vulkan0"]
     assert "times the speed of ggml:Mock0, so ggml:Mock0 is preferred" in output
     with Session(cluster, worker) as session:  # A worker that runs keeps its choice.
         assert session.ready.name == "Vulkan0"
@@ -193,7 +193,7 @@ def test_a_failure_of_ggml_is_not_held_against_the_native_engine(cluster, gpus):
 def test_a_hang_is_a_verdict_and_an_interruption_is_none(cluster, gpus, how, said, is_kept):
     """The alarm is the test's own deadline, brought forward."""
     test = gpus.start("--self-test", "-d", "CUDA0", env=fake("cuda", slow_ms=100_000))
-    wait_for(lambda: "against native:CPU" in test.output, "the test to begin")
+    wait_for(lambda: "against reference:CPU" in test.output, "the test to begin")
     os.kill(test.executors[0], how)
     assert test.wait() == 1 and said in test.output + test.log
     assert verdict_file(cluster).exists() == is_kept

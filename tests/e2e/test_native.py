@@ -6,13 +6,19 @@ import struct
 import numpy as np
 import pytest
 
-from tests.cluster import BUILD, LLAMA, ROOT
+from tests.cluster import BUILD, LLAMA, ROOT, VECTORS
 from tests.e2e import llama
+from tests.e2e.fake_gpus import fake
 from tests.e2e.wire import Session, SessionEnded
 
 NATIVE = ("--device", "native:CPU")
 NO_GGML = {"LLAMA_PREFIX": "/dev"}
 FELL_BACK = "runs on the CPU instead"
+
+
+@pytest.fixture(autouse=True)
+def with_vector_kernels(cluster):
+    cluster.environment |= VECTORS
 
 
 def assert_close_to_local(cluster, model, worker, *options, tolerance=1e-4):
@@ -35,13 +41,30 @@ def test_models_run_with_no_fallback(cluster, model, preset, env):
 
 @pytest.mark.parametrize("options", ["-fa off", "-fa on -ctk q8_0 -ctv q8_0 -ub 16"])
 def test_quantized_weights_and_caches(cluster, model, options):
-    """ggml's CPU rounds the inputs of these products to 8 bits, and native:CPU does not."""
+    """Each side rounds the inputs of these products to 8 bits in its own way."""
     worker = cluster.worker(*NATIVE, env=NO_GGML)
     assert_close_to_local(cluster, model("DENSE", weight_type="Q4_0"), worker, *options.split(), tolerance=1e-2)
 
 
-def test_declined_nodes_fall_back_to_ggml_with_one_warning(cluster):
-    worker = cluster.worker(*NATIVE)
+@pytest.mark.parametrize("options", ["-fa off -ub 20", "-fa on -ub 20", "-fa on -ub 1"])
+@pytest.mark.parametrize("preset", ["DENSE", "MOE", "RECURRENT"])
+def test_logits_do_not_depend_on_the_threads(cluster, model, preset, options):
+    path = model(preset, weight_type="Q4_0")
+    one, many = (llama.logits(cluster, path, [cluster.worker("-t", n)], *options.split()).logits for n in (1, 5))
+    np.testing.assert_array_equal(one, many)
+
+
+def test_a_format_that_the_engine_lacks_is_computed_by_ggml_in_place(cluster, model):
+    path = cluster.folder / "ternary.gguf"
+    cluster.start(LLAMA / "bin/llama-quantize", model("DENSE", embedding=256, layers=2), path, "TQ2_0").succeed()
+    worker = cluster.worker()
+    assert_close_to_local(cluster, path, worker, "-ub", 16, tolerance=1e-2)
+    assert "native:CPU declines MUL_MAT" in worker.log
+
+
+@pytest.mark.parametrize("device", ["native:CPU", "native:CUDA0"], ids=["in place", "on copies"])
+def test_declined_nodes_fall_back_to_ggml_with_one_warning(cluster, gpus, device):
+    worker = gpus.worker("--device", device, env=fake("cuda"))
     values = np.arange(1, 300_001, dtype=np.float32) % 3  # more than one chunk of staging
     size = 2 << 20
     with Session(cluster, worker) as s:
@@ -54,7 +77,7 @@ def test_declined_nodes_fall_back_to_ggml_with_one_warning(cluster):
         result = b"".join(s.read(400_000, offset=4 * size + start) for start in range(0, values.nbytes, 400_000))
     expected = -np.square(values).reshape(-1, 4).cumsum(axis=1).cumsum(axis=1)
     np.testing.assert_array_equal(np.frombuffer(result, np.float32), expected.ravel())
-    assert re.findall(rf"native:CPU declines (\S+) .*{FELL_BACK}", worker.log) == ["CUMSUM"]
+    assert re.findall(rf"{device} declines (\S+) .*{FELL_BACK}", worker.log) == ["CUMSUM"]
 
 
 @pytest.mark.parametrize(("env", "declined"), [({}, "SUPPORT_FALLBACK"), (NO_GGML, "SUPPORT_NONE")])
@@ -84,17 +107,20 @@ def test_a_bad_row_index_is_an_error_and_no_crash(cluster):
     assert "signal" not in worker.log and "aborted" not in worker.log
 
 
-def test_ggml_is_the_default_where_it_is_installed(cluster):
+def test_it_is_the_default_unless_it_has_no_vector_kernels(cluster):
     def listing(env):
         output = cluster.start(BUILD / "bin/rpc-worker", "--list-devices", env=env).succeed().output
         return re.findall(r"^(\S+) .*\[default\]$", output, re.MULTILINE), output
 
+    plain = {"TENSORWIRE_CPU": "plain"}
     defaults, output = listing({})
-    assert defaults == ["ggml:CPU"] and "native:CPU (" in output
-    defaults, output = listing(NO_GGML)
+    assert defaults == ["native:CPU"] and "ggml:CPU (" in output
+    assert listing(plain)[0] == ["ggml:CPU"]
+    assert "TENSORWIRE_CPU is 'mmx', but this CPU can run only" in listing({"TENSORWIRE_CPU": "mmx"})[1]
+    defaults, output = listing(NO_GGML | plain)
     assert defaults == ["native:CPU"] and "the ggml engine is unavailable: there is no libggml.so" in output
-    assert "offering ggml:CPU" in cluster.worker("--device", "cpu").log
-    assert "offering native:CPU" in cluster.worker("--device", "cpu", env=NO_GGML).log
+    assert "offering ggml:CPU" in cluster.worker("--device", "cpu", env=plain).log
+    assert "offering native:CPU" in cluster.worker("--device", "cpu").log
     refused = cluster.start_worker("-H", "127.0.0.1", "-p", 0, "--device", "ggml:CPU", env=NO_GGML)
     assert refused.wait() == 1 and "the ggml engine is unavailable" in refused.log
 
@@ -102,9 +128,10 @@ def test_ggml_is_the_default_where_it_is_installed(cluster):
 @pytest.mark.parametrize(
     ("device", "env", "reference"),
     [
-        ("native:CPU", {}, "ggml:CPU"),
-        ("ggml:CPU", {}, "native:CPU"),
-        ("native:CPU", NO_GGML, "native:CPU without fusion"),
+        ("native:CPU", NO_GGML, "reference:CPU"),
+        ("ggml:CPU", {}, "reference:CPU"),
+        ("reference:CPU", {}, "ggml:CPU"),
+        ("reference:CPU", NO_GGML, "reference:CPU without fusion"),
     ],
 )
 def test_self_test(cluster, device, env, reference):
@@ -125,7 +152,7 @@ def test_a_build_without_ggml_or_any_toolkit_gives_a_working_worker(cluster, mod
     left_out = re.findall(r"the (?:native )?(\w+) engine (?:is|are) left out", configured.succeed().output)
     assert sorted(left_out) == ["CUDA", "HIP", "Vulkan", "ggml"]
     cluster.start("cmake", "--build", build).succeed()
-    assert [path.name for path in build.rglob("*.so")] == ["engine-native-cpu.so"]
+    assert {path.name for path in build.rglob("*.so")} == {"engine-native-cpu.so", "engine-reference.so"}
 
     worker = cluster.start_worker("-H", "127.0.0.1", "-p", 0, build=build).listening()
     assert "built without it" in worker.log and "offering native:CPU" in worker.log

@@ -1,4 +1,4 @@
-// A native GPU engine that computes with native:CPU's kernels. A copy named engine-native-cuda.so, -hip.so or
+// A native GPU engine that computes with reference:CPU's kernels. A copy named engine-native-cuda.so, -hip.so or
 // -vulkan.so takes that module's place, and reads variables that start with FAKE_CUDA_, FAKE_HIP_ or FAKE_VULKAN_:
 //
 //   DEVICES=discrete@0000:0a:00.0,integrated,software   without it, there is no driver
@@ -157,12 +157,12 @@ static bool profile(tw_device *device, tw_program *program, tw_kernel_visitor *v
 
 static bool load(const tw_engine_options *options, tw_error *error);
 
-// Not constant like a real one, because most of it is copied from native:CPU's.
+// Not constant like a real one, because most of it is copied from reference:CPU's.
 TW_EXPORT tw_engine fake_engine __asm__(TW_ENGINE_SYMBOL) = {.load = load};
 
 static bool load_cpu(const tw_engine_options *options, tw_error *error) {
     char path[PATH_MAX];
-    if (!tw_beside_program(path, "engine-native-cpu.so", error)) {
+    if (!tw_beside_program(path, "engine-reference.so", error)) {
         return false;
     }
     void *library = dlopen(path, RTLD_NOW);
@@ -188,6 +188,7 @@ static bool load(const tw_engine_options *options, tw_error *error) {
     }
     cache_folder = options->cache_folder;
     fake_engine = *cpu;
+    fake_engine.expose = NULL;
     fake_engine.load = load;
     fake_engine.device_count = device_count;
     fake_engine.describe = describe;

@@ -48,11 +48,17 @@ static void only_the_highest_kind_is_offered(void) {
     CU_ASSERT(DEFAULTS_ARE("", GGML("BLAS", NAMED_ONLY, "")));
 }
 
-static void one_constant_picks_the_cpu(void) {
-    CU_ASSERT(DEFAULTS_ARE(TW_PREFERRED_CPU_ENGINE ":CPU", CPUS));
-    CU_ASSERT_STRING_EQUAL(tw_offer_named(&found, "cpu")->engine_name, TW_PREFERRED_CPU_ENGINE);
-    CU_ASSERT(DEFAULTS_ARE(TW_PREFERRED_CPU_ENGINE ":CPU", NATIVE("CPU", CPU, ""), GGML("CPU", CPU, "")));
-    CU_ASSERT_STRING_EQUAL(tw_offer_named(&found, "cpu")->engine_name, TW_PREFERRED_CPU_ENGINE);
+#define UNTUNED(engine)                                                                                                \
+    {                                                                                                                  \
+        .engine_name = (engine), .info = { "CPU", .kind = TW_KIND_CPU, .is_untuned = true }                            \
+    }
+
+static void the_cpu_is_native_if_that_has_vector_kernels(void) {
+    CU_ASSERT(DEFAULTS_ARE("native:CPU", CPUS, UNTUNED("reference")));
+    CU_ASSERT_STRING_EQUAL(tw_offer_named(&found, "cpu")->engine_name, "native");
+    CU_ASSERT(DEFAULTS_ARE("ggml:CPU", UNTUNED("native"), GGML("CPU", CPU, "")));
+    CU_ASSERT_STRING_EQUAL(tw_offer_named(&found, "cpu")->engine_name, "ggml");
+    CU_ASSERT(DEFAULTS_ARE("native:CPU", UNTUNED("reference"), UNTUNED("native")));
 }
 
 static void ggml_keeps_a_gpu_until_it_is_beaten_there(void) {
@@ -75,7 +81,7 @@ static void cuda_and_hip_come_before_vulkan(void) {
 static void a_failure_makes_way_for_the_next(void) {
     CU_ASSERT(DEFAULTS_ARE("native:Vulkan0", CPUS, FAILED("CUDA0", "a"), NATIVE("Vulkan0", DISCRETE_GPU, "a")));
     CU_ASSERT(DEFAULTS_ARE("native:Vulkan1", CPUS, FAILED("Vulkan0", "a"), NATIVE("Vulkan1", INTEGRATED_GPU, "b")));
-    CU_ASSERT(DEFAULTS_ARE(TW_PREFERRED_CPU_ENGINE ":CPU", CPUS, FAILED("CUDA0", "a"), FAILED("Vulkan0", "a")));
+    CU_ASSERT(DEFAULTS_ARE("native:CPU", CPUS, FAILED("CUDA0", "a"), FAILED("Vulkan0", "a")));
 }
 
 static void one_gpu_is_one_entry(void) {
@@ -114,7 +120,7 @@ static void one_gpu_may_be_tested_twice_but_not_served_twice(void) {
     CU_ASSERT(tw_choose_devices(&chosen, &found, &options, &error) && chosen.count == 2);
 }
 
-TW_SUITE(TW_TEST(only_the_highest_kind_is_offered), TW_TEST(one_constant_picks_the_cpu),
+TW_SUITE(TW_TEST(only_the_highest_kind_is_offered), TW_TEST(the_cpu_is_native_if_that_has_vector_kernels),
          TW_TEST(ggml_keeps_a_gpu_until_it_is_beaten_there), TW_TEST(cuda_and_hip_come_before_vulkan),
          TW_TEST(a_failure_makes_way_for_the_next), TW_TEST(one_gpu_is_one_entry),
          TW_TEST(without_an_address_a_native_gpu_may_be_a_duplicate),

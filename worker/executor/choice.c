@@ -33,8 +33,8 @@ typedef enum {
     GGML_INTEGRATED_GPU,
     CUDA_OR_HIP,
     VULKAN,
-    PREFERRED_CPU,
-    OTHER_CPU,
+    BEST_CPU,
+    WORST_CPU = BEST_CPU + 3,
     NEVER,
 } rank;
 
@@ -43,7 +43,7 @@ static rank rank_of(const tw_offer *offer) {
         return NEVER;
     }
     if (offer->info.kind == TW_KIND_CPU) {
-        return is_of_engine(offer, TW_PREFERRED_CPU_ENGINE) ? PREFERRED_CPU : OTHER_CPU;
+        return (rank)(WORST_CPU - tw_cpu_merit(offer));
     }
     if (!tw_is_native_gpu(offer)) {
         return offer->info.kind == TW_KIND_DISCRETE_GPU ? GGML_DISCRETE_GPU : GGML_INTEGRATED_GPU;

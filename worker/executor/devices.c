@@ -21,13 +21,14 @@ typedef struct {
 static const module MODULES[] = {
     {"ggml", "ggml", "engine-ggml.so", NULL},
     {"native", "native", "engine-native-cpu.so", "CPU"},
+    {"reference", "reference", "engine-reference.so", "CPU"},
     {"native", "native CUDA", "engine-native-cuda.so", "CUDA"},
     {"native", "native HIP", "engine-native-hip.so", "ROCm"},
     {"native", "native Vulkan", "engine-native-vulkan.so", "Vulkan"},
 };
 static_assert(TW_COUNT(MODULES) == TW_MODULE_COUNT, "each may be absent");
 
-static const module *const GGML = &MODULES[0], *const NATIVE_CPU = &MODULES[1];
+static const module *const GGML = &MODULES[0], *const NATIVE_CPU = &MODULES[1], *const REFERENCE = &MODULES[2];
 
 // ---- Names
 
@@ -68,13 +69,17 @@ bool tw_is_native_gpu(const tw_offer *offer) {
     return strcmp(offer->engine_name, "native") == 0 && offer->info.kind != TW_KIND_CPU;
 }
 
+int tw_cpu_merit(const tw_offer *offer) {
+    const bool is_native = strcmp(offer->engine_name, "native") == 0;
+    return offer->info.is_untuned ? is_native : 2 + is_native;
+}
+
 const tw_offer *tw_offer_named(const tw_offers *offers, const char *name) {
     const tw_offer *named = NULL;
     for (const tw_offer *offer = offers->devices; offer < offers->devices + offers->count; offer++) {
         const bool answers = strcasecmp(name, offer->info.name) == 0 || strcasecmp(name, tw_full_name(offer).text) == 0;
-        const bool is_preferred =
-            offer->info.kind == TW_KIND_CPU && strcmp(offer->engine_name, TW_PREFERRED_CPU_ENGINE) == 0;
-        named = answers && (!named || is_preferred) ? offer : named;
+        const bool is_better = !named || (offer->info.kind == TW_KIND_CPU && tw_cpu_merit(offer) > tw_cpu_merit(named));
+        named = answers && is_better ? offer : named;
     }
     return named;
 }
@@ -123,7 +128,8 @@ static bool is_needed(const module *candidate, const tw_offers *so_far, const tw
     if (candidate == GGML) {
         return loading->purpose != TW_TO_CHECK;
     }
-    bool needed = takes_everything(options) || (candidate == NATIVE_CPU && loading->purpose != TW_TO_SERVE);
+    const bool is_for_cpus = candidate == NATIVE_CPU || candidate == REFERENCE;
+    bool needed = takes_everything(options) || (is_for_cpus && loading->purpose != TW_TO_SERVE);
     for (size_t i = 0; i < options->device_count; i++) {
         needed |= !tw_offer_named(so_far, options->devices[i]) && is_worth_a_look(candidate, options->devices[i]);
     }
@@ -163,7 +169,7 @@ static bool add_devices(tw_offers *found, const module *source, const tw_engine_
 
 static void note_absence(tw_offers *found, const module *absent, const tw_error *error) {
     tw_absence *absence = &found->absences[found->absence_count++];
-    *absence = (tw_absence){.is_for_gpus = absent > NATIVE_CPU, .family = absent->family};
+    *absence = (tw_absence){.is_for_gpus = absent > REFERENCE, .family = absent->family};
     tw_format(absence->why, sizeof absence->why, "%s", error->message);
 }
 

@@ -5,11 +5,8 @@
 #include "worker/ledger.h"
 #include "worker/options.h"
 
-#define TW_MODULE_COUNT 5
+#define TW_MODULE_COUNT 6
 #define TW_MAX_FOUND (4 * TW_MAX_DEVICES) // several engines see each GPU
-
-// The engine whose CPU is offered by default, and answers to "CPU".
-#define TW_PREFERRED_CPU_ENGINE "ggml"
 
 typedef enum {
     TW_UNTESTED,
@@ -56,7 +53,7 @@ typedef struct {
     enum {
         TW_TO_CHOOSE,  // ggml, native:CPU, and whatever the named devices need; or everything, if none is named
         TW_TO_SERVE,   // the named devices, and ggml as their fallback
-        TW_TO_CHECK,   // the named devices, and native:CPU as their reference
+        TW_TO_CHECK,   // the named devices, and reference:CPU
         TW_TO_COMPARE, // those, and all of ggml's devices
     } purpose;
     const char *cache_folder;            // for compiled kernels; or NULL
@@ -82,6 +79,9 @@ typedef struct {
 
 // "native:CUDA0"
 tw_device_name tw_full_name(const tw_offer *offer);
+
+// Of the CPUs, the one with the highest merit is offered by default, and answers to "CPU".
+int tw_cpu_merit(const tw_offer *offer);
 
 // Software drivers count too.
 bool tw_is_native_gpu(const tw_offer *offer);

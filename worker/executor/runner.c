@@ -239,10 +239,9 @@ static bool carry(tw_runner *runner, const detour *trip, size_t operand, bool ou
 }
 
 // The node is compiled for each run, which costs little and lets all detours share one staging buffer that grows.
-static bool compute_away(tw_runner *runner, detour *trip, tw_error *error) {
+static bool compute_away(tw_runner *runner, tw_lone_node *node, tw_buffer *const *buffers, tw_error *error) {
     const tw_engine *engine = runner->offer->fallback;
-    const tw_graph graph = {trip->away.tensors, trip->away.count, trip->away.count};
-    tw_buffer *const buffers[] = {[STAGING_HANDLE] = runner->staging};
+    const tw_graph graph = {node->tensors, node->count, node->count};
     tw_program *program;
     if (!engine->compile(runner->helper, &graph, buffers, &program, error)) {
         return false;
@@ -252,13 +251,43 @@ static bool compute_away(tw_runner *runner, detour *trip, tw_error *error) {
     return computed;
 }
 
+// Between two engines for the CPU nothing is copied. Each operand becomes a buffer of the fallback's.
+static bool compute_in_place(tw_runner *runner, const detour *trip, tw_error *error) {
+    const tw_engine *own = runner->offer->engine, *other = runner->offer->fallback;
+    tw_lone_node node = trip->home;
+    tw_buffer *borrowed[TW_COUNT(trip->buffers) + 1] = {0};
+    bool going = true;
+    for (size_t i = 0; going && i < node.count; i++) {
+        tw_tensor *operand = &node.tensors[i];
+        const tw_region region = {.tensor = *operand, .size = trip->spans[i]};
+        operand->buffer = region.size ? i + 1 : TW_NO_BUFFER;
+        if (region.size) {
+            uint8_t *bytes = own->expose(runner->device, trip->buffers[i], &region);
+            operand->offset = (uintptr_t)bytes % TW_BORROWED_ALIGNMENT;
+            going = other->borrow(runner->helper, bytes - operand->offset, operand->offset + region.size,
+                                  &borrowed[i + 1], error);
+        }
+    }
+    going = going && compute_away(runner, &node, borrowed, error);
+    for (size_t i = 0; i < TW_COUNT(borrowed); i++) {
+        if (borrowed[i]) {
+            other->release(runner->helper, borrowed[i]);
+        }
+    }
+    return going;
+}
+
 static bool take_detour(tw_runner *runner, detour *trip, tw_error *error) {
+    if (runner->offer->engine->expose) {
+        return compute_in_place(runner, trip, error);
+    }
     const size_t result = trip->home.count - 1;
     bool going = reserve_staging(runner, trip->size, error);
     for (size_t i = 0; i < result + trip->keeps_old_bytes; i++) {
         going = going && carry(runner, trip, i, true, error);
     }
-    going = going && compute_away(runner, trip, error) && carry(runner, trip, result, false, error);
+    tw_buffer *const buffers[] = {[STAGING_HANDLE] = runner->staging};
+    going = going && compute_away(runner, &trip->away, buffers, error) && carry(runner, trip, result, false, error);
     // After the result, because an optimiser's result is a view of the weights, which it updates as its first source.
     for (size_t i = 0; i < result && tw_op_changes_sources(trip->home.tensors[result].op); i++) {
         going = going && carry(runner, trip, i, false, error);

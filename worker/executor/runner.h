@@ -1,5 +1,5 @@
 // Runs graphs on a device. Where the device's engine has a fallback, a graph is split at the nodes that the engine
-// declines, and each of those is copied to the fallback, computed there and copied back.
+// declines, and the fallback computes each of those, on copies unless it can share the device's memory.
 #pragma once
 
 #include "worker/executor/devices.h"

@@ -35,12 +35,12 @@ static const struct {
     {"MUL_MAT", "f16", "13,19"},
     {"MUL_MAT", "q4_K", "; ADD"},
     {"MUL_MAT", "q8_0", "; GLU"},
-    {"MUL_MAT_ID", "q4_K", "13,3,5"},
+    {"MUL_MAT_ID", "q4_K", "13,3,4"},
 };
 
 const tw_offer *tw_reference_for(const tw_offer *tested, const tw_offers *found) {
-    const tw_offer *native = tw_offer_named(found, "native:CPU"), *ggml = tw_offer_named(found, "ggml:CPU");
-    return ggml && native && tested->engine == native->engine ? ggml : native;
+    const tw_offer *plain = tw_offer_named(found, "reference:CPU"), *ggml = tw_offer_named(found, "ggml:CPU");
+    return ggml && plain && tested->engine == plain->engine ? ggml : plain;
 }
 
 static bool is_quick(const tw_case *candidate) {
@@ -141,7 +141,7 @@ bool tw_self_test(const tw_offer *offer, const tw_offers *found, tw_case_set set
     *report = (tw_test_report){0};
     const tw_offer *standard = tw_reference_for(offer, found);
     if (!standard) {
-        return tw_fail(error, TW_UNAVAILABLE, "the self-test needs native:CPU as its reference");
+        return tw_fail(error, TW_UNAVAILABLE, "the self-test needs reference:CPU");
     }
     if (is_printed(set)) {
         printf("%s (%s), against %s%s\n", tw_full_name(offer).text, offer->info.description,

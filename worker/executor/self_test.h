@@ -23,7 +23,7 @@ static inline size_t tw_count_failures(const tw_test_report *report) {
     return report->counts[TW_WRONG] + report->counts[TW_STRAYED];
 }
 
-// What a device is checked against: native:CPU, which is itself checked against ggml's CPU, or else against its own
+// What a device is checked against: reference:CPU, which is itself checked against ggml's CPU, or else against its own
 // unfused kernels. NULL if there is none.
 const tw_offer *tw_reference_for(const tw_offer *tested, const tw_offers *found);
 

@@ -2,30 +2,26 @@
 // for each head. A head's sink is one more score, which takes its share of the weight and has no value.
 #include "backends/cpu/kernels/kernels.h"
 
-typedef struct {
-    tw_row mask; // without data if there is none
-    float slope;
-    float sink;
-} bias;
-
 // Heads up to a power of two take slopes in a geometric series, and the others those halfway between.
 static float alibi_slope(float max_bias, int64_t head, int64_t heads) {
+    if (!(max_bias > 0)) {
+        return 1;
+    }
     const int64_t regular = INT64_C(1) << ilogb((double)heads);
     const float steps = head < regular ? (float)(head + 1) : (float)(head - regular) + 0.5f;
-    return max_bias > 0 ? exp2f(-max_bias * steps / (float)regular) : 1;
+    return exp2f(-max_bias * steps / (float)regular);
 }
 
-// `at` is a token, a head and a sequence of source 0. The sinks are the source after the mask.
-static bias bias_of(const tw_operand *node, int mask_slot, tw_place at) {
+tw_bias tw_cpu_bias(const tw_operand *node, int mask_slot, tw_place at) {
     const tw_operand *mask = node->src[mask_slot], *sinks = node->src[mask_slot + 1];
-    return (bias){
+    return (tw_bias){
         .mask = mask ? tw_tiled_row(mask, at) : (tw_row){0},
         .slope = alibi_slope(tw_float_param(node, 1), at.i2, node->src[0]->ne[2]),
         .sink = sinks ? tw_get(tw_row_at(sinks, 0, 0, 0), at.i2) : -INFINITY,
     };
 }
 
-static float bias_at(const bias *terms, int64_t key) {
+static float bias_at(const tw_bias *terms, int64_t key) {
     return terms->mask.data ? terms->slope * tw_get(terms->mask, key) : 0;
 }
 
@@ -33,7 +29,7 @@ void tw_cpu_soft_max(tw_job *job, int64_t task) {
     const tw_operand *node = job->nodes[0];
     const tw_place at = tw_place_of(node, task);
     const tw_row result = tw_row_of(node, at), scores = tw_row_of(node->src[0], at);
-    const bias terms = bias_of(node, 1, at);
+    const tw_bias terms = tw_cpu_bias(node, 1, at);
     const float scale = tw_float_param(node, 0);
     float peak = terms.sink;
     for (int64_t i = 0; i < node->ne[0]; i++) {
@@ -78,7 +74,7 @@ void tw_cpu_flash_attention(tw_job *job, int64_t task) {
     const tw_operand *node = job->nodes[0], *queries = node->src[0], *keys = node->src[1], *values = node->src[2];
     const tw_place at = tw_place_of(queries, task);
     const tw_row query = tw_row_of(queries, at);
-    const bias terms = bias_of(node, 3, at);
+    const tw_bias terms = tw_cpu_bias(node, 3, at);
     tw_row key = tw_shared_row(keys, 0, queries, at), value = tw_shared_row(values, 0, queries, at);
     uint8_t *const first_key = key.data, *const first_value = value.data;
     float *sums = memset(tw_row_at(node, at.i2, at.i1, at.i3).data, 0, (size_t)node->ne[0] * sizeof(float));

@@ -45,8 +45,7 @@ static float xielu(const tw_operand *node, float x) {
     return (x > 0 ? above * x * x : below * (expm1f(fminf(x, epsilon)) - x)) + linear * x;
 }
 
-// For a gated unit, the function of its gate.
-static float apply(const tw_operand *node, float x) {
+float tw_cpu_apply(const tw_operand *node, float x) {
     switch (node->op) {
     case TW_OP_SQR:
         return x * x;
@@ -123,7 +122,7 @@ void tw_cpu_unary(tw_job *job, int64_t task) {
     const tw_place at = tw_place_of(node, task);
     const tw_row result = tw_row_of(node, at), row = tw_row_of(node->src[0], at);
     for (int64_t i = 0; i < node->ne[0]; i++) {
-        tw_set(result, i, apply(node, tw_get(row, i)));
+        tw_set(result, i, tw_cpu_apply(node, tw_get(row, i)));
     }
 }
 
@@ -132,7 +131,7 @@ float tw_cpu_gate(const tw_operand *unit, float gate, float value) {
         const float slope = tw_float_param(unit, 2), limit = tw_float_param(unit, 3);
         return swish(fminf(gate, limit), slope) * (clamp(value, -limit, limit) + 1);
     }
-    return apply(unit, gate) * value;
+    return tw_cpu_apply(unit, gate) * value;
 }
 
 // A single source holds the gates and then the values in each row, or the reverse if parameter 1 is set.

@@ -8,11 +8,13 @@
 tw_kernel tw_cpu_arithmetic, tw_cpu_add_id, tw_cpu_unary, tw_cpu_gated_unit, tw_cpu_diagonal_mask, tw_cpu_arange,
     tw_cpu_timestep_embedding;
 float tw_cpu_softplus(float x);
+float tw_cpu_apply(const tw_operand *node, float x); // for a gated unit, the function of its gate
 float tw_cpu_gate(const tw_operand *unit, float gate, float value);
 
 // reduction.c
 tw_kernel tw_cpu_norm, tw_cpu_group_norm, tw_cpu_row_total, tw_cpu_argmax, tw_cpu_rank;
 tw_task_count tw_cpu_count_groups;
+float tw_cpu_norm_scale(const tw_operand *node, double squares);
 
 // movement.c
 tw_kernel tw_cpu_copy, tw_cpu_repeat, tw_cpu_concat, tw_cpu_pad, tw_cpu_accumulate, tw_cpu_get_rows, tw_cpu_set_rows;
@@ -25,8 +27,18 @@ tw_task_count tw_cpu_count_tiles;
 // attention.c
 tw_kernel tw_cpu_soft_max, tw_cpu_flash_attention;
 
+typedef struct {
+    tw_row mask; // without data if there is none
+    float slope;
+    float sink;
+} tw_bias;
+
+// `at` is a token, a head and a sequence of source 0. The sinks are the source after the mask.
+tw_bias tw_cpu_bias(const tw_operand *node, int mask_slot, tw_place at);
+
 // rope.c
 tw_kernel tw_cpu_rope, tw_cpu_rope_into_rows;
+tw_task_count tw_cpu_count_row_classes;
 
 // image.c
 tw_kernel tw_cpu_im2col, tw_cpu_pool, tw_cpu_upscale;
@@ -34,3 +46,14 @@ tw_kernel tw_cpu_im2col, tw_cpu_pool, tw_cpu_upscale;
 // recurrent.c
 tw_kernel tw_cpu_ssm_conv, tw_cpu_ssm_scan;
 tw_task_count tw_cpu_count_heads;
+
+// What all channels of a head share for one token.
+typedef struct {
+    int64_t depth;
+    float length, shared_decay;
+    bool shares_decay;
+    tw_row decay, into, out_of;
+} tw_scan_step;
+
+// `advance` updates the state of one channel, and returns its output.
+void tw_cpu_scan_head(tw_job *job, int64_t task, float (*advance)(float *state, const tw_scan_step *step, float input));

@@ -27,6 +27,12 @@ static void emit_normalized(const tw_job *job, tw_place at, float centre, float 
     }
 }
 
+float tw_cpu_norm_scale(const tw_operand *node, double squares) {
+    const float epsilon = tw_float_param(node, 0);
+    return 1 / (node->op == TW_OP_L2_NORM ? fmaxf(sqrtf((float)squares), epsilon)
+                                          : sqrtf((float)(squares / (double)node->ne[0]) + epsilon));
+}
+
 // NORM, RMS_NORM and L2_NORM.
 void tw_cpu_norm(tw_job *job, int64_t task) {
     const tw_operand *node = job->nodes[0];
@@ -34,11 +40,7 @@ void tw_cpu_norm(tw_job *job, int64_t task) {
     const tw_row row = tw_row_of(node->src[0], at);
     const int64_t width = node->ne[0];
     const float centre = node->op == TW_OP_NORM ? (float)(sum_of(row, width) / (double)width) : 0;
-    const double squares = squared_distance(row, width, centre);
-    const float epsilon = tw_float_param(node, 0);
-    const float size = node->op == TW_OP_L2_NORM ? fmaxf(sqrtf((float)squares), epsilon)
-                                                 : sqrtf((float)(squares / (double)width) + epsilon);
-    emit_normalized(job, at, centre, 1 / size);
+    emit_normalized(job, at, centre, tw_cpu_norm_scale(node, squared_distance(row, width, centre)));
 }
 
 static int64_t channels_per_group(const tw_operand *node) {

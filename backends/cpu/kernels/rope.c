@@ -2,6 +2,8 @@
 #include "backends/cpu/kernels/kernels.h"
 #include "core/rules/parameters.h"
 
+#define ROW_CLASSES 16
+
 // YaRN keeps the angles of fast pairs, compresses those of slow pairs, and blends between `first` and `last`.
 typedef struct {
     float compression, blend, first, last, magnitude;
@@ -99,11 +101,19 @@ void tw_cpu_rope(tw_job *job, int64_t task) {
                  &(tw_operand){.data = first.data, .type = first.type, .nb = {first.stride, node->nb[1]}});
 }
 
-// With SET_ROWS, into a table whose rows hold all the heads of a token. Like that op, it is a single task.
+int64_t tw_cpu_count_row_classes(const tw_operand *node) {
+    return TW_MIN(node->ne[2], ROW_CLASSES);
+}
+
+// With SET_ROWS, into a table whose rows hold all the heads of a token. A task has all tokens whose ids leave one
+// remainder, so that the last of several with one id always wins.
 void tw_cpu_rope_into_rows(tw_job *job, int64_t task) {
     const tw_operand *node = job->nodes[0], *table = job->nodes[1];
-    const tw_row ids = tw_row_at(table->src[1], task, 0, 0);
+    const tw_row ids = tw_row_at(table->src[1], 0, 0, 0);
     for (int64_t token = 0, id; token < node->ne[2] && tw_get_index(job, ids, token, table->ne[1], &id); token++) {
+        if (id % job->tasks != task) {
+            continue;
+        }
         const tw_row row = tw_row_at(table, id, 0, 0);
         const uint64_t head_stride = row.stride * (uint64_t)node->ne[0];
         rotate_token(node, token, 0,

@@ -22,7 +22,7 @@
     X(backend_buffer_init) X(backend_buffer_free) X(backend_buffer_get_base) X(backend_buffer_clear)                   \
     X(backend_buffer_init_tensor) X(backend_tensor_set) X(backend_tensor_get) X(backend_tensor_memset)                 \
     X(backend_tensor_copy) X(backend_free) X(backend_get_device) X(backend_synchronize)                                \
-    X(backend_graph_compute_async)
+    X(backend_graph_compute_async) X(backend_cpu_buffer_from_ptr)
 
 #define TW_GGUF_FUNCTIONS(X)                                                                                           \
     X(init_from_file) X(free) X(get_data_offset) X(get_n_tensors) X(get_tensor_name) X(get_tensor_offset)              \

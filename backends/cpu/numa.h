@@ -1,0 +1,17 @@
+// On a machine with several memory nodes, keeps each thread near the weights that it streams. With one node, or under a
+// policy that the user has set with numactl, nothing is changed.
+#pragma once
+
+#include <sched.h>
+
+#include "core/base.h"
+
+// Deals `count` threads to the nodes in order, each getting its share of the allowed CPUs. Gives the node of `thread`
+// and its CPUs, or -1 if those are all of one node. `root` is "" or a stand-in for the file system.
+int tw_numa_place(const char *root, const cpu_set_t *allowed, size_t thread, size_t count, cpu_set_t *cpus);
+
+// Binds the calling thread to its place.
+void tw_numa_settle(size_t thread, size_t count);
+
+// Moves the whole pages of a range to the node of the calling thread, if it has settled on one.
+void tw_numa_attract(uint8_t *start, size_t size);

@@ -1,0 +1,43 @@
+// What the kernels in this folder are written in. A file for each instruction set defines LANES, includes this, defines
+// the functions that are declared here, and then includes kernels.h.
+#pragma once
+
+#include "backends/cpu/tuning.h"
+
+#define INLINE static inline __attribute__((always_inline))
+#ifndef UNROLLED
+#define UNROLLED _Pragma("GCC unroll 32")
+#endif
+
+typedef float floats __attribute__((vector_size(4 * LANES)));
+typedef int32_t ints __attribute__((vector_size(4 * LANES)));
+typedef uint32_t words __attribute__((vector_size(4 * LANES)));
+
+// a * b + c
+INLINE floats fused(floats a, floats b, floats c);
+
+// Not a number if `b` is not.
+INLINE floats larger(floats a, floats b);
+INLINE floats smaller(floats a, floats b);
+
+// Across lanes. The second writes the sum of each of four vectors.
+INLINE float largest_of(floats values);
+INLINE void sum_four(const floats values[4], float sums[4]);
+
+// Lane j of vector i trades places with lane i of vector j.
+INLINE void transpose(floats square[LANES]);
+
+// LANES narrow values, at any address.
+INLINE floats from_halves(const void *halves);
+INLINE words from_shorts(const void *shorts);
+INLINE ints from_signed_bytes(const void *bytes);
+INLINE void to_halves(void *halves, floats values);
+INLINE void to_signed_bytes(void *bytes, ints values);
+
+// Each byte is below 16.
+INLINE words look_up(const int8_t table[16], words bytes);
+
+// Adds to each lane its four levels times the `step`th four inputs of 32. If HAS_NARROW_SUMS, a lane holds two sums of
+// 16 bits, one for its first two bytes and one for the others. Levels are signed if HAS_SIGNED_LEVELS.
+INLINE ints dot(ints sums, words levels, const int8_t *inputs, int step);
+INLINE ints widen_sums(ints sums);

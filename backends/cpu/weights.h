@@ -1,0 +1,32 @@
+// Quantized weights are rearranged into panels where they lie, before the first product with them. Whatever else meets
+// their bytes finds them in the original order again.
+#pragma once
+
+#include "backends/cpu/device.h"
+
+// What a buffer knows about one stack of matrices. Rows after the last full panel of each are never rearranged.
+struct tw_matrix {
+    uint64_t start, end;
+    tw_type type;
+    uint64_t row_bytes, rows;
+    enum {
+        TW_AS_WRITTEN,
+        TW_IN_PANELS,
+        TW_KEPT_PLAIN, // something other than a product uses it
+    } order;
+};
+
+typedef enum {
+    TW_TO_READ,
+    TW_TO_WRITE,
+    TW_TO_KEEP, // for a kernel, which will come again
+} tw_purpose;
+
+// Notes the first source of a product, if it can be rearranged. False when memory runs out.
+TW_MUST_CHECK bool tw_note_weights(tw_device *device, tw_buffer *buffer, const tw_operand *weights);
+
+// Rearranges what has been noted and is not kept plain. Says whether the weights are in panels.
+bool tw_arrange_weights(tw_device *device, tw_buffer *buffer, const tw_operand *weights);
+
+// Returns a range of a buffer, with its bytes in their original order.
+uint8_t *tw_plain_bytes(tw_device *device, tw_buffer *buffer, uint64_t start, uint64_t size, tw_purpose purpose);
