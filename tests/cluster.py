@@ -19,7 +19,7 @@ PATIENCE = 120  # Seconds after which something counts as hanging.
 Argument = str | int | float | Path
 Environment = Mapping[str, Argument]
 T = TypeVar("T")
-# A cluster's workers default to ggml's CPU, whose logits are those of a local run. With this they are as users have them.
+# A cluster's workers default to ggml's CPU, whose logits are those of a local run. This undoes that.
 VECTORS: Environment = {"TENSORWIRE_CPU": ""}
 
 

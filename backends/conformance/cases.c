@@ -217,8 +217,6 @@ tw_sketch tw_sketch_case(const tw_case *chosen) {
             added->offset = sketch.tensors[added->view].offset + (uint64_t)added->params[0];
         } else if (added->op == TW_OP_CPY) {
             added->src[1] = (int32_t)sketch.count - 1; // as in ggml's casts; its kernels look there
-        } else if (added->op == TW_OP_MUL_MAT || added->op == TW_OP_MUL_MAT_ID) {
-            sketch.tensors[added->src[0]].usage = TW_USAGE_WEIGHTS;
         }
     }
     tw_sketch_result(&sketch)->flags = TW_TENSOR_OUTPUT;

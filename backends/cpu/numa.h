@@ -10,8 +10,15 @@
 // and its CPUs, or -1 if those are all of one node. `root` is "" or a stand-in for the file system.
 int tw_numa_place(const char *root, const cpu_set_t *allowed, size_t thread, size_t count, cpu_set_t *cpus);
 
-// Binds the calling thread to its place.
-void tw_numa_settle(size_t thread, size_t count);
+typedef struct {
+    int node; // or -1
+    cpu_set_t cpus, allowed;
+} tw_numa_seat;
 
-// Moves the whole pages of a range to the node of the calling thread, if it has settled on one.
+void tw_numa_find_seat(tw_numa_seat *seat, size_t thread, size_t count);
+
+// Binds the calling thread to the seat, or frees it again.
+void tw_numa_sit(const tw_numa_seat *seat, bool down);
+
+// Moves the whole pages of a range to the node of the calling thread, if it sits on one.
 void tw_numa_attract(uint8_t *start, size_t size);

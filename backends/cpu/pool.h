@@ -14,7 +14,7 @@ typedef struct {
     bool after_barrier; // all earlier phases must have finished
 } tw_phase;
 
-// `threads` counts the caller's, which must be the one that runs the pool.
+// `threads` counts the caller's.
 TW_MUST_CHECK bool tw_pool_create(tw_pool **pool, int threads, tw_error *error);
 void tw_pool_destroy(tw_pool *pool);
 

@@ -36,7 +36,7 @@ static void place(tw_operand *operands, size_t index, const tw_tensor *tensor, t
         operand->buffer = buffers[tensor->buffer];
         operand->data = operand->buffer->data + tensor->offset;
         operand->span = tw_footprint_of(tensor).end - tensor->offset;
-        operand->is_weights = tensor->usage == TW_USAGE_WEIGHTS;
+        operand->is_weights = tensor->usage != TW_USAGE_COMPUTE; // those of -sm tensor do not say that they are
         memcpy(operand->nb, tensor->nb, sizeof operand->nb);
     }
     memcpy(operand->ne, tensor->ne, sizeof operand->ne);
@@ -179,7 +179,7 @@ static bool visit(tw_device *device, tw_operand *operand, bool may_be_panels, pa
     if (!operand->buffer) {
         return true;
     }
-    if (!may_be_panels && now == KEEP_OTHERS_PLAIN) {
+    if (now == KEEP_OTHERS_PLAIN && !(may_be_panels && tw_has_noted_weights(device, operand->buffer, operand))) {
         tw_plain_bytes(device, operand->buffer, (uint64_t)(operand->data - operand->buffer->data), operand->span,
                        TW_TO_KEEP);
     } else if (may_be_panels && now == ARRANGE_WEIGHTS) {

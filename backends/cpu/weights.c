@@ -107,9 +107,6 @@ bool tw_note_weights(tw_device *device, tw_buffer *buffer, const tw_operand *wei
     const bool fits = describe(device, buffer, weights, &wanted);
     const size_t at = first_ending_after(buffer, wanted.start), count = buffer->matrix_count;
     if (!fits || (at < count && buffer->matrices[at].start < wanted.end)) {
-        if (!fits || !find(buffer, &wanted)) {
-            tw_plain_bytes(device, buffer, wanted.start, weights->span, TW_TO_KEEP);
-        }
         return true;
     }
     tw_matrix *grown = tw_grow(buffer->matrices, &buffer->matrix_capacity, count + 1, sizeof *grown);
@@ -121,6 +118,11 @@ bool tw_note_weights(tw_device *device, tw_buffer *buffer, const tw_operand *wei
         device->epoch++;
     }
     return grown != NULL;
+}
+
+bool tw_has_noted_weights(const tw_device *device, tw_buffer *buffer, const tw_operand *weights) {
+    tw_matrix wanted;
+    return describe(device, buffer, weights, &wanted) && find(buffer, &wanted);
 }
 
 bool tw_arrange_weights(tw_device *device, tw_buffer *buffer, const tw_operand *weights) {

@@ -25,6 +25,8 @@ typedef enum {
 // Notes the first source of a product, if it can be rearranged. False when memory runs out.
 TW_MUST_CHECK bool tw_note_weights(tw_device *device, tw_buffer *buffer, const tw_operand *weights);
 
+bool tw_has_noted_weights(const tw_device *device, tw_buffer *buffer, const tw_operand *weights);
+
 // Rearranges what has been noted and is not kept plain. Says whether the weights are in panels.
 bool tw_arrange_weights(tw_device *device, tw_buffer *buffer, const tw_operand *weights);
 

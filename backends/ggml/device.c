@@ -12,6 +12,7 @@ static ggml_backend_dev_t devices[TW_MAX_DEVICES];
 static size_t device_count;
 static ggml_backend_dev_t cpu_device;
 static int cpu_threads;
+static bool shares_cores;
 static bool (*is_wanted)(const char *device);
 
 static const char *backend_name(ggml_backend_dev_t device) {
@@ -24,6 +25,7 @@ static void *backend_function(ggml_backend_t backend, const char *name) {
 
 bool tw_ggml_find_devices(const tw_engine_options *options, tw_error *error) {
     cpu_threads = options->threads;
+    shares_cores = options->shares_cores;
     is_wanted = options->is_wanted;
     for (size_t i = 0; i < tw_ggml.backend_dev_count() && device_count < TW_MAX_DEVICES; i++) {
         ggml_backend_dev_t device = tw_ggml.backend_dev_get(i);
@@ -112,6 +114,7 @@ static void keep_threads(tw_device *device) {
         backend_function(device->cpu, "ggml_backend_cpu_set_threadpool");
     if (create && attach) {
         struct ggml_threadpool_params parameters = tw_ggml.threadpool_params_default(cpu_threads);
+        parameters.poll = shares_cores ? 0 : parameters.poll;
         device->threads = create(&parameters);
         attach(device->cpu, device->threads);
     }

@@ -8,6 +8,9 @@
 static tw_ggml_identity identity;
 
 static bool load(const tw_engine_options *options, tw_error *error) {
+    if (options->shares_cores) {
+        setenv("OMP_WAIT_POLICY", "PASSIVE", false);
+    }
     if (!tw_log_start("rpc-worker", TW_LOG_INFO, error) || !tw_ggml_load_library(options->ggml_prefix, error)) {
         return false;
     }

@@ -8,17 +8,19 @@
 
 #define SIZE (128 * TW_KIB)
 #define ROWS 37
-#define TOKENS 7
+#define INPUTS (48 * TW_KIB)
+#define RESULTS (80 * TW_KIB)
 
 static const char *const TYPES[] = {"q4_0", "q4_1", "q5_0", "q5_1", "q8_0", "iq4_nl", "mxfp4",
                                     "q2_K", "q3_K", "q4_K", "q5_K", "q6_K", "iq4_xs"};
 
-// All start with the same weights: a product, one with its first token, and other ways to read those bytes.
+// A product, one with its first token, and other ways to read those bytes.
 static const tw_case USES[] = {
     {"MUL_MAT", .pattern = "37,7,2 < T:512,37,2 512,7,2"},
     {"MUL_MAT", .pattern = "37 < T:512,37 512"},
     {"MUL_MAT", .pattern = "74,3 < T:256,74 256,3"},
     {"MUL_MAT", .pattern = "20,3 < T:512,20 512,3"},
+    {"MUL_MAT", .pattern = "3 < T:512,3 512; MUL_MAT 37,1,2 < T:512,37,2 512,1,2"},
     {"CPY", .pattern = "512,9 < T:512,9"},
 };
 
@@ -30,16 +32,21 @@ typedef struct {
     tw_contestant on;
     tw_buffer *buffers[TW_SKETCH_BUFFER + 1];
     tw_program *programs[USE_COUNT];
-    uint64_t results[USE_COUNT], inputs;
 } rig;
 
 static uint8_t initial[SIZE];
 static tw_error error;
 
+// Every use has its weights, inputs and results in the same places.
 static tw_sketch sketch_use(size_t use, const char *type) {
     tw_case chosen = USES[use];
     memcpy(chosen.type, type, strlen(type));
-    return tw_sketch_case(&chosen);
+    tw_sketch sketch = tw_sketch_case(&chosen);
+    for (size_t i = 0; i < sketch.count; i++) {
+        tw_tensor *tensor = &sketch.tensors[i];
+        tensor->offset = tensor->op != TW_OP_NONE ? RESULTS + i * 512 : tensor->type == TW_TYPE_F32 ? INPUTS : 0;
+    }
+    return sketch;
 }
 
 static void write_bytes(const rig *self, uint64_t start, uint64_t size, const uint8_t *bytes) {
@@ -53,21 +60,18 @@ static uint8_t *read_bytes(const rig *self, uint64_t start, uint64_t size, uint8
     return bytes;
 }
 
-// Every use reads the first one's inputs, and writes over its result.
 static rig set_up(const char *type, tw_usage usage) {
     rig self = {.on = tw_open_cpu("native:CPU", 3)};
     tw_sketch first = sketch_use(0, type);
     const tw_graph first_graph = tw_sketch_graph(&first);
-    TW_REQUIRE(first.sizes[TW_SKETCH_BUFFER] + 32 * TW_KIB <= SIZE && first.tensors[0].offset == 0);
     tw_fill_leaves(memset(initial, 0, SIZE), &first_graph, 1);
     tw_insist(self.on.engine->allocate(self.on.device, SIZE, &self.buffers[TW_SKETCH_BUFFER], &error), &error);
     write_bytes(&self, 0, SIZE, initial);
-    self.inputs = first.tensors[1].offset;
     for (size_t use = 0; use < USE_COUNT; use++) {
         tw_sketch sketch = sketch_use(use, type);
-        sketch.tensors[0].usage = usage;
-        sketch.tensors[1].offset = self.inputs;
-        self.results[use] = tw_sketch_result(&sketch)->offset = first.tensors[2].offset;
+        for (size_t i = 0; i < sketch.count; i++) {
+            sketch.tensors[i].usage = usage;
+        }
         const tw_graph graph = tw_sketch_graph(&sketch);
         tw_insist(self.on.engine->compile(self.on.device, &graph, self.buffers, &self.programs[use], &error), &error);
     }
@@ -91,10 +95,10 @@ static void weights_are_rearranged_once_and_read_as_written(void) {
     for (size_t i = 0; i < TW_COUNT(TYPES); i++) {
         const rig self = set_up(TYPES[i], TW_USAGE_WEIGHTS);
         run(&self, 0);
-        const bool has_moved = memcmp(self.buffers[TW_SKETCH_BUFFER]->data, initial, self.inputs) != 0;
+        const bool has_moved = memcmp(self.buffers[TW_SKETCH_BUFFER]->data, initial, INPUTS) != 0;
         CU_ASSERT_EQUAL(has_moved, self.on.device->tuning != NULL);
         const uint64_t epoch = self.on.device->epoch;
-        write_bytes(&self, self.inputs, 64, initial + self.inputs);
+        write_bytes(&self, INPUTS, 64, initial + INPUTS);
         run(&self, 0);
         CU_ASSERT_EQUAL(self.on.device->epoch, epoch);
         CU_ASSERT(memcmp(read_bytes(&self, 101, 999, bytes), initial + 101, 999) == 0);
@@ -107,30 +111,42 @@ static void a_token_has_the_same_bits_alone_and_in_a_batch(void) {
     for (size_t i = 0; i < TW_COUNT(TYPES); i++) {
         const rig self = set_up(TYPES[i], TW_USAGE_WEIGHTS);
         run(&self, 0);
-        read_bytes(&self, self.results[0], sizeof together, together);
+        read_bytes(&self, RESULTS + 2 * 512, sizeof together, together);
         run(&self, 1);
-        CU_ASSERT(memcmp(read_bytes(&self, self.results[1], sizeof alone, alone), together, sizeof alone) == 0);
+        CU_ASSERT(memcmp(read_bytes(&self, RESULTS + 2 * 512, sizeof alone, alone), together, sizeof alone) == 0);
         take_down(&self);
     }
 }
 
+static void a_view_of_weights_that_is_met_first_keeps_them_plain(void) {
+    float actual[3], expected[3];
+    const rig moving = set_up("q4_0", TW_USAGE_WEIGHTS), still = set_up("q4_0", TW_USAGE_COMPUTE);
+    run(&moving, 4);
+    run(&still, 4);
+    read_bytes(&moving, RESULTS + 2 * 512, sizeof actual, (uint8_t *)actual);
+    read_bytes(&still, RESULTS + 2 * 512, sizeof expected, (uint8_t *)expected);
+    CU_ASSERT(actual[0] == expected[0] && actual[2] == expected[2]);
+    take_down(&moving);
+    take_down(&still);
+}
+
 static void act_at_random(const rig *self, uint64_t seed, uint8_t *seen) {
     const uint64_t action = tw_random(&seed) % 8;
-    const uint64_t start = tw_random(&seed) % self->inputs, size = tw_random(&seed) % self->inputs;
+    const uint64_t start = tw_random(&seed) % INPUTS, size = tw_random(&seed) % INPUTS;
     if (action == 0) {
         write_bytes(self, start, 1, (uint8_t[]){initial[start] ^ 1});
     } else if (action == 1) {
         read_bytes(self, start, size, seen);
     } else {
         run(self, action < 6 ? 0 : tw_random(&seed) % USE_COUNT);
-        read_bytes(self, self->results[0], 2 * ROWS * TOKENS * sizeof(float), seen);
+        read_bytes(self, RESULTS, SIZE - RESULTS, seen);
     }
 }
 
 static void any_mix_of_uses_is_as_with_weights_that_stay_put(void) {
     static uint8_t actual[SIZE], expected[SIZE];
     for (size_t i = 0; i < TW_COUNT(TYPES); i++) {
-        const rig moving = set_up(TYPES[i], TW_USAGE_WEIGHTS), still = set_up(TYPES[i], TW_USAGE_ANY);
+        const rig moving = set_up(TYPES[i], TW_USAGE_WEIGHTS), still = set_up(TYPES[i], TW_USAGE_COMPUTE);
         for (uint64_t step = 0; step < 300; step++) {
             act_at_random(&moving, 1000 * i + step, actual);
             act_at_random(&still, 1000 * i + step, expected);
@@ -144,4 +160,5 @@ static void any_mix_of_uses_is_as_with_weights_that_stay_put(void) {
 
 TW_SUITE(TW_TEST(weights_are_rearranged_once_and_read_as_written),
          TW_TEST(a_token_has_the_same_bits_alone_and_in_a_batch),
+         TW_TEST(a_view_of_weights_that_is_met_first_keeps_them_plain),
          TW_TEST(any_mix_of_uses_is_as_with_weights_that_stay_put))

@@ -1,4 +1,4 @@
-"""The vector kernels that this machine may not be able to run: NEON under qemu, and AVX-512 with its intrinsics emulated."""
+"""The vector kernels of other CPUs: NEON under qemu, and AVX-512 with its intrinsics emulated."""
 
 import platform
 import re

@@ -204,6 +204,7 @@ bool tw_find_devices(tw_offers *found, const tw_options *options, const tw_loadi
         .last_words = loading->last_words,
     };
     chosen_by = options;
+    engine_options.shares_cores = loading->purpose == TW_TO_SERVE && is_named("native", "CPU");
     found->count = found->absence_count = 0;
     for (const module *next = MODULES; next < MODULES + TW_COUNT(MODULES); next++) {
         const bool wakes_all = takes_everything(options) || (next == GGML && loading->purpose == TW_TO_COMPARE);

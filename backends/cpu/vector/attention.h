@@ -181,8 +181,8 @@ static void attend_many(team *self) {
         for (int64_t i = 0; i < keys; i++) {
             key_rows[i] = key_rows[i + 1] = key_room + i * key_stride;
             const int64_t source = key + (visible[i] ? i : stand_in);
-            copy_as_floats(key_room + i * key_stride, row_of_key(self, 1, source), 0, depth);
-            copy_as_floats(value_room + i * value_stride, row_of_key(self, 2, source), 0, width);
+            copy_as_floats(key_room + i * key_stride, row_of_key(self, 1, source), depth);
+            copy_as_floats(value_room + i * value_stride, row_of_key(self, 2, source), width);
         }
         for (int64_t i = 0; i < used; i++) {
             if (sees[i]) {
@@ -222,7 +222,7 @@ static tw_type find_rows(const team *self, int source, const int64_t *keys, cons
         rows[i] = in_place ? row.data : (const uint8_t *)(room + i * stride);
         if (!in_place) {
             store(room + (i + 1) * stride - LANES, splat(0));
-            copy_as_floats(room + i * stride, row, 0, width);
+            copy_as_floats(room + i * stride, row, width);
         }
     }
     return in_place ? TW_TYPE_F16 : TW_TYPE_F32;
@@ -309,7 +309,7 @@ static void attend_few(const team *self) {
     running_sums so_far[FEW];
     for (int i = 0; i < FEW; i++) {
         queries[i] = query_room[i];
-        copy_as_floats(query_room[i], self->queries[TW_MIN(i, self->count - 1)], 0, depth);
+        copy_as_floats(query_room[i], self->queries[TW_MIN(i, self->count - 1)], depth);
         memset(&so_far[i], 0, offsetof(running_sums, sums) + (size_t)divide_up(width, STRIP) * sizeof(column));
         so_far[i].peak = NO_PEAK;
     }

@@ -87,17 +87,7 @@ INLINE floats load_as(tw_type type, const uint8_t *row, int64_t i) {
     return type == TW_TYPE_F32 ? load(at) : type == TW_TYPE_F16 ? from_halves(at) : (floats)(from_shorts(at) << 16);
 }
 
-// The two formats that caches usually have are worth vectors.
 static floats get_slowly(tw_row row, int64_t i, int64_t count) {
-    if (row.type == TW_TYPE_Q8_0 && count == LANES && i % LANES == 0) {
-        const q8_0 *block = tw_block_at(row, i / SMALL);
-        return to_floats(from_signed_bytes(&block->levels[i % SMALL])) * tw_half_to_float(block->scale);
-    }
-    if (row.type == TW_TYPE_Q4_0 && count == LANES && i % LANES == 0) {
-        const q4_0 *block = tw_block_at(row, i / SMALL);
-        const ints pairs = from_signed_bytes(&block->low[i % 16]);
-        return to_floats(((i % SMALL < 16 ? pairs : pairs >> 4) & 15) - 8) * tw_half_to_float(block->scale);
-    }
     float room[TW_RUN];
     floats values = {0};
     memcpy(&values, tw_load(row, i, count, room), (size_t)count * sizeof(float));
@@ -156,9 +146,32 @@ INLINE void emit(const tw_outlet *outlet, int64_t i, int64_t end, floats values)
     put(outlet->result, i, end, values);
 }
 
-// Rounds `count` up to whole vectors.
-INLINE void copy_as_floats(float *to, tw_row row, int64_t start, int64_t count) {
+// The two formats that caches usually have are worth vectors.
+static void decode_blocks(float *to, tw_row row, int64_t count) {
+    const int64_t size = tw_known_type(row.type)->block_elements;
+    for (int64_t index = 0; index * size < count; index++, to += size) {
+        const void *block = tw_block_at(row, index);
+        if (row.type != TW_TYPE_Q8_0 && row.type != TW_TYPE_Q4_0) {
+            tw_codecs[row.type].decode(block, to);
+            continue;
+        }
+        const floats scale = splat(tw_half_to_float(*(const uint16_t *)block));
+        UNROLLED for (int i = 0; i < SMALL; i += LANES) {
+            const ints levels = row.type == TW_TYPE_Q8_0
+                                    ? from_signed_bytes(&((const q8_0 *)block)->levels[i])
+                                    : (from_signed_bytes(&((const q4_0 *)block)->low[i % 16]) >> i / 16 * 4 & 15) - 8;
+            store(to + i, to_floats(levels) * scale);
+        }
+    }
+}
+
+// A whole row, rounded up to whole vectors.
+INLINE void copy_as_floats(float *to, tw_row row, int64_t count) {
+    if (row.type != TW_TYPE_F16 && tw_codecs[row.type].decode) {
+        decode_blocks(to, row, count);
+        return;
+    }
     for (int64_t i = 0; i < count; i += LANES) {
-        store(to + i, get(row, start + i, start + count));
+        store(to + i, get(row, i, count));
     }
 }
