@@ -1,9 +1,10 @@
 add_library(tw_client STATIC
-    settings.c link/batch.c link/copy.c link/digest_memo.c link/inbound.c link/link.c link/model_file.c link/progress.c
+    settings.c worker_list.c
+    link/batch.c link/copy.c link/digest_memo.c link/inbound.c link/link.c link/model_file.c link/progress.c
     link/pump.c link/reads.c link/stream.c link/trace.c link/uploads.c)
 target_link_libraries(tw_client PUBLIC tw_sockets PkgConfig::JANSSON)
 
-add_executable(tensorwire cli/main.c cli/run.c)
+add_executable(tensorwire cli/arguments.c cli/main.c cli/run.c)
 target_link_libraries(tensorwire PRIVATE tw_client)
 
 if(NOT GGML_INCLUDE_DIR)

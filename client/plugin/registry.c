@@ -9,6 +9,7 @@
 #include "client/link/trace.h"
 #include "client/plugin/fatal.h"
 #include "client/plugin/remote.h"
+#include "client/worker_list.h"
 #include "core/log.h"
 #include "core/text.h"
 
@@ -103,15 +104,14 @@ ggml_backend_reg_t tw_registry_add_worker(const char *address) {
     return added;
 }
 
-static void add_workers_of_list(const char *list) {
-    for (const char *rest = list; *rest;) {
-        const size_t length = strcspn(rest, ",\n");
-        char address[2 * TW_MAX_HOST];
-        tw_format(address, sizeof address, "%.*s", (int)length, rest);
-        if (!is_blank(address)) {
-            add_worker(address);
-        }
-        rest += length + (rest[length] != '\0');
+static void add_workers_of_list(const char *text) {
+    static tw_worker_list list;
+    tw_error error;
+    if (!tw_worker_list_add(&list, text, &error)) {
+        tw_stop(TW_EXIT_BAD_SETUP, &error);
+    }
+    for (size_t i = 0; i < list.count; i++) {
+        add_worker(list.addresses[i].text);
     }
 }
 
