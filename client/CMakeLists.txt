@@ -6,6 +6,7 @@ target_link_libraries(tw_client PUBLIC tw_sockets PkgConfig::JANSSON)
 
 add_executable(tensorwire cli/arguments.c cli/main.c cli/run.c)
 target_link_libraries(tensorwire PRIVATE tw_client)
+add_subdirectory(status)
 
 if(NOT GGML_INCLUDE_DIR)
     return()

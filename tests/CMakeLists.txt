@@ -63,8 +63,8 @@ target_link_libraries(tw-mutants PRIVATE tw_test_helpers tw_messages)
 if(TW_SANITIZE)
     set(suites allocation_faults guards kernel_trace keys plugin sharing)
 else()
-    set(suites cache commands devices failures gpu_builds gpu_choice instruction_sets kernel_trace keys loading native
-        network plugin programs results speed versions vulkan)
+    set(suites cache commands devices failures gpu_builds gpu_choice install instruction_sets kernel_trace keys loading
+        monitoring native network planning plugin programs results speed versions vulkan)
 endif()
 foreach(suite IN LISTS suites)
     add_test(NAME e2e/${suite}

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "client/cli/commands.h"
 #include "client/cli/run.h"
 #include "core/log.h"
 #include "proto/keys.h"
@@ -99,6 +100,9 @@ int main(int argc, char **argv) {
     }
     if (strcmp(argv[1], "run") == 0) {
         return run(argv + 2);
+    }
+    if (strcmp(argv[1], "status") == 0) {
+        return tw_status_command(argv + 2);
     }
     return strcmp(argv[1], "keygen") == 0 ? keygen(argv + 2) : misuse("there is no command ", argv[1]);
 }
