@@ -38,6 +38,7 @@ pkg_check_modules(CRYPTO REQUIRED IMPORTED_TARGET libcrypto>=3)
 pkg_check_modules(ZSTD REQUIRED IMPORTED_TARGET libzstd)
 pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
 pkg_check_modules(SECCOMP REQUIRED IMPORTED_TARGET libseccomp)
+pkg_check_modules(MICROHTTPD REQUIRED IMPORTED_TARGET libmicrohttpd>=0.9.71)
 
 # Only ggml's headers are needed: its library is whichever one the user's program or worker has.
 find_path(GGML_INCLUDE_DIR ggml-backend.h HINTS ${PROJECT_SOURCE_DIR}/.deps/include $ENV{LLAMA_PREFIX}/include)

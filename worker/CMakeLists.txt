@@ -2,7 +2,9 @@ add_library(tw_worker STATIC channel.c options.c ring.c shared_memory.c spawn.c)
 target_link_libraries(tw_worker PUBLIC tw_messages)
 
 add_library(tw_front STATIC front/front.c front/inlet.c front/launcher.c front/route.c front/session.c)
-target_link_libraries(tw_front PUBLIC tw_worker tw_sockets)
+target_sources(tw_front PRIVATE
+    front/cache_gauge.c front/http.c front/metrics.c front/monitor.c front/systemd.c front/vitals.c)
+target_link_libraries(tw_front PUBLIC tw_worker tw_sockets PRIVATE PkgConfig::MICROHTTPD)
 
 add_library(tw_executor STATIC
     executor/budget.c executor/buffers.c executor/cache.c executor/choice.c executor/chunks.c executor/deliveries.c

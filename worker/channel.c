@@ -108,7 +108,10 @@ uint32_t tw_channel_ticket(const tw_channel *channel, size_t device) {
 
 bool tw_channel_sleep(tw_channel *channel, size_t device, uint32_t ticket, tw_error *error) {
     if (!tw_channel_is_ending(channel)) {
+        tw_meter unread = 0, *meter = channel->meters ? &channel->meters[device] : &unread;
+        tw_meter_stop(meter);
         syscall(SYS_futex, &channel->page->lanes[device].wakings, FUTEX_WAIT, ticket, NULL, NULL, 0);
+        tw_meter_start(meter);
     }
     return !tw_channel_is_ending(channel) || tw_fail(error, TW_UNAVAILABLE, "the session has ended");
 }

@@ -26,6 +26,7 @@ typedef struct {
     struct tw_channel_page *page;
     uint8_t *rings_mapping;
     tw_ring rings[TW_MAX_DEVICES][TW_RINGS];
+    tw_meter *meters; // if set, one for each lane, which stands still while the lane sleeps
 } tw_channel;
 
 // Close the channel after either of these, even if it failed.

@@ -36,12 +36,25 @@ const char TW_WORKER_HELP[] =
     "      --cache-size SIZE  keep at most this much (default: 64G)\n"
     "      --models DIR       also take weights from the GGUF files under DIR\n"
     "\n"
+    "      --metrics-port N   serve /metrics for Prometheus, and /healthz, on this port (default: off)\n"
+    "      --metrics-host H   serve them on this address (default: that of --host); they need no key\n"
+    "\n"
     "  -h, --help             show this text\n"
     "      --version          show the version\n"
     "\n"
-    "Example:\n"
-    "  gpu-box$ rpc-worker --port 50052\n"
-    "  laptop$  tensorwire run llama-server -m model.gguf --rpc gpu-box:50052\n";
+    "Environment:\n"
+    "  TENSORWIRE_KEY_FILE    the cluster key, unless --key-file names it\n"
+    "  TENSORWIRE_LOG         error, warn, info (the default) or debug\n"
+    "\n"
+    "Examples:\n"
+    "  Offer every GPU; then, with a copy of the key, look at the worker and use it:\n"
+    "    gpu-box$ rpc-worker\n"
+    "    laptop$  tensorwire status --rpc gpu-box\n"
+    "    laptop$  tensorwire run llama-server -m model.gguf --rpc gpu-box:50052\n"
+    "  Offer 8 GiB of the second GPU, on another port:\n"
+    "    gpu-box$ rpc-worker --device CUDA1 --memory 8G --port 50053\n"
+    "  Take weights from local copies of the models, and serve metrics:\n"
+    "    gpu-box$ rpc-worker --models /srv/models --metrics-port 9464\n";
 
 enum {
     ADVERTISE = 256,
@@ -56,6 +69,8 @@ enum {
     CACHE_DIR,
     CACHE_SIZE,
     MODELS,
+    METRICS_PORT,
+    METRICS_HOST,
     VERSION,
 };
 
@@ -77,6 +92,8 @@ static const struct option FLAGS[] = {
     {"cache-dir", required_argument, NULL, CACHE_DIR},
     {"cache-size", required_argument, NULL, CACHE_SIZE},
     {"models", required_argument, NULL, MODELS},
+    {"metrics-port", required_argument, NULL, METRICS_PORT},
+    {"metrics-host", required_argument, NULL, METRICS_HOST},
     {"help", no_argument, NULL, 'h'},
     {"version", no_argument, NULL, VERSION},
     {0},
@@ -87,6 +104,15 @@ static bool parse_size(uint64_t *size, const char *flag, const char *text, tw_er
     return (tw_parse_size(text, size) && *size >= TW_MIB) ||
            tw_fail(error, TW_INVALID, "%s takes a size of at least 1M with its unit, such as 512M or 8G, not '%s'",
                    flag, text);
+}
+
+static bool parse_port(uint16_t *port, const char *flag, const char *text, tw_error *error) {
+    uint64_t number;
+    if (!tw_parse_number(text, UINT16_MAX, &number)) {
+        return tw_fail(error, TW_INVALID, "%s takes a number from 0 to 65535, not '%s'", flag, text);
+    }
+    *port = (uint16_t)number;
+    return true;
 }
 
 static bool add_device(tw_options *options, const char *name, tw_error *error) {
@@ -128,10 +154,12 @@ static bool apply(tw_options *options, int flag, const char *value, tw_error *er
         options->host = value;
         return true;
     case 'p':
-        if (!tw_parse_number(value, UINT16_MAX, &number)) {
-            return tw_fail(error, TW_INVALID, "--port takes a number from 0 to 65535, not '%s'", value);
-        }
-        options->port = (uint16_t)number;
+        return parse_port(&options->port, "--port", value, error);
+    case METRICS_PORT:
+        options->metrics = true;
+        return parse_port(&options->metrics_port, "--metrics-port", value, error);
+    case METRICS_HOST:
+        options->metrics_host = value;
         return true;
     case 't':
         if (!tw_parse_number(value, MAX_THREADS, &number) || number == 0) {
@@ -201,6 +229,15 @@ bool tw_options_parse(tw_options *options, int argc, char **argv, tw_error *erro
     }
     if (options->insecure && !options->host) {
         options->host = "127.0.0.1";
+    }
+    if (options->metrics_host && !options->metrics) {
+        return tw_fail(error, TW_INVALID, "--metrics-host needs --metrics-port");
+    }
+    if (options->metrics_port && options->metrics_port == options->port) {
+        return tw_fail(error, TW_INVALID, "--metrics-port must differ from --port, which is %u", options->port);
+    }
+    if (!options->metrics_host) {
+        options->metrics_host = options->host;
     }
     return true;
 }

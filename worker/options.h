@@ -20,6 +20,10 @@ typedef struct {
     bool insecure;
     bool sandbox;
 
+    bool metrics;
+    const char *metrics_host; // NULL for all interfaces
+    uint16_t metrics_port;
+
     const char *ggml_prefix;
     char devices[TW_MAX_DEVICES][48];
     size_t device_count; // 0 for the default ones

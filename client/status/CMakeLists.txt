@@ -1,1 +1,1 @@
-target_sources(tensorwire PRIVATE command.c)
+target_sources(tensorwire PRIVATE command.c inquiry.c json.c table.c)

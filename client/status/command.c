@@ -1,3 +1,168 @@
-#include "client/cli/commands.h"
+// `tensorwire status`. Each worker has a thread that keeps its row up to date, so a silent one holds up no other.
+#include <errno.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <unistd.h>
 
-int tw_status_command(char **words) { return words ? 1 : 2; }
+#include "client/cli/arguments.h"
+#include "client/cli/commands.h"
+#include "client/status/inquiry.h"
+#include "client/status/print.h"
+#include "core/log.h"
+#include "core/memory.h"
+
+#define PATIENCE (5 * TW_SECOND)
+#define GLANCE (250 * TW_MILLISECOND) // over which the first table's load is measured
+#define WATCH_INTERVAL TW_SECOND
+#define CLEAR_SCREEN "\x1b[H\x1b[J"
+
+typedef struct board board;
+
+typedef struct {
+    board *board;
+    pthread_t thread;
+} reporter;
+
+struct board {
+    tw_cluster_arguments arguments;
+    bool watching;
+    tw_keyring keyring;
+    void *context;
+    reporter reporters[TW_MAX_WORKERS];
+
+    pthread_mutex_t lock; // for the rest
+    pthread_cond_t changed;
+    bool closing;
+    size_t rows_known;
+    tw_worker_row rows[TW_MAX_WORKERS];
+};
+
+// Returns whether another is wanted.
+static bool post(board *self, size_t number, const tw_worker_row *row) {
+    pthread_mutex_lock(&self->lock);
+    self->rows_known += !self->rows[number].address;
+    self->rows[number] = *row;
+    const bool more = self->watching && !self->closing;
+    pthread_cond_signal(&self->changed);
+    pthread_mutex_unlock(&self->lock);
+    return more;
+}
+
+static void *report(void *argument) {
+    board *self = ((reporter *)argument)->board;
+    const size_t number = (size_t)((reporter *)argument - self->reporters);
+    tw_inquiry inquiry = {
+        .context = self->context,
+        .keyring = &self->keyring,
+        .address = &self->arguments.workers.addresses[number],
+        .timeout = TW_MIN(PATIENCE, self->arguments.settings.timeout),
+    };
+    tw_worker_row row;
+    tw_inquire(&inquiry, GLANCE, &row);
+    while (post(self, number, &row)) {
+        if (!tw_row_has_report(&row)) {
+            tw_sleep(WATCH_INTERVAL);
+        }
+        tw_inquire(&inquiry, WATCH_INTERVAL, &row);
+    }
+    tw_inquiry_close(&inquiry);
+    return NULL;
+}
+
+static bool show(board *self, bool is_first, tw_error *error) {
+    const size_t count = self->arguments.workers.count;
+    bool shown = true;
+    pthread_mutex_lock(&self->lock);
+    while (self->rows_known < count) {
+        pthread_cond_wait(&self->changed, &self->lock);
+    }
+    if (self->arguments.json) {
+        shown = tw_print_status_json(self->rows, count, error);
+    } else {
+        fputs(self->watching && isatty(STDOUT_FILENO) ? CLEAR_SCREEN : is_first ? "" : "\n", stdout);
+        tw_print_status_table(self->rows, count);
+    }
+    pthread_mutex_unlock(&self->lock);
+    return shown && ((fflush(stdout) == 0 && !ferror(stdout)) || tw_fail_errno(error, "cannot write the status"));
+}
+
+static bool run(board *self, tw_error *error) {
+    size_t started = 0;
+    bool going = true;
+    while (going && started < self->arguments.workers.count) {
+        reporter *next = &self->reporters[started];
+        next->board = self;
+        errno = pthread_create(&next->thread, NULL, report, next);
+        going = errno == 0 || tw_fail_errno(error, "cannot start a thread");
+        started += going;
+    }
+    going = going && show(self, true, error);
+    while (going && self->watching) {
+        tw_sleep(WATCH_INTERVAL);
+        going = show(self, false, error);
+    }
+    pthread_mutex_lock(&self->lock);
+    self->closing = true;
+    pthread_mutex_unlock(&self->lock);
+    for (size_t i = 0; i < started; i++) {
+        pthread_join(self->reporters[i].thread, NULL);
+    }
+    return going;
+}
+
+// Without a key file, dialling still tells "nothing listens there" from "it wants a key".
+static bool load_keys(board *self, tw_error *error) {
+    self->keyring.insecure = self->arguments.settings.insecure;
+    if (self->keyring.insecure) {
+        tw_log(TW_LOG_WARN, "--insecure: the workers' answers are plain text, and anyone could have sent them");
+        return true;
+    }
+    char path[PATH_MAX];
+    return tw_key_path(path, NULL, error) &&
+           (tw_keyring_load(&self->keyring, path, error) || error->code == TW_NOT_FOUND);
+}
+
+static int complain(const tw_error *error, int status) {
+    tw_log(TW_LOG_ERROR, "%s", error->message);
+    return status;
+}
+
+static int perform(board *self, char **words) {
+    tw_error error;
+    const char *watch = NULL;
+    const tw_flag flags[] = {{"--watch", NULL, false, &watch}, {0}};
+    if (!tw_parse_cluster_arguments(&self->arguments, words, flags, &error)) {
+        return complain(&error, TW_EXIT_USAGE);
+    }
+    self->watching = watch != NULL;
+    if (!load_keys(self, &error)) {
+        return complain(&error, TW_EXIT_BAD_SETUP);
+    }
+    // A terminal then gets each table at once, and does not flicker.
+    static char buffer[64 * TW_KIB];
+    setvbuf(stdout, buffer, _IOFBF, sizeof buffer);
+    if (!tw_context_create(&self->context, &error) || !run(self, &error)) {
+        return complain(&error, EXIT_FAILURE);
+    }
+    for (size_t i = 0; i < self->arguments.workers.count; i++) {
+        if (self->rows[i].state == TW_WORKER_DOWN || self->rows[i].state == TW_WORKER_INCOMPATIBLE) {
+            return TW_EXIT_WORKER_LOST;
+        }
+    }
+    return EXIT_SUCCESS;
+}
+
+int tw_status_command(char **words) {
+    board *self = tw_new(board);
+    if (!self) {
+        return complain(&(tw_error){TW_EXHAUSTED, "out of memory"}, EXIT_FAILURE);
+    }
+    pthread_mutex_init(&self->lock, NULL);
+    pthread_cond_init(&self->changed, NULL);
+    const int status = perform(self, words);
+    tw_context_destroy(self->context);
+    pthread_cond_destroy(&self->changed);
+    pthread_mutex_destroy(&self->lock);
+    free(self);
+    return status;
+}

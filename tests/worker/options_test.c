@@ -25,7 +25,7 @@ static bool parse(const char *line) {
 static void the_defaults_are_reachable_and_safe(void) {
     TW_REQUIRE(parse(""));
     CU_ASSERT(options.action == TW_SERVE && !options.host && options.port == 50052);
-    CU_ASSERT(!options.insecure && options.sandbox);
+    CU_ASSERT(!options.insecure && options.sandbox && !options.metrics);
     CU_ASSERT(options.cache && options.cache_size == 64 * TW_GIB);
     CU_ASSERT(options.device_count == 0 && options.memory_count == 0 && options.threads == 0);
 }
@@ -58,6 +58,13 @@ static void plain_text_stays_on_loopback_unless_a_host_is_named(void) {
     CU_ASSERT(parse("--host :: --insecure") && strcmp(options.host, "::") == 0);
 }
 
+static void metrics_listen_where_the_worker_does_unless_a_host_is_named(void) {
+    CU_ASSERT(parse("--metrics-port 9464") && options.metrics && options.metrics_port == 9464 && !options.metrics_host);
+    CU_ASSERT(parse("--metrics-port 0 -p 0 -H box") && options.metrics && strcmp(options.metrics_host, "box") == 0);
+    CU_ASSERT(parse("--metrics-port 1 --insecure") && strcmp(options.metrics_host, "127.0.0.1") == 0);
+    CU_ASSERT(parse("--metrics-host ::1 --metrics-port 1 -H box") && strcmp(options.metrics_host, "::1") == 0);
+}
+
 static void mistakes_are_named(void) {
     static const struct {
         const char *line;
@@ -69,6 +76,9 @@ static void mistakes_are_named(void) {
         {"50052", TW_INVALID, "'50052' is not an option"},
         {"-c --port", TW_INVALID, "--port needs a value"},
         {"-p 65536", TW_INVALID, "from 0 to 65535, not '65536'"},
+        {"--metrics-port http", TW_INVALID, "--metrics-port takes a number from 0 to 65535, not 'http'"},
+        {"--metrics-port 50052", TW_INVALID, "--metrics-port must differ from --port, which is 50052"},
+        {"--metrics-host ::1", TW_INVALID, "--metrics-host needs --metrics-port"},
         {"-t 0", TW_INVALID, "from 1 to 512, not '0'"},
         {"--memory 8192", TW_INVALID, "--memory takes a size of at least 1M with its unit"},
         {"--cache-size lots", TW_INVALID, "--cache-size takes a size"},
@@ -109,4 +119,4 @@ static void flags_choose_devices_and_their_caps(void) {
 
 TW_SUITE(TW_TEST(the_defaults_are_reachable_and_safe), TW_TEST(the_flags_of_rpc_server_carry_over),
          TW_TEST(our_own_flags), TW_TEST(plain_text_stays_on_loopback_unless_a_host_is_named),
-         TW_TEST(mistakes_are_named), TW_TEST(flags_choose_devices_and_their_caps))
+         TW_TEST(metrics_listen_where_the_worker_does_unless_a_host_is_named), TW_TEST(mistakes_are_named), TW_TEST(flags_choose_devices_and_their_caps))

@@ -112,6 +112,7 @@ static bool execute(tw_lane *lane, const Tw__Command *command, tw_error *error) 
     case TW__COMMAND__BODY_DEFINE:
         return tw_do_define(lane, command->define, error);
     case TW__COMMAND__BODY_RUN:
+        lane->budget.ledger->runs[lane->number]++;
         return tw_do_run(lane, command->run, error);
     case TW__COMMAND__BODY_FORGET:
         return tw_do_forget(lane, command->forget, error);
@@ -204,6 +205,7 @@ void tw_lane_serve(tw_lane *lane) {
     tw_error error;
     tw_arena arena = {0};
     tw_record record;
+    tw_meter_start(&lane->budget.ledger->busy[lane->budget.seat][lane->number]);
     bool going = announce(lane, &error);
     while (going && (lane->payload = tw_lane_await(lane, TW_RING_BATCHES, &record, &error))) {
         lane->payload_size = record.payload_size;

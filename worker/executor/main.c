@@ -59,6 +59,18 @@ static void describe(char *text, size_t capacity, const tw_offers *offers, size_
               tw_size_text(free_bytes).text, tw_size_text(total_bytes).text);
 }
 
+static void take_inventory(tw_ledger *ledger, const tw_offers *offers) {
+    tw_inventory *inventory = &ledger->inventory;
+    for (size_t device = 0; device < offers->count; device++) {
+        const tw_offer *offer = &offers->devices[device];
+        tw_format(inventory->ggml, sizeof inventory->ggml, "%s", tw_offer_ggml(offer)->ggml_version());
+        tw_escape(inventory->devices[device].description, sizeof inventory->devices[device].description,
+                  offer->info.description);
+        tw_budget_measure(&(tw_budget){.offers = offers, .ledger = ledger, .device = device}, &(uint64_t){0},
+                          &inventory->devices[device].total_bytes);
+    }
+}
+
 static bool list(const tw_options *options, tw_error *error) {
     static tw_ledger empty_ledger;
     tw_offers found;
@@ -112,6 +124,7 @@ static bool survey(const tw_options *options, char **arguments, tw_ledger *ledge
         tw_log(TW_LOG_INFO, "this kernel has no Landlock, so executors can use the same files as this user");
     }
     tw_note_offers(&ledger->survey, offers.devices, offers.count);
+    take_inventory(ledger, &offers);
     return true;
 }
 
@@ -245,6 +258,7 @@ static bool serve(const tw_options *options, tw_ledger *ledger, const tw_briefin
     if (!settle_in(&found, &offers, options, &briefing->survey, loading, error)) {
         return false;
     }
+    channel.meters = ledger->busy[briefing->seat];
     const tw_lane_setup setup = {
         .channel = &channel,
         .budget = {.offers = &offers, .ledger = ledger, .seat = briefing->seat},

@@ -49,6 +49,7 @@ bool tw_do_load(tw_lane *lane, const Tw__Load *load, tw_error *error) {
     if ((lane->caching && tw_cache_fetch(&lane->cache, &wanted.digest, lane->scratch, wanted.size)) ||
         (tw_tensor_span(&whole.tensor, &lane->vocabulary.types[whole.tensor.type], &wanted.tensor_size) &&
          tw_models_fetch(&lane->models, &wanted, lane->scratch))) {
+        lane->budget.ledger->loaded_bytes += wanted.size;
         return tw_write_chunk(lane, &whole, load->chunk->skip, lane->scratch, wanted.size, error);
     }
     tw_outbox_answer(&lane->outbox, "missing");

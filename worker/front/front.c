@@ -11,6 +11,7 @@
 #include "core/log.h"
 #include "core/memory.h"
 #include "core/text.h"
+#include "worker/front/monitor.h"
 #include "worker/front/session.h"
 
 #define MESSAGES_PER_TURN 32
@@ -19,6 +20,7 @@
 
 typedef struct {
     tw_surroundings surroundings;
+    tw_monitor *monitor;
     int signals;
     tw_arena arena;
 
@@ -70,6 +72,7 @@ static void greet(front *self, const tw_peer *peer, const Tw__Hello *hello, tw_f
     tw_format(name, sizeof name, "client %" PRIu64 " from %s", ++self->clients_seen, origin);
     tw_error error;
     if (!seat_client(self, peer, name, hello, &error)) {
+        self->surroundings.tally.refused_sessions++;
         tw_log(TW_LOG_WARN, "refused %s: %s", name, error.message);
         refuse(self, peer, error.message);
     }
@@ -105,7 +108,10 @@ static void dispatch(front *self, const tw_peer *peer, tw_frames *frames, size_t
     if (!session && (!envelope || kind == TW__ENVELOPE__BODY_DELIVERY)) {
         session = find_session(self, tw_session_has_sender, peer);
     }
-    if (session && !envelope) {
+    self->surroundings.tally.received_bytes += zmq_msg_size(&frames->payload);
+    if (kind == TW__ENVELOPE__BODY_STATUS_REQUEST) {
+        tw_monitor_answer(self->monitor, self->surroundings.listener, peer);
+    } else if (session && !envelope) {
         tw_session_end(session, error.message);
     } else if (session) {
         // A draining worker finishes the batches that it has, and takes no more.
@@ -187,11 +193,12 @@ static bool run(front *self, tw_error *error) {
                 seats[sessions++] = seat;
             }
         }
+        const int64_t monitor_due = tw_monitor_turn(self->monitor, (uint32_t)sessions, self->drain_deadline != 0);
         if (self->drain_deadline && sessions == 0) {
             return true;
         }
-        if (zmq_poll(items, FIRST_BELL + sessions, sessions ? tw_poll_timeout(TW_MIN(due, next_tick)) : -1) < 0 &&
-            errno != EINTR) {
+        due = sessions ? TW_MIN(due, next_tick) : INT64_MAX;
+        if (zmq_poll(items, FIRST_BELL + sessions, tw_poll_timeout(TW_MIN(due, monitor_due))) < 0 && errno != EINTR) {
             return tw_fail_errno(error, "cannot wait for messages");
         }
         if (items[PORT].revents) {
@@ -261,6 +268,7 @@ static bool start(front *self, const tw_options *options, char **arguments, tw_e
     self->keeps_weights = options->cache || options->models_folder;
     allow_many_connections();
     if (!tw_launcher_open(&around->launcher, arguments, error) || !catch_signals(self, error) ||
+        !tw_monitor_open(&self->monitor, options, &around->tally, error) ||
         !tw_random_bytes(self->instance, sizeof self->instance, error) ||
         !load_keys(&around->keyring, options, error) ||
         !tw_listener_open(&around->listener, options->host, options->port, &around->keyring, error)) {
@@ -273,6 +281,7 @@ static bool start(front *self, const tw_options *options, char **arguments, tw_e
     if (!tw_context_create(&around->route_context, error) || !tw_launcher_survey(&around->launcher, error)) {
         return false;
     }
+    tw_monitor_ready(self->monitor, around->launcher.ledger);
     tw_log(TW_LOG_INFO, "listening on %s", address->text);
     return true;
 }
@@ -287,6 +296,7 @@ bool tw_front_serve(const tw_options *options, char **arguments, tw_error *error
     if (started && !run(self, error)) {
         return false; // sessions are still open, and their executors end with this process
     }
+    tw_monitor_close(self->monitor);
     tw_listener_close(self->surroundings.listener);
     tw_context_destroy(self->surroundings.route_context);
     tw_launcher_close(&self->surroundings.launcher);

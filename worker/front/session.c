@@ -84,6 +84,7 @@ bool tw_session_start(tw_session **session, tw_surroundings *surroundings, uint3
     }
     tw_log(TW_LOG_INFO, "%s connected (Tensorwire %.32s, ggml %s); its executor is process %d", self->name,
            hello->release, briefing.client_ggml, self->executor);
+    surroundings->tally.sessions++;
     *session = self;
     return true;
 }
@@ -105,6 +106,7 @@ void tw_session_end(tw_session *session, const char *reason) {
     session->ending = true;
     session->ending_deadline = tw_now() + GRACE;
     if (reason) {
+        session->surroundings->tally.failed_sessions++;
         tw_log(TW_LOG_WARN, "ended the session of %s: %s", session->name, reason);
         tw_format(session->farewell, sizeof session->farewell, "%s", reason);
     } else {
@@ -292,6 +294,7 @@ static progress pump_lane(tw_session *session, size_t device) {
         } else if (!forward(session, &record, payload)) {
             result = BLOCKED;
         } else {
+            session->surroundings->tally.sent_bytes += record.destination == TW_TO_DEVICE ? 0 : record.payload_size;
             wake |= tw_ring_consume(output, &record);
             session->blocked_since = 0;
         }
@@ -368,9 +371,7 @@ void tw_session_watch_executor(tw_session *session) {
     session->suspended = WIFSTOPPED(status);
     if (WIFEXITED(status) || WIFSIGNALED(status)) {
         session->executor = 0;
-        for (size_t device = 0; device < TW_MAX_DEVICES; device++) {
-            session->surroundings->launcher.ledger->held[session->seat][device] = 0;
-        }
+        tw_ledger_vacate(session->surroundings->launcher.ledger, session->seat);
         tw_error cause;
         if (!tw_channel_last_words(&session->channel, &cause)) {
             tw_describe_exit(status, &cause);

@@ -9,6 +9,7 @@
 
 #include "proto/listener.h"
 #include "worker/front/launcher.h"
+#include "worker/front/vitals.h"
 
 // What all sessions of a worker share.
 typedef struct {
@@ -16,6 +17,7 @@ typedef struct {
     tw_launcher launcher;
     tw_keyring keyring;
     void *route_context;
+    tw_tally tally;
 } tw_surroundings;
 
 typedef struct tw_session tw_session;

@@ -1,0 +1,61 @@
+#include <jansson.h>
+#include <stdio.h>
+
+#include "client/status/print.h"
+#include "core/clock.h"
+#include "core/text.h"
+
+static json_int_t whole(uint64_t number) {
+    return (json_int_t)TW_MIN(number, (uint64_t)INT64_MAX);
+}
+
+// These return NULL when memory runs out, which jansson passes on while freeing the rest.
+
+static json_t *append(json_t *list, json_t *item) {
+    if (json_array_append_new(list, item) != 0) {
+        json_decref(list);
+        return NULL;
+    }
+    return list;
+}
+
+static json_t *describe_device(const tw_device_row *device) {
+    return json_pack("{ss ss sI sI sf sI}", "name", device->name, "description", device->description, "memory_bytes",
+                     whole(device->total_bytes), "held_bytes", whole(device->held_bytes), "load", device->load, "runs",
+                     whole(device->runs));
+}
+
+static json_t *describe_worker(const tw_worker_row *row) {
+    char address[4 * sizeof row->address->text];
+    tw_escape(address, sizeof address, row->address->text);
+    if (!tw_row_has_report(row)) {
+        return json_pack("{ss ss ss}", "address", address, "state", tw_row_state(row), "cause", row->cause);
+    }
+    json_t *devices = json_array();
+    for (size_t i = 0; i < row->device_count; i++) {
+        devices = append(devices, describe_device(&row->devices[i]));
+    }
+    json_t *cache = row->cache_limit
+                        ? json_pack("{sI sI}", "bytes", whole(row->cache_bytes), "limit_bytes", whole(row->cache_limit))
+                        : json_null();
+    return json_pack("{ss ss ss ss sI sI sI sf so so}", "address", address, "state", tw_row_state(row), "version",
+                     row->release, "ggml", row->ggml, "uptime_seconds", whole(row->uptime / TW_SECOND), "clients",
+                     whole(row->clients), "client_limit", whole(row->client_limit), "round_trip_ms",
+                     (double)row->round_trip / (double)TW_MILLISECOND, "cache", cache, "devices", devices);
+}
+
+bool tw_print_status_json(const tw_worker_row *rows, size_t count, tw_error *error) {
+    json_t *workers = json_array();
+    for (size_t i = 0; i < count; i++) {
+        workers = append(workers, describe_worker(&rows[i]));
+    }
+    json_t *all = json_pack("{so}", "workers", workers);
+    char *text = all ? json_dumps(all, JSON_REAL_PRECISION(4)) : NULL;
+    json_decref(all);
+    if (!text) {
+        return tw_fail_memory(error);
+    }
+    puts(text);
+    free(text);
+    return true;
+}

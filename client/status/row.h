@@ -1,0 +1,45 @@
+// What is known of one worker. All text that came from it has been escaped, and is printable ASCII.
+#pragma once
+
+#include "core/limits.h"
+#include "proto/address.h"
+
+typedef enum {
+    TW_WORKER_DOWN,
+    TW_WORKER_INCOMPATIBLE,
+    TW_WORKER_OLD, // it works, but lacks the status message
+    // From here on it has reported.
+    TW_WORKER_UP,
+    TW_WORKER_FULL,
+    TW_WORKER_STOPPING,
+} tw_worker_state;
+
+typedef struct {
+    char name[64];
+    char description[128];
+    uint64_t total_bytes, held_bytes, runs;
+    double load; // how many clients it worked for, on average
+} tw_device_row;
+
+typedef struct {
+    const tw_address *address;
+    tw_worker_state state;
+    char cause[512];    // why there is no report
+    int64_t round_trip; // unless it is down
+
+    char release[36], ggml[64];
+    uint64_t uptime;
+    uint32_t clients, client_limit;
+    uint64_t cache_bytes, cache_limit;
+    tw_device_row devices[TW_MAX_DEVICES];
+    size_t device_count;
+} tw_worker_row;
+
+static inline bool tw_row_has_report(const tw_worker_row *row) {
+    return row->state >= TW_WORKER_UP;
+}
+
+static inline const char *tw_row_state(const tw_worker_row *row) {
+    static const char *const NAMES[] = {"down", "incompatible", "old", "up", "full", "stopping"};
+    return NAMES[row->state];
+}

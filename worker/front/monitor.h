@@ -1,0 +1,24 @@
+// All the ways in which the front shows how it is doing: status messages, HTTP, and systemd's notifications.
+#pragma once
+
+#include "proto/listener.h"
+#include "worker/front/vitals.h"
+#include "worker/options.h"
+
+typedef struct tw_monitor tw_monitor;
+
+// Call once signals are blocked, and before any other thread starts. Close the monitor even if this fails.
+TW_MUST_CHECK bool tw_monitor_open(tw_monitor **monitor, const tw_options *options, const tw_tally *tally,
+                                   tw_error *error);
+
+// Before the ledger goes. Accepts NULL.
+void tw_monitor_close(tw_monitor *monitor);
+
+// After the survey, and before any client's executor could have written to the ledger.
+void tw_monitor_ready(tw_monitor *monitor, const tw_ledger *ledger);
+
+// On every turn of the front's loop, which is the sign of life. Returns when the next is due at the latest.
+int64_t tw_monitor_turn(tw_monitor *monitor, uint32_t clients, bool stopping);
+
+// Answers a status request. A peer that does not read misses the answer.
+void tw_monitor_answer(tw_monitor *monitor, tw_listener *listener, const tw_peer *peer);

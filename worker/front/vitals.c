@@ -1,0 +1,63 @@
+#include "worker/front/vitals.h"
+
+#include "worker/front/cache_gauge.h"
+
+// A meter that is read while it is being stopped can run a little ahead, and to Prometheus a step back is a restart.
+static uint64_t busy_time(tw_vitals *vitals, size_t device) {
+    uint64_t busy = 0;
+    for (size_t seat = 0; seat < TW_MAX_CLIENTS; seat++) {
+        busy += tw_meter_read(&vitals->ledger->busy[seat][device]);
+    }
+    uint64_t most = vitals->most_busy[device];
+    while (most < busy && !atomic_compare_exchange_weak(&vitals->most_busy[device], &most, busy)) {
+    }
+    return TW_MAX(most, busy);
+}
+
+static void report_device(tw_vitals *vitals, size_t number, Tw__DeviceStatus *device) {
+    tw__device_status__init(device);
+    device->name = vitals->survey.devices[number];
+    device->description = vitals->inventory.devices[number].description;
+    device->total_bytes = vitals->inventory.devices[number].total_bytes;
+    device->held_bytes = tw_ledger_total(vitals->ledger, number);
+    device->busy = busy_time(vitals, number);
+    device->runs = vitals->ledger->runs[number];
+}
+
+void tw_vitals_report(tw_vitals *vitals, tw_report *report) {
+    const tw_phase phase = vitals->phase;
+    Tw__Status *status = &report->status;
+    tw__status__init(status);
+    status->protocol = TW_PROTOCOL;
+    status->release = TW_VERSION;
+    status->uptime = (uint64_t)(tw_now() - vitals->started);
+    status->stopping = phase == TW_STOPPING;
+    status->clients = vitals->clients;
+    status->client_limit = TW_MAX_CLIENTS;
+    status->cache_bytes = tw_cache_gauge_read();
+    status->cache_limit = vitals->cache_limit;
+    status->received_bytes = vitals->tally->received_bytes;
+    status->sent_bytes = vitals->tally->sent_bytes;
+    status->sessions = vitals->tally->sessions;
+    status->refused_sessions = vitals->tally->refused_sessions;
+    status->failed_sessions = vitals->tally->failed_sessions;
+    if (phase == TW_STARTING) {
+        return;
+    }
+    status->ggml = vitals->inventory.ggml;
+    status->loaded_bytes = vitals->ledger->loaded_bytes;
+    status->devices = report->list;
+    status->n_devices = vitals->survey.device_count;
+    for (size_t number = 0; number < status->n_devices; number++) {
+        report->list[number] = &report->devices[number];
+        report_device(vitals, number, &report->devices[number]);
+    }
+}
+
+const char *tw_vitals_ailment(const tw_vitals *vitals) {
+    const tw_phase phase = vitals->phase;
+    if (phase != TW_SERVING) {
+        return phase == TW_STARTING ? "starting" : "stopping";
+    }
+    return tw_now() - vitals->last_turn > TW_STALL_TIME ? "stalled" : NULL;
+}

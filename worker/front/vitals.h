@@ -1,0 +1,49 @@
+// What a worker can say about itself without asking an executor. The front's thread writes it, and the HTTP server's
+// reads it too; neither ever waits for the other.
+#pragma once
+
+#include "proto/protocol.h"
+#include "worker/ledger.h"
+
+#define TW_STALL_TIME (5 * TW_SECOND)
+
+// What the front and its sessions count. The bytes are those of payloads.
+typedef struct {
+    _Atomic uint64_t sessions, refused_sessions, failed_sessions;
+    _Atomic uint64_t received_bytes, sent_bytes;
+} tw_tally;
+
+typedef enum {
+    TW_STARTING,
+    TW_SERVING,
+    TW_STOPPING,
+} tw_phase;
+
+typedef struct {
+    _Atomic tw_phase phase;
+    _Atomic uint32_t clients;
+    _Atomic int64_t last_turn; // of the front's loop
+    _Atomic uint64_t most_busy[TW_MAX_DEVICES];
+
+    int64_t started;
+    uint64_t cache_limit;
+    const tw_tally *tally;
+
+    // Not to be read while starting. The copies are private, since executors can write to the ledger.
+    const tw_ledger *ledger;
+    tw_survey survey;
+    tw_inventory inventory;
+} tw_vitals;
+
+// A Status with the room for its devices. It points into itself and into the vitals.
+typedef struct {
+    Tw__Status status;
+    Tw__DeviceStatus devices[TW_MAX_DEVICES];
+    Tw__DeviceStatus *list[TW_MAX_DEVICES];
+} tw_report;
+
+// A worker that is starting has no devices yet.
+void tw_vitals_report(tw_vitals *vitals, tw_report *report);
+
+// Why the worker is not healthy, in a word; or NULL.
+const char *tw_vitals_ailment(const tw_vitals *vitals);
