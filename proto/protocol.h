@@ -18,6 +18,7 @@
 #define TW_GRAPH_BYTES (128 * TW_MIB)    // the largest Graph or Patch, packed or compressed
 #define TW_WINDOW_BYTES (16 * TW_MIB)    // the cost of batches that a stream may have in flight
 #define TW_DELIVERY_BYTES (128 * TW_MIB) // the cost of deliveries that may wait for one device
+#define TW_CAPTURE_BYTES (128 * TW_MIB)  // what a device may have set aside for a checkpoint
 
 // What a pair of frames counts against a window: its bytes, and the memory that holding it takes.
 static inline uint64_t tw_cost(uint64_t envelope_size, uint64_t payload_size) {

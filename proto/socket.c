@@ -83,6 +83,23 @@ void tw_frames_close(tw_frames *frames) {
     zmq_msg_close(&frames->payload);
 }
 
+static bool send_shared(zmq_msg_t *frame, void *socket, int flags) {
+    zmq_msg_t shared;
+    zmq_msg_init(&shared);
+    zmq_msg_copy(&shared, frame);
+    while (zmq_msg_send(&shared, socket, flags | ZMQ_DONTWAIT) < 0) {
+        if (errno != EINTR) {
+            zmq_msg_close(&shared);
+            return false;
+        }
+    }
+    return true;
+}
+
+bool tw_frames_send(tw_frames *frames, void *socket, int flags) {
+    return send_shared(&frames->envelope, socket, ZMQ_SNDMORE) && send_shared(&frames->payload, socket, flags);
+}
+
 bool tw_frames_receive(tw_frames *frames, void *socket) {
     tw_frames_close(frames);
     tw_frames_init(frames);

@@ -30,6 +30,9 @@ typedef struct {
 void tw_frames_init(tw_frames *frames);
 void tw_frames_close(tw_frames *frames);
 
+// Like tw_send_frames(), but shares the bytes with `frames`, which stay as they are.
+TW_MUST_CHECK bool tw_frames_send(tw_frames *frames, void *socket, int flags);
+
 // Takes the next pair without blocking. False if nothing is waiting. An envelope that ends its message comes with an
 // empty payload.
 TW_MUST_CHECK bool tw_frames_receive(tw_frames *frames, void *socket);

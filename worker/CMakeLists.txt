@@ -1,16 +1,16 @@
 add_library(tw_worker STATIC channel.c options.c ring.c shared_memory.c spawn.c)
 target_link_libraries(tw_worker PUBLIC tw_messages)
 
-add_library(tw_front STATIC front/front.c front/inlet.c front/launcher.c front/route.c front/session.c)
-target_sources(tw_front PRIVATE
-    front/cache_gauge.c front/http.c front/metrics.c front/monitor.c front/systemd.c front/vitals.c)
+add_library(tw_front STATIC
+    front/cache_gauge.c front/front.c front/http.c front/inlet.c front/launcher.c front/line.c front/metrics.c
+    front/monitor.c front/route.c front/routes.c front/senders.c front/session.c front/systemd.c front/vitals.c)
 target_link_libraries(tw_front PUBLIC tw_worker tw_sockets PRIVATE PkgConfig::MICROHTTPD)
 
 add_library(tw_executor STATIC
-    executor/budget.c executor/buffers.c executor/cache.c executor/choice.c executor/chunks.c executor/deliveries.c
-    executor/devices.c executor/lane.c executor/machine.c executor/models.c executor/outbox.c executor/programs.c
-    executor/runner.c executor/sandbox.c executor/self_test.c executor/transfers.c executor/verdicts.c
-    executor/vetting.c)
+    executor/budget.c executor/buffers.c executor/cache.c executor/captures.c executor/choice.c executor/chunks.c
+    executor/deliveries.c executor/devices.c executor/lane.c executor/machine.c executor/models.c executor/outbox.c
+    executor/programs.c executor/runner.c executor/sandbox.c executor/self_test.c executor/transfers.c
+    executor/verdicts.c executor/vetting.c)
 target_link_libraries(tw_executor PUBLIC
     tw_worker tw_conformance PkgConfig::JANSSON PkgConfig::SECCOMP Threads::Threads ${CMAKE_DL_LIBS})
 

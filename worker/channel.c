@@ -17,11 +17,13 @@
 struct tw_channel_page {
     tw_briefing briefing;
     _Atomic bool ending;
+    _Atomic uint32_t epoch;
     atomic_flag words_claimed;
     _Atomic bool words_written;
     char last_words[400];
     struct {
         _Atomic uint32_t wakings; // a futex
+        uint32_t epoch;
         tw_ring_positions positions[TW_RINGS];
     } lanes[TW_MAX_DEVICES];
 };
@@ -107,20 +109,44 @@ uint32_t tw_channel_ticket(const tw_channel *channel, size_t device) {
 }
 
 bool tw_channel_sleep(tw_channel *channel, size_t device, uint32_t ticket, tw_error *error) {
-    if (!tw_channel_is_ending(channel)) {
+    if (!tw_channel_interrupts(channel, device)) {
         tw_meter unread = 0, *meter = channel->meters ? &channel->meters[device] : &unread;
         tw_meter_stop(meter);
         syscall(SYS_futex, &channel->page->lanes[device].wakings, FUTEX_WAIT, ticket, NULL, NULL, 0);
         tw_meter_start(meter);
     }
-    return !tw_channel_is_ending(channel) || tw_fail(error, TW_UNAVAILABLE, "the session has ended");
+    return !tw_channel_interrupts(channel, device) || tw_fail(error, TW_UNAVAILABLE, "the session has ended");
+}
+
+static void wake_lanes(tw_channel *channel) {
+    for (size_t device = 0; device < channel->device_count; device++) {
+        tw_channel_wake_lane(channel, device);
+    }
 }
 
 void tw_channel_end(tw_channel *channel) {
     channel->page->ending = true;
-    for (size_t device = 0; device < channel->device_count; device++) {
-        tw_channel_wake_lane(channel, device);
-    }
+    wake_lanes(channel);
+}
+
+uint32_t tw_channel_rewind(tw_channel *channel) {
+    const uint32_t epoch = ++channel->page->epoch;
+    wake_lanes(channel);
+    return epoch;
+}
+
+bool tw_channel_interrupts(const tw_channel *channel, size_t device) {
+    return channel->page->ending || channel->page->epoch != tw_channel_epoch_of(channel, device);
+}
+
+bool tw_channel_catch_up(tw_channel *channel, size_t device) {
+    const uint32_t before = tw_channel_epoch_of(channel, device);
+    channel->page->lanes[device].epoch = channel->page->epoch;
+    return tw_channel_epoch_of(channel, device) != before;
+}
+
+uint32_t tw_channel_epoch_of(const tw_channel *channel, size_t device) {
+    return channel->page->lanes[device].epoch;
 }
 
 bool tw_channel_is_ending(const tw_channel *channel) {

@@ -39,13 +39,24 @@ void tw_channel_wake_front(tw_channel *channel);
 void tw_channel_wake_lane(tw_channel *channel, size_t device);
 
 // A lane takes a ticket, looks at its rings, and if there is nothing to do sleeps until woken after that ticket.
-// Sleeping fails once the channel is ending.
+// Sleeping fails once the lane is interrupted.
 uint32_t tw_channel_ticket(const tw_channel *channel, size_t device);
 TW_MUST_CHECK bool tw_channel_sleep(tw_channel *channel, size_t device, uint32_t ticket, tw_error *error);
 
 // Tells the lanes to stop.
 void tw_channel_end(tw_channel *channel);
 bool tw_channel_is_ending(const tw_channel *channel);
+
+// Tells the lanes to drop their work and all but their buffers, and to announce themselves again. Returns the new epoch.
+// Nothing may be put in their rings until they have, and output of earlier epochs is void.
+uint32_t tw_channel_rewind(tw_channel *channel);
+
+// Whether the channel is ending, or has been rewound since the lane last caught up.
+bool tw_channel_interrupts(const tw_channel *channel, size_t device);
+
+// Moves the lane to the channel's epoch. False if it was there already.
+bool tw_channel_catch_up(tw_channel *channel, size_t device);
+uint32_t tw_channel_epoch_of(const tw_channel *channel, size_t device);
 
 // The executor's reason for giving up, which also ends the channel. The first one counts.
 void tw_channel_leave_last_words(tw_channel *channel, const char *words);

@@ -29,6 +29,10 @@ typedef struct {
     _Atomic uint64_t held[TW_MAX_CLIENTS][TW_MAX_DEVICES];
     tw_meter busy[TW_MAX_CLIENTS][TW_MAX_DEVICES]; // adds up over all clients that have had the seat
 
+    // The front marks seats whose client is away or has left. An executor that wants their memory says so.
+    _Atomic bool yielding[TW_MAX_CLIENTS];
+    _Atomic bool claimed[TW_MAX_CLIENTS];
+
     _Atomic uint64_t runs[TW_MAX_DEVICES];
     _Atomic uint64_t loaded_bytes; // weights that came from this machine's disk
 } tw_ledger;

@@ -37,6 +37,7 @@ typedef struct {
     uint32_t destination;
     uint32_t number; // of the route or device
     int64_t arrived;
+    uint32_t epoch; // of output: see tw_channel_rewind()
 } tw_record;
 
 // Room for a payload and an envelope of `size` bytes together, or NULL while the ring is too full.

@@ -1,6 +1,9 @@
 #include "worker/executor/budget.h"
 
+#include "core/clock.h"
 #include "worker/executor/machine.h"
+
+#define RECLAIM_TIME (10 * TW_SECOND) // an executor is killed well before that
 
 static uint64_t left_of(uint64_t limit, uint64_t taken) {
     return limit - TW_MIN(limit, taken);
@@ -15,8 +18,16 @@ static uint64_t held_in_host_memory(const tw_budget *budget) {
     return held;
 }
 
+static uint64_t yielded_by(const tw_budget *budget, size_t seat) {
+    return seat != budget->seat && budget->ledger->yielding[seat] ? budget->ledger->held[seat][budget->device] : 0;
+}
+
 void tw_budget_measure(const tw_budget *budget, uint64_t *free_bytes, uint64_t *total_bytes) {
     const tw_offer *offer = &budget->offers->devices[budget->device];
+    uint64_t yielded = 0;
+    for (size_t seat = 0; seat < TW_MAX_CLIENTS; seat++) {
+        yielded += yielded_by(budget, seat);
+    }
     if (offer->info.is_cpu) {
         const tw_host_memory host = tw_measure_host_memory("");
         const uint64_t unbooked = left_of(host.ceiling, held_in_host_memory(budget));
@@ -27,7 +38,7 @@ void tw_budget_measure(const tw_budget *budget, uint64_t *free_bytes, uint64_t *
     }
     const uint64_t under_cap = left_of(offer->cap, tw_ledger_total(budget->ledger, budget->device));
     *total_bytes = TW_MIN(*total_bytes, offer->cap);
-    *free_bytes = TW_MIN(*free_bytes, under_cap);
+    *free_bytes = TW_MIN(TW_MIN(*free_bytes, under_cap) + yielded, *total_bytes);
 }
 
 bool tw_budget_take(const tw_budget *budget, uint64_t size) {
@@ -44,6 +55,29 @@ bool tw_budget_take(const tw_budget *budget, uint64_t size) {
         tw_budget_return(budget, size);
     }
     return fits;
+}
+
+bool tw_budget_reclaim(const tw_budget *budget, uint64_t size, tw_channel *channel) {
+    uint64_t free_bytes;
+    uint64_t total_bytes;
+    tw_budget_measure(budget, &free_bytes, &total_bytes);
+    size_t largest = 0;
+    for (size_t seat = 1; seat < TW_MAX_CLIENTS; seat++) {
+        largest = yielded_by(budget, seat) > yielded_by(budget, largest) ? seat : largest;
+    }
+    if (size > free_bytes || !yielded_by(budget, largest)) {
+        return false;
+    }
+    budget->ledger->claimed[largest] = true;
+    tw_channel_wake_front(channel);
+    const int64_t deadline = tw_now() + RECLAIM_TIME;
+    while (yielded_by(budget, largest)) {
+        if (tw_now() > deadline || tw_channel_interrupts(channel, budget->device)) {
+            return false;
+        }
+        tw_sleep(5 * TW_MILLISECOND);
+    }
+    return true;
 }
 
 void tw_budget_return(const tw_budget *budget, uint64_t size) {

@@ -20,6 +20,19 @@ static void refuse(tw_lane *lane, uint64_t size, const char *detail) {
     tw_outbox_answer(&lane->outbox, refusal);
 }
 
+static bool try_allocate(tw_lane *lane, const Tw__Allocate *allocate, tw_error *cause) {
+    cause->message[0] = '\0';
+    if (!tw_budget_take(&lane->budget, allocate->size)) {
+        return false;
+    }
+    if (!lane->engine->allocate(lane->device, allocate->size, &lane->buffers[allocate->buffer], cause)) {
+        tw_budget_return(&lane->budget, allocate->size);
+        return false;
+    }
+    lane->buffer_sizes[allocate->buffer] = allocate->size;
+    return true;
+}
+
 bool tw_do_allocate(tw_lane *lane, const Tw__Allocate *allocate, tw_error *error) {
     const uint32_t handle = allocate->buffer;
     if (handle == TW_NO_BUFFER || handle > TW_MAX_BUFFERS) {
@@ -30,15 +43,13 @@ bool tw_do_allocate(tw_lane *lane, const Tw__Allocate *allocate, tw_error *error
         return tw_fail(error, TW_INVALID, "buffer %" PRIu32 " is taken, or has no size", handle);
     }
     tw_error cause;
-    if (!tw_budget_take(&lane->budget, allocate->size)) {
-        refuse(lane, allocate->size, "");
-    } else if (!lane->engine->allocate(lane->device, allocate->size, &lane->buffers[handle], &cause)) {
-        tw_budget_return(&lane->budget, allocate->size);
-        refuse(lane, allocate->size, cause.message);
-    } else {
-        lane->buffer_sizes[handle] = allocate->size;
-        tw_outbox_answer(&lane->outbox, NULL);
+    while (!try_allocate(lane, allocate, &cause)) {
+        if (!tw_budget_reclaim(&lane->budget, allocate->size, lane->channel)) {
+            refuse(lane, allocate->size, cause.message);
+            return true;
+        }
     }
+    tw_outbox_answer(&lane->outbox, NULL);
     return true;
 }
 
@@ -56,6 +67,23 @@ bool tw_do_release(tw_lane *lane, const Tw__Release *release, tw_error *error) {
     }
     tw_drop_programs(lane, release->buffer);
     drop_buffer(lane, release->buffer);
+    return true;
+}
+
+bool tw_do_retain(tw_lane *lane, const Tw__Retain *retain, tw_error *error) {
+    bool kept[TW_MAX_BUFFERS + 1] = {0};
+    for (size_t i = 0; i < retain->n_buffers; i++) {
+        if (!check_handle(lane, retain->buffers[i], error)) {
+            return false;
+        }
+        kept[retain->buffers[i]] = true;
+    }
+    for (uint32_t handle = 1; handle <= TW_MAX_BUFFERS; handle++) {
+        if (lane->buffers[handle] && !kept[handle]) {
+            tw_drop_programs(lane, handle);
+            drop_buffer(lane, handle);
+        }
+    }
     return true;
 }
 

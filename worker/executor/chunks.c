@@ -81,7 +81,7 @@ const uint8_t *tw_decode_chunk(tw_lane *lane, size_t size, Tw__Encoding encoding
 void tw_drop_partial_writes(tw_lane *lane, uint64_t buffer) {
     for (tw_item *item = lane->partial_writes.first, *next; item; item = next) {
         next = item->next;
-        if (((partial_write *)item)->whole.tensor.buffer == buffer) {
+        if (buffer == TW_NO_BUFFER || ((partial_write *)item)->whole.tensor.buffer == buffer) {
             drop(lane, (partial_write *)item);
         }
     }

@@ -11,7 +11,7 @@ TW_MUST_CHECK bool tw_write_chunk(tw_lane *lane, const tw_region *whole, uint64_
 TW_MUST_CHECK const uint8_t *tw_decode_chunk(tw_lane *lane, size_t size, Tw__Encoding encoding, const uint8_t *encoded,
                                              size_t encoded_size, tw_error *error);
 
-// Forgets unfinished writes to a buffer.
+// Forgets unfinished writes to a buffer, or all for TW_NO_BUFFER.
 void tw_drop_partial_writes(tw_lane *lane, uint64_t buffer);
 
 // Starts zeroed but for the region. Free `gathered` afterwards.

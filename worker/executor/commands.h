@@ -7,6 +7,7 @@
 TW_MUST_CHECK bool tw_do_allocate(tw_lane *lane, const Tw__Allocate *allocate, tw_error *error);
 TW_MUST_CHECK bool tw_do_release(tw_lane *lane, const Tw__Release *release, tw_error *error);
 TW_MUST_CHECK bool tw_do_clear(tw_lane *lane, const Tw__Clear *clear, tw_error *error);
+TW_MUST_CHECK bool tw_do_retain(tw_lane *lane, const Tw__Retain *retain, tw_error *error);
 void tw_do_memory(tw_lane *lane);
 void tw_drop_buffers(tw_lane *lane);
 
@@ -21,6 +22,11 @@ TW_MUST_CHECK bool tw_do_copy(tw_lane *lane, const Tw__Copy *copy, tw_error *err
 TW_MUST_CHECK bool tw_do_send(tw_lane *lane, const Tw__Send *send, tw_error *error);
 TW_MUST_CHECK bool tw_do_receive(tw_lane *lane, const Tw__Receive *receive, tw_error *error);
 void tw_drop_deliveries(tw_lane *lane);
+
+// captures.c
+TW_MUST_CHECK bool tw_do_capture(tw_lane *lane, const Tw__Capture *capture, tw_error *error);
+TW_MUST_CHECK bool tw_do_fetch(tw_lane *lane, const Tw__Fetch *fetch, tw_error *error);
+void tw_drop_captures(tw_lane *lane);
 
 // programs.c
 TW_MUST_CHECK bool tw_do_define(tw_lane *lane, const Tw__Define *define, tw_error *error);

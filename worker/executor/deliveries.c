@@ -64,6 +64,11 @@ static bool send_chunk(tw_lane *lane, const Tw__Send *send, tw_chunk_reader *rea
     return true;
 }
 
+// A rewound session uses its slots again, and the engine may still hold what was posted before.
+static uint64_t engines_slot(const tw_lane *lane, uint64_t slot) {
+    return slot ^ (uint64_t)tw_channel_epoch_of(lane->channel, lane->number) << 48;
+}
+
 // Between two devices of one engine, the engine may carry the bytes itself. An empty delivery then says so.
 static bool post_within_engine(tw_lane *lane, const Tw__Send *send, const tw_region *region, bool *posted,
                                tw_error *error) {
@@ -74,7 +79,7 @@ static bool post_within_engine(tw_lane *lane, const Tw__Send *send, const tw_reg
     }
     if (!tw_outbox_reserve(&lane->outbox, error) ||
         !lane->engine->post(lane->device, lane->buffers[region->tensor.buffer], region,
-                            offers->devices[send->device].index, send->slot, posted, error)) {
+                            offers->devices[send->device].index, engines_slot(lane, send->slot), posted, error)) {
         return false;
     }
     if (*posted) {
@@ -109,7 +114,7 @@ static bool apply(tw_lane *lane, receipt *into, Tw__Encoding encoding, const uin
     const tw_region *whole = &into->whole;
     if (encoded_size == 0 && into->done == 0 && lane->engine->collect) {
         into->done = whole->size;
-        return lane->engine->collect(lane->device, lane->buffers[whole->tensor.buffer], whole, into->slot, error);
+        return lane->engine->collect(lane->device, lane->buffers[whole->tensor.buffer], whole, engines_slot(lane, into->slot), error);
     }
     const uint64_t skip = into->done;
     const size_t size = TW_MIN(whole->size - skip, TW_CHUNK_BYTES);

@@ -5,6 +5,7 @@
 
 #include "core/clock.h"
 #include "proto/convert.h"
+#include "worker/executor/chunks.h"
 #include "worker/executor/commands.h"
 
 bool tw_lane_open(tw_lane **lane, const tw_lane_setup *setup, tw_error *error) {
@@ -41,14 +42,20 @@ bool tw_lane_open(tw_lane **lane, const tw_lane_setup *setup, tw_error *error) {
     return true;
 }
 
-void tw_lane_close(tw_lane *lane) {
+static void drop_all_but_buffers(tw_lane *lane) {
     tw_drop_programs(lane, TW_NO_BUFFER);
-    tw_drop_buffers(lane);
+    tw_drop_partial_writes(lane, TW_NO_BUFFER);
     tw_drop_deliveries(lane);
+    tw_drop_captures(lane);
+    tw_bytes_free(&lane->definition);
+}
+
+void tw_lane_close(tw_lane *lane) {
+    drop_all_but_buffers(lane);
+    tw_drop_buffers(lane);
     tw_runner_free(&lane->runner);
     lane->engine->close(lane->device);
     tw_models_free(&lane->models);
-    tw_bytes_free(&lane->definition);
     tw_coder_free(&lane->coder);
     free(lane->scratch);
     free(lane);
@@ -118,6 +125,12 @@ static bool execute(tw_lane *lane, const Tw__Command *command, tw_error *error) 
         return tw_do_forget(lane, command->forget, error);
     case TW__COMMAND__BODY_QUERY:
         return tw_do_query(lane, command->query, error);
+    case TW__COMMAND__BODY_CAPTURE:
+        return tw_do_capture(lane, command->capture, error);
+    case TW__COMMAND__BODY_FETCH:
+        return tw_do_fetch(lane, command->fetch, error);
+    case TW__COMMAND__BODY_RETAIN:
+        return tw_do_retain(lane, command->retain, error);
     case TW__COMMAND__BODY_MEMORY:
         tw_do_memory(lane);
         return true;
@@ -165,7 +178,7 @@ static bool execute_batch(tw_lane *lane, tw_arena *arena, const tw_record *recor
     }
     follow_tracing(lane, batch->tracing, record);
     for (size_t i = 0; i < list->n_commands; i++, lane->outbox.completed++) {
-        if (tw_channel_is_ending(lane->channel)) {
+        if (tw_channel_interrupts(lane->channel, lane->number)) {
             return tw_fail(error, TW_UNAVAILABLE, "the session has ended");
         }
         if (!(batch->tracing ? execute_traced : execute)(lane, list->commands[i], error)) {
@@ -192,6 +205,7 @@ static bool announce(tw_lane *lane, tw_error *error) {
     ready.alignment = lane->info->alignment;
     ready.max_buffer = lane->info->max_buffer;
     ready.exact_sizes = lane->info->exact_sizes;
+    ready.opaque_weights = lane->info->whole_writes;
     tw_budget_measure(&lane->budget, &ready.free_bytes, &ready.total_bytes);
     tw_vocabulary_to_message(&ready, &words, &lane->vocabulary);
     if (!tw_outbox_reserve(&lane->outbox, error)) {
@@ -201,19 +215,42 @@ static bool announce(tw_lane *lane, tw_error *error) {
     return true;
 }
 
-void tw_lane_serve(tw_lane *lane) {
-    tw_error error;
+static void serve_until_interrupted(tw_lane *lane, tw_error *error) {
     tw_arena arena = {0};
     tw_record record;
-    tw_meter_start(&lane->budget.ledger->busy[lane->budget.seat][lane->number]);
-    bool going = announce(lane, &error);
-    while (going && (lane->payload = tw_lane_await(lane, TW_RING_BATCHES, &record, &error))) {
+    bool going = announce(lane, error);
+    while (going && (lane->payload = tw_lane_await(lane, TW_RING_BATCHES, &record, error))) {
         lane->payload_size = record.payload_size;
-        going = execute_batch(lane, &arena, &record, &error);
+        going = execute_batch(lane, &arena, &record, error);
         tw_arena_reset(&arena);
         tw_lane_consume(lane, TW_RING_BATCHES, &record);
     }
     tw_arena_free(&arena);
+}
+
+// False if the lane stopped for another reason than a rewind.
+static bool start_over(tw_lane *lane, tw_error *error) {
+    if (tw_channel_is_ending(lane->channel) || !tw_channel_catch_up(lane->channel, lane->number) ||
+        !lane->engine->wait(lane->device, error)) {
+        return false;
+    }
+    tw_record record;
+    for (tw_ring_kind ring = TW_RING_BATCHES; ring <= TW_RING_DELIVERIES; ring++) {
+        while (tw_ring_peek(&lane->channel->rings[lane->number][ring], &record)) {
+            tw_lane_consume(lane, ring, &record);
+        }
+    }
+    drop_all_but_buffers(lane);
+    tw_outbox_reset(&lane->outbox);
+    return true;
+}
+
+void tw_lane_serve(tw_lane *lane) {
+    tw_error error;
+    tw_meter_start(&lane->budget.ledger->busy[lane->budget.seat][lane->number]);
+    do {
+        serve_until_interrupted(lane, &error);
+    } while (start_over(lane, &error));
     tw_error_prefix(&error, "%s", lane->info->name);
     tw_channel_leave_last_words(lane->channel, error.message);
 }

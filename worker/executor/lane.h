@@ -59,6 +59,10 @@ typedef struct {
     tw_list early_deliveries;
     uint64_t early_cost;
 
+    // captures.c
+    tw_bytes captured;
+    size_t fetched;
+
     // programs.c
     tw_runner runner;
     tw_cached_program programs[TW_MAX_PROGRAMS + 1];
@@ -69,7 +73,8 @@ typedef struct {
 TW_MUST_CHECK bool tw_lane_open(tw_lane **lane, const tw_lane_setup *setup, tw_error *error);
 void tw_lane_close(tw_lane *lane);
 
-// Announces the device, then executes batches until the channel ends. A failure becomes the channel's last words.
+// Announces the device, then executes batches until the channel ends; and starts over whenever it is rewound. A failure
+// becomes the channel's last words.
 void tw_lane_serve(tw_lane *lane);
 
 // ---- For the commands

@@ -69,7 +69,8 @@ void tw_outbox_post(tw_outbox *outbox, tw_destination destination, uint32_t numb
     assert(payload_size <= TW_CHUNK_BYTES && tw__envelope__get_packed_size(envelope) <= TW_ENVELOPE_BYTES);
     const size_t envelope_size = tw__envelope__pack(envelope, outbox->payload + payload_size);
     tw_ring_commit(&outbox->channel->rings[outbox->device][TW_RING_OUTPUT],
-                   &(tw_record){(uint32_t)payload_size, (uint32_t)envelope_size, destination, number, 0});
+                   &(tw_record){(uint32_t)payload_size, (uint32_t)envelope_size, destination, number,
+                                .epoch = tw_channel_epoch_of(outbox->channel, outbox->device)});
     tw_channel_wake_front(outbox->channel);
     outbox->payload = NULL;
     outbox->payload_size = 0;
@@ -95,6 +96,12 @@ bool tw_outbox_reply(tw_outbox *outbox, tw_error *error) {
     tw_outbox_post(outbox, TW_TO_CLIENT, 0, &TW_ENVELOPE(REPLY, reply, &reply), outbox->payload_size);
     outbox->answer_count = outbox->span_count = outbox->kernel_count = 0;
     return true;
+}
+
+void tw_outbox_reset(tw_outbox *outbox) {
+    outbox->completed = outbox->credit = 0;
+    outbox->payload = NULL;
+    outbox->payload_size = outbox->answer_count = outbox->span_count = outbox->kernel_count = 0;
 }
 
 bool tw_outbox_reply_if_awaited(tw_outbox *outbox, tw_error *error) {

@@ -1,6 +1,6 @@
 // Everything that a lane sends. A reply collects answers, spans and read bytes until its batch is done or it is full.
 //
-// Functions that can wait for the front return false when the channel ends meanwhile.
+// Functions that can wait for the front return false when the lane is interrupted meanwhile.
 #pragma once
 
 #include "core/graph.h"
@@ -46,6 +46,9 @@ TW_MUST_CHECK bool tw_outbox_kernel(tw_outbox *outbox, const char *op, const cha
 TW_MUST_CHECK uint8_t *tw_outbox_extend(tw_outbox *outbox, size_t size, tw_error *error);
 
 TW_MUST_CHECK bool tw_outbox_reply(tw_outbox *outbox, tw_error *error);
+
+// Drops the reply, and counts from 0 again.
+void tw_outbox_reset(tw_outbox *outbox);
 
 // Replies only if the client could be waiting for something that the reply holds.
 TW_MUST_CHECK bool tw_outbox_reply_if_awaited(tw_outbox *outbox, tw_error *error);

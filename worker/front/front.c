@@ -16,6 +16,7 @@
 
 #define MESSAGES_PER_TURN 32
 #define DRAIN_TIME (10 * TW_SECOND)
+#define MOST_AWAY 8 // an executor takes memory that no ledger shows, and a seat
 #define SHUTTING_DOWN "the worker is shutting down"
 
 typedef struct {
@@ -36,6 +37,7 @@ typedef struct {
 static void refuse(front *self, const tw_peer *peer, const char *reason) {
     Tw__Failure failure = TW__FAILURE__INIT;
     failure.message = (char *)reason;
+    failure.interrupted = true;
     tw_listener_tell(self->surroundings.listener, peer, &TW_ENVELOPE(FAILURE, failure, &failure));
 }
 
@@ -46,13 +48,6 @@ static bool seat_client(front *self, const tw_peer *peer, const char *name, cons
     if (self->drain_deadline) {
         return tw_fail(error, TW_UNAVAILABLE, SHUTTING_DOWN);
     }
-    uint32_t seat = 0;
-    while (seat < TW_MAX_CLIENTS && self->seats[seat]) {
-        seat++;
-    }
-    if (seat == TW_MAX_CLIENTS) {
-        return tw_fail(error, TW_EXHAUSTED, "the worker is at its limit of %d clients", TW_MAX_CLIENTS);
-    }
     Tw__Welcome welcome = TW__WELCOME__INIT;
     welcome.protocol = TW_PROTOCOL;
     welcome.release = TW_VERSION;
@@ -61,7 +56,22 @@ static bool seat_client(front *self, const tw_peer *peer, const char *name, cons
     welcome.advertised = self->advertised.text;
     welcome.keeps_weights = self->keeps_weights;
     welcome.clock = tw_now();
-    return tw_session_start(&self->seats[seat], &self->surroundings, seat, peer, name, hello, welcome, error);
+    uint32_t vacant = TW_MAX_CLIENTS;
+    for (uint32_t seat = TW_MAX_CLIENTS; seat-- > 0;) {
+        if (!self->seats[seat]) {
+            vacant = seat;
+        } else if (tw_session_take_back(self->seats[seat], peer, hello, welcome)) {
+            return true;
+        }
+    }
+    if (hello->resume) {
+        return tw_fail(error, TW_NOT_FOUND, "it has been restarted, or has given up this client's session");
+    }
+    if (vacant == TW_MAX_CLIENTS) {
+        return tw_fail(error, TW_EXHAUSTED, "the worker is at its limit of %d clients", TW_MAX_CLIENTS);
+    }
+    self->clients_seen++;
+    return tw_session_start(&self->seats[vacant], &self->surroundings, vacant, peer, name, hello, welcome, error);
 }
 
 static void greet(front *self, const tw_peer *peer, const Tw__Hello *hello, tw_frames *frames) {
@@ -69,7 +79,7 @@ static void greet(front *self, const tw_peer *peer, const Tw__Hello *hello, tw_f
     origin = origin ? origin : "nowhere";
     origin += strncmp(origin, "::ffff:", 7) == 0 ? 7 : 0;
     char name[96];
-    tw_format(name, sizeof name, "client %" PRIu64 " from %s", ++self->clients_seen, origin);
+    tw_format(name, sizeof name, "client %" PRIu64 " from %s", self->clients_seen + 1, origin);
     tw_error error;
     if (!seat_client(self, peer, name, hello, &error)) {
         self->surroundings.tally.refused_sessions++;
@@ -78,7 +88,7 @@ static void greet(front *self, const tw_peer *peer, const Tw__Hello *hello, tw_f
     }
 }
 
-static tw_session *find_session(front *self, bool (*knows)(const tw_session *, const tw_peer *), const tw_peer *peer) {
+static tw_session *find_session(front *self, bool (*knows)(tw_session *, const tw_peer *), const tw_peer *peer) {
     for (size_t seat = 0; seat < TW_MAX_CLIENTS; seat++) {
         if (self->seats[seat] && knows(self->seats[seat], peer)) {
             return self->seats[seat];
@@ -90,7 +100,6 @@ static tw_session *find_session(front *self, bool (*knows)(const tw_session *, c
 static void admit_sender(front *self, const tw_peer *peer, const Tw__Envelope *probe) {
     for (size_t seat = 0; seat < TW_MAX_CLIENTS; seat++) {
         if (self->seats[seat] && tw_session_admit_sender(self->seats[seat], peer, probe->probe)) {
-            tw_listener_tell(self->surroundings.listener, peer, probe);
             return;
         }
     }
@@ -116,7 +125,7 @@ static void dispatch(front *self, const tw_peer *peer, tw_frames *frames, size_t
     } else if (session) {
         // A draining worker finishes the batches that it has, and takes no more.
         if (!self->drain_deadline || kind != TW__ENVELOPE__BODY_BATCH) {
-            tw_session_receive(session, envelope, frames);
+            tw_session_receive(session, peer, envelope, frames);
         }
     } else if (kind == TW__ENVELOPE__BODY_HELLO) {
         greet(self, peer, envelope->hello, frames);
@@ -162,14 +171,31 @@ static int64_t attend(front *self, size_t seat, bool bell_rang, bool signalled, 
         tw_session_watch_executor(session);
     }
     const int64_t due = tw_session_pump(session, bell_rang);
-    if (self->drain_deadline && (tw_session_is_idle(session) || tw_now() >= self->drain_deadline)) {
-        tw_session_end(session, SHUTTING_DOWN);
+    if (self->drain_deadline && (tw_session_is_idle(session) || tw_session_away_since(session) || tw_now() >= self->drain_deadline)) {
+        tw_session_interrupt(session, SHUTTING_DOWN);
     }
     if (tw_session_is_over(session)) {
         tw_session_free(session);
         self->seats[seat] = NULL;
     }
     return due;
+}
+
+// Clients that are away never keep others out.
+static void limit_absences(front *self) {
+    tw_session *longest = NULL;
+    int away = 0, vacant = 0;
+    for (size_t seat = 0; seat < TW_MAX_CLIENTS; seat++) {
+        tw_session *session = self->seats[seat];
+        vacant += !session;
+        if (session && tw_session_away_since(session)) {
+            away++;
+            longest = longest && tw_session_away_since(longest) < tw_session_away_since(session) ? longest : session;
+        }
+    }
+    if (longest && (away > MOST_AWAY || vacant < MOST_AWAY)) {
+        tw_session_end(longest, NULL);
+    }
 }
 
 static bool run(front *self, tw_error *error) {
@@ -209,6 +235,9 @@ static bool run(front *self, tw_error *error) {
         }
         const bool tick = tw_now() >= next_tick;
         next_tick = tick ? tw_now() + TW_HEARTBEAT_INTERVAL : next_tick;
+        if (tick) {
+            limit_absences(self);
+        }
         due = INT64_MAX;
         for (int i = 0; i < sessions; i++) {
             const int64_t session_due =

@@ -1,32 +1,40 @@
 // A connection from this worker to another, for one client's activations.
 //
-//   DIALLING --> OPEN --> BROKEN        A thread of its own dials, since name lookups and handshakes block. The
-//       `-----------------^             socket passes to the front when the state leaves DIALLING.
+//   DIALLING --> OPEN <--> MENDING      A thread of its own dials, since name lookups and handshakes block.
+//       `---------`-----------`--> BROKEN      Only a route with a sender's number is mended.
 #pragma once
 
 #include "proto/connection.h"
 
-typedef struct tw_route tw_route;
+typedef struct tw_route tw_route; // starts with a tw_item
 
 typedef enum {
     TW_ROUTE_DIALLING,
     TW_ROUTE_OPEN,
+    TW_ROUTE_MENDING,
     TW_ROUTE_BROKEN,
 } tw_route_state;
 
-// Writes to the eventfd `bell` when dialling is over. It, the context and the keyring must outlive the route.
+// Writes to the eventfd `bell` when it wants to be tended. It, the context and the keyring must outlive the route.
 TW_MUST_CHECK bool tw_route_start(tw_route **route, void *context, const tw_keyring *keyring, const Tw__Route *request,
                                   int bell, tw_error *error);
 
-// Must not be dialling.
+// A route can be freed only while its thread is not at work.
+bool tw_route_is_busy(const tw_route *route);
 void tw_route_free(tw_route *route);
 
-tw_route_state tw_route_get_state(const tw_route *route);
+// Takes the outcome of dialling, and sends what has waited.
+tw_route_state tw_route_tend(tw_route *route);
 
-// Once per heartbeat interval: breaks an open route whose connection has ended or fallen silent.
+// Once per heartbeat interval: notices a connection that has ended or fallen silent, and dials again.
 void tw_route_check(tw_route *route);
+
+// Whether deliveries are waiting for room on an open connection.
+bool tw_route_is_blocked(const tw_route *route);
+
+// False if the delivery must wait.
+TW_MUST_CHECK bool tw_route_send(tw_route *route, const void *envelope, size_t envelope_size, const void *payload,
+                                 size_t payload_size);
 
 // Why it is broken, with the other worker's address.
 const char *tw_route_problem(const tw_route *route);
-
-void *tw_route_socket(const tw_route *route);

@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <inttypes.h>
-#include <openssl/crypto.h>
 #include <signal.h>
 #include <sys/eventfd.h>
 #include <sys/wait.h>
@@ -11,7 +10,8 @@
 #include "core/memory.h"
 #include "core/text.h"
 #include "worker/front/inlet.h"
-#include "worker/front/route.h"
+#include "worker/front/routes.h"
+#include "worker/front/senders.h"
 
 #define GRACE (2 * TW_SECOND) // for an executor to exit, and for a client to take its last messages
 #define RECORDS_PER_TURN 4    // so that one session's output does not hold up the others
@@ -23,36 +23,57 @@ typedef struct {
     tw_inlet deliveries;
 } lane_input;
 
-typedef struct {
-    tw_route *route;
-    bool reported; // the client knows how dialling went
-    bool carries;  // it was open, so the client relies on it
-} route_entry;
-
 struct tw_session {
     tw_surroundings *surroundings;
     uint32_t seat;
+    uint64_t number; // as the client knows it
     char name[96];
-    tw_peer client;
-    uint8_t token[TW_TOKEN_BYTES];
+    tw_line line;
+    bool is_away;
 
     pid_t executor; // 0 once reaped
     bool suspended;
     tw_channel channel;
+    uint32_t epoch;
     lane_input lanes[TW_MAX_DEVICES];
     int64_t blocked_since; // when output first met a full queue, or 0
 
-    route_entry routes[TW_MAX_WORKERS + 1];
-    tw_peer senders[TW_MAX_WORKERS];
-    size_t sender_count;
+    tw_routes routes;
+    tw_senders senders;
 
     bool ending;
+    bool interrupted;
     int64_t ending_deadline;
     char farewell[512]; // still to be sent
 };
 
-static bool tell_client(tw_session *session, const Tw__Envelope *envelope) {
-    return tw_listener_tell(session->surroundings->listener, &session->client, envelope);
+static tw_ledger *ledger_of(const tw_session *session) {
+    return session->surroundings->launcher.ledger;
+}
+
+static void set_away(tw_session *session, bool away) {
+    session->is_away = away;
+    ledger_of(session)->yielding[session->seat] = away;
+}
+
+static void clear_lanes(tw_session *session) {
+    for (size_t device = 0; device < session->channel.device_count; device++) {
+        tw_inlet_clear(&session->lanes[device].batches);
+        tw_inlet_clear(&session->lanes[device].deliveries);
+        session->lanes[device] = (lane_input){
+            .next_sequence = 1,
+            .batches = {.ring = &session->channel.rings[device][TW_RING_BATCHES], .limit = TW_WINDOW_BYTES},
+            .deliveries = {.ring = &session->channel.rings[device][TW_RING_DELIVERIES], .limit = TW_DELIVERY_BYTES},
+        };
+    }
+}
+
+static bool send_welcome(tw_session *session, Tw__Welcome welcome) {
+    set_away(session, false);
+    welcome.token = (ProtobufCBinaryData){TW_TOKEN_BYTES, session->senders.token};
+    welcome.session = session->line.grace ? session->number | 1 : 0;
+    welcome.received = session->line.receipts.count;
+    return tw_line_tell(&session->line, &TW_ENVELOPE(WELCOME, welcome, &welcome));
 }
 
 bool tw_session_start(tw_session **session, tw_surroundings *surroundings, uint32_t seat, const tw_peer *client,
@@ -63,25 +84,20 @@ bool tw_session_start(tw_session **session, tw_surroundings *surroundings, uint3
     }
     self->surroundings = surroundings;
     self->seat = seat;
-    self->client = *client;
+    tw_line_open(&self->line, surroundings->listener, client, hello);
     tw_format(self->name, sizeof self->name, "%s", name);
     tw_briefing briefing = {.release = TW_VERSION, .survey = surroundings->launcher.survey, .seat = seat};
     tw_format(briefing.client_ggml, sizeof briefing.client_ggml, "%s", hello->ggml);
 
-    welcome.token = (ProtobufCBinaryData){TW_TOKEN_BYTES, self->token};
-    if (!tw_channel_create(&self->channel, &briefing, error) || !tw_random_bytes(self->token, TW_TOKEN_BYTES, error) ||
-        !(tell_client(self, &TW_ENVELOPE(WELCOME, welcome, &welcome)) || tw_fail_errno(error, "cannot answer")) ||
+    if (!tw_channel_create(&self->channel, &briefing, error) ||
+        !tw_random_bytes(&self->number, sizeof self->number, error) ||
+        !tw_senders_reset(&self->senders, surroundings->listener, error) ||
+        !(send_welcome(self, welcome) || tw_fail_errno(error, "cannot answer")) ||
         !tw_launcher_start(&surroundings->launcher, &self->channel, &self->executor, error)) {
         tw_session_free(self);
         return false;
     }
-    for (size_t device = 0; device < surroundings->launcher.survey.device_count; device++) {
-        self->lanes[device] = (lane_input){
-            .next_sequence = 1,
-            .batches = {.ring = &self->channel.rings[device][TW_RING_BATCHES], .limit = TW_WINDOW_BYTES},
-            .deliveries = {.ring = &self->channel.rings[device][TW_RING_DELIVERIES], .limit = TW_DELIVERY_BYTES},
-        };
-    }
+    clear_lanes(self);
     tw_log(TW_LOG_INFO, "%s connected (Tensorwire %.32s, ggml %s); its executor is process %d", self->name,
            hello->release, briefing.client_ggml, self->executor);
     surroundings->tally.sessions++;
@@ -89,12 +105,35 @@ bool tw_session_start(tw_session **session, tw_surroundings *surroundings, uint3
     return true;
 }
 
-void tw_session_free(tw_session *session) {
-    for (size_t number = 0; number < TW_COUNT(session->routes); number++) {
-        if (session->routes[number].route) {
-            tw_route_free(session->routes[number].route);
-        }
+// All but the buffers starts anew. With a new token, deliveries that are still under way are turned down.
+static bool rewind_session(tw_session *session, const tw_peer *client, const Tw__Hello *hello, tw_error *error) {
+    tw_line_open(&session->line, session->surroundings->listener, client, hello);
+    clear_lanes(session);
+    tw_routes_drop(&session->routes);
+    session->epoch = tw_channel_rewind(&session->channel);
+    return tw_senders_reset(&session->senders, session->surroundings->listener, error);
+}
+
+bool tw_session_take_back(tw_session *session, const tw_peer *client, const Tw__Hello *hello, Tw__Welcome welcome) {
+    if (session->ending || !tw_line_has_ticket(&session->line, hello)) {
+        return false;
     }
+    if (hello->attempt <= session->line.attempt) {
+        return true; // from a connection that the client has given up since
+    }
+    tw_error error;
+    if (hello->resume ? tw_line_resume(&session->line, client, hello, &error)
+                      : rewind_session(session, client, hello, &error)) {
+        tw_log(TW_LOG_INFO, hello->resume ? "%s is back" : "%s goes back to its last checkpoint", session->name);
+        send_welcome(session, welcome);
+    } else {
+        tw_session_end(session, error.message);
+    }
+    return true;
+}
+
+void tw_session_free(tw_session *session) {
+    tw_backlog_clear(&session->line.backlog);
     tw_channel_close(&session->channel);
     free(session);
 }
@@ -112,21 +151,24 @@ void tw_session_end(tw_session *session, const char *reason) {
     } else {
         tw_log(TW_LOG_INFO, "%s left", session->name);
     }
+    ledger_of(session)->yielding[session->seat] = true;
     tw_channel_end(&session->channel);
     tw_channel_wake_front(&session->channel);
-    for (size_t device = 0; device < session->channel.device_count; device++) {
-        tw_inlet_clear(&session->lanes[device].batches);
-        tw_inlet_clear(&session->lanes[device].deliveries);
-    }
+    clear_lanes(session);
+    tw_routes_drop(&session->routes);
+}
+
+void tw_session_interrupt(tw_session *session, const char *reason) {
+    session->interrupted |= !session->ending;
+    tw_session_end(session, reason);
 }
 
 bool tw_session_is_over(const tw_session *session) {
-    bool over = session->ending && !session->executor && !session->farewell[0];
-    for (size_t number = 0; over && number < TW_COUNT(session->routes); number++) {
-        const tw_route *route = session->routes[number].route;
-        over = !route || tw_route_get_state(route) != TW_ROUTE_DIALLING;
-    }
-    return over;
+    return session->ending && !session->executor && !session->farewell[0] && !session->routes.dropped.count;
+}
+
+int64_t tw_session_away_since(const tw_session *session) {
+    return session->is_away && !session->ending ? session->line.dropped_at : 0;
 }
 
 static bool rings_are_empty(const tw_session *session, tw_ring_kind kind) {
@@ -137,34 +179,28 @@ static bool rings_are_empty(const tw_session *session, tw_ring_kind kind) {
     return empty;
 }
 
+static bool has_sent_all(const tw_session *session) {
+    return rings_are_empty(session, TW_RING_OUTPUT) && !session->line.backlog.unsent_count;
+}
+
 bool tw_session_is_idle(const tw_session *session) {
-    bool idle = rings_are_empty(session, TW_RING_BATCHES) && rings_are_empty(session, TW_RING_OUTPUT);
+    bool idle = rings_are_empty(session, TW_RING_BATCHES) && has_sent_all(session);
     for (size_t device = 0; idle && device < session->channel.device_count; device++) {
         idle = session->lanes[device].batches.waiting.count == 0;
     }
     return idle;
 }
 
-bool tw_session_has_client(const tw_session *session, const tw_peer *peer) {
-    return tw_peer_equals(&session->client, peer);
+bool tw_session_has_client(tw_session *session, const tw_peer *peer) {
+    return tw_peer_equals(&session->line.peer, peer);
 }
 
-bool tw_session_has_sender(const tw_session *session, const tw_peer *peer) {
-    for (size_t i = 0; i < session->sender_count; i++) {
-        if (tw_peer_equals(&session->senders[i], peer)) {
-            return true;
-        }
-    }
-    return false;
+bool tw_session_has_sender(tw_session *session, const tw_peer *peer) {
+    return tw_senders_find(&session->senders, peer) != NULL;
 }
 
 bool tw_session_admit_sender(tw_session *session, const tw_peer *peer, const Tw__Probe *probe) {
-    if (probe->token.len != TW_TOKEN_BYTES || CRYPTO_memcmp(probe->token.data, session->token, TW_TOKEN_BYTES) != 0 ||
-        session->sender_count == TW_COUNT(session->senders)) {
-        return false;
-    }
-    session->senders[session->sender_count++] = *peer;
-    return true;
+    return tw_senders_admit(&session->senders, peer, probe);
 }
 
 int tw_session_bell(const tw_session *session) {
@@ -208,15 +244,6 @@ static bool take_delivery(tw_session *session, const Tw__Delivery *delivery, tw_
     return lane && pass_on(session, delivery->device, &lane->deliveries, frames, error);
 }
 
-static bool open_route(tw_session *session, const Tw__Route *request, tw_error *error) {
-    if (request->route == 0 || request->route > TW_MAX_WORKERS || session->routes[request->route].route) {
-        return tw_fail(error, TW_INVALID, "route %" PRIu32 " is taken, or not from 1 to %d", request->route,
-                       TW_MAX_WORKERS);
-    }
-    return tw_route_start(&session->routes[request->route].route, session->surroundings->route_context,
-                          &session->surroundings->keyring, request, session->channel.bell_fd, error);
-}
-
 static bool take(tw_session *session, const Tw__Envelope *envelope, tw_frames *frames, tw_error *error) {
     switch (envelope->body_case) {
     case TW__ENVELOPE__BODY_BATCH:
@@ -224,7 +251,8 @@ static bool take(tw_session *session, const Tw__Envelope *envelope, tw_frames *f
     case TW__ENVELOPE__BODY_DELIVERY:
         return take_delivery(session, envelope->delivery, frames, error);
     case TW__ENVELOPE__BODY_ROUTE:
-        return open_route(session, envelope->route, error);
+        return tw_routes_open(&session->routes, session->surroundings->route_context, &session->surroundings->keyring,
+                              envelope->route, session->channel.bell_fd, error);
     case TW__ENVELOPE__BODY_GOODBYE:
         tw_session_end(session, NULL);
         return true;
@@ -233,45 +261,77 @@ static bool take(tw_session *session, const Tw__Envelope *envelope, tw_frames *f
     }
 }
 
-void tw_session_receive(tw_session *session, const Tw__Envelope *envelope, tw_frames *frames) {
+static void count_receipt(tw_session *session, const tw_peer *peer, const Tw__Envelope *envelope, tw_frames *frames) {
+    tw_sender *sender = tw_session_has_client(session, peer) ? NULL : tw_senders_find(&session->senders, peer);
+    if (sender) {
+        if (tw_receipts_note(&sender->receipts, envelope, frames) && sender->number) {
+            tw_senders_beat(&session->senders, sender);
+        }
+    } else if (tw_receipts_note(&session->line.receipts, envelope, frames) && session->line.grace) {
+        tw_line_beat(&session->line, session->suspended);
+    }
+}
+
+void tw_session_receive(tw_session *session, const tw_peer *peer, const Tw__Envelope *envelope, tw_frames *frames) {
     tw_error error;
-    if (!session->ending && !take(session, envelope, frames, &error)) {
+    count_receipt(session, peer, envelope, frames);
+    if (envelope->body_case == TW__ENVELOPE__BODY_HEARTBEAT && session->line.grace
+            ? !tw_backlog_acknowledge(&session->line.backlog, envelope->heartbeat->received, &error)
+            : !session->ending && !take(session, envelope, frames, &error)) {
         tw_session_end(session, error.message);
     }
 }
 
 // ---- Output
+//
+// These return false if the record must wait.
 
-// False if the record must wait for room. A record for a peer that is gone is dropped; the next tick deals with that.
-static bool forward(tw_session *session, const tw_record *record, const uint8_t *payload) {
-    const uint8_t *envelope = payload + record->payload_size;
-    tw_listener *listener = session->surroundings->listener;
-    if (record->destination == TW_TO_CLIENT) {
-        return (tw_listener_send_to(listener, &session->client) &&
-                tw_send_frames(tw_listener_socket(listener), envelope, record->envelope_size, payload,
-                               record->payload_size, 0)) ||
-               errno == EHOSTUNREACH;
-    }
-    if (session->ending) {
+static bool forward_to_client(tw_session *session, const tw_record *record, const uint8_t *payload) {
+    tw_line *line = &session->line;
+    if (session->ending && line->dropped_at) {
         return true;
+    }
+    if (tw_backlog_is_full(&line->backlog)) {
+        return false;
     }
     tw_error error;
-    if (record->destination == TW_TO_DEVICE) {
-        lane_input *lane = find_lane(session, record->number, &error);
-        if (lane &&
-            tw_inlet_put(&lane->deliveries, envelope, record->envelope_size, payload, record->payload_size, &error)) {
-            tw_channel_wake_lane(&session->channel, record->number);
-        } else {
-            tw_session_end(session, error.message);
-        }
-        return true;
+    if (!tw_backlog_add(&line->backlog, payload + record->payload_size, record->envelope_size, payload,
+                        record->payload_size, &error)) {
+        tw_session_end(session, error.message);
+        return false;
     }
-    if (record->number > TW_MAX_WORKERS || !session->routes[record->number].carries) {
+    tw_line_flush(line);
+    return true;
+}
+
+// A client that replays its commands cannot know yet whether their routes will open again.
+static bool forward_to_route(tw_session *session, const tw_record *record, const uint8_t *payload) {
+    const tw_route_entry *entry = &session->routes.entries[record->number <= TW_MAX_WORKERS ? record->number : 0];
+    if (!entry->route || (entry->reported != TW_CARRIES && !session->line.grace)) {
         tw_session_end(session, "a Send names a route that is not open");
         return true;
     }
-    return tw_send_frames(tw_route_socket(session->routes[record->number].route), envelope, record->envelope_size,
-                          payload, record->payload_size, 0);
+    return entry->reported == TW_NEVER_OPENED ? forward_to_client(session, record, payload)
+                                              : tw_route_send(entry->route, payload + record->payload_size,
+                                                              record->envelope_size, payload, record->payload_size);
+}
+
+static bool forward(tw_session *session, const tw_record *record, const uint8_t *payload) {
+    if (record->epoch != session->epoch || (session->ending && record->destination != TW_TO_CLIENT)) {
+        return true;
+    }
+    if (record->destination != TW_TO_DEVICE) {
+        return (record->destination == TW_TO_CLIENT ? forward_to_client : forward_to_route)(session, record, payload);
+    }
+    tw_error error;
+    lane_input *lane = find_lane(session, record->number, &error);
+    if (lane && tw_inlet_put(&lane->deliveries, payload + record->payload_size, record->envelope_size, payload,
+                             record->payload_size, &error)) {
+        tw_channel_wake_lane(&session->channel, record->number);
+    } else {
+        tw_session_end(session, error.message);
+    }
+    return true;
 }
 
 typedef enum {
@@ -305,29 +365,44 @@ static progress pump_lane(tw_session *session, size_t device) {
     return result;
 }
 
-static void watch_routes(tw_session *session) {
-    for (uint32_t number = 1; number <= TW_MAX_WORKERS && !session->ending; number++) {
-        route_entry *entry = &session->routes[number];
-        const tw_route_state state = entry->route ? tw_route_get_state(entry->route) : TW_ROUTE_DIALLING;
-        if (state == TW_ROUTE_BROKEN && entry->carries) {
-            tw_session_end(session, tw_route_problem(entry->route));
-        } else if (state != TW_ROUTE_DIALLING && !entry->reported) {
-            Tw__RouteState report = TW__ROUTE_STATE__INIT;
-            report.route = number;
-            report.problem = state == TW_ROUTE_OPEN ? "" : (char *)tw_route_problem(entry->route);
-            entry->reported = tell_client(session, &TW_ENVELOPE(ROUTE_STATE, route_state, &report));
-            entry->carries = state == TW_ROUTE_OPEN;
-        }
+// Returns whether anything waits for room.
+static bool tend_connections(tw_session *session, bool tick) {
+    tw_error error;
+    bool blocked = false;
+    if (!tw_routes_tend(&session->routes, &session->line, tick, &blocked, &error)) {
+        tw_session_interrupt(session, error.message);
     }
+    tw_line_flush(&session->line);
+    return blocked || (session->line.backlog.unsent_count && !session->line.dropped_at);
 }
 
 static void say_farewell(tw_session *session) {
     Tw__Failure failure = TW__FAILURE__INIT;
     failure.message = session->farewell;
+    failure.interrupted = session->interrupted;
     const bool late = tw_now() > session->ending_deadline;
-    if ((late || rings_are_empty(session, TW_RING_OUTPUT)) &&
-        (tell_client(session, &TW_ENVELOPE(FAILURE, failure, &failure)) || errno == EHOSTUNREACH || late)) {
+    const bool told =
+        (late || has_sent_all(session)) && tw_line_tell(&session->line, &TW_ENVELOPE(FAILURE, failure, &failure));
+    if (told || late || session->line.dropped_at) {
         session->farewell[0] = '\0';
+    }
+}
+
+static void watch_client(tw_session *session) {
+    const tw_line *line = &session->line;
+    const bool claimed = atomic_exchange(&ledger_of(session)->claimed[session->seat], false);
+    if (session->ending || !line->dropped_at) {
+        return;
+    }
+    if (tw_now() - line->dropped_at >= line->grace) {
+        tw_session_end(session, NULL);
+    } else if (claimed) {
+        tw_log(TW_LOG_INFO, "another client needs the memory of %s", session->name);
+        tw_session_end(session, NULL);
+    } else if (!session->is_away) {
+        tw_log(TW_LOG_INFO, "%s is away; its state is kept for %g s, unless the memory is needed", session->name,
+               (double)line->grace / (double)TW_SECOND);
+        set_away(session, true);
     }
 }
 
@@ -339,7 +414,8 @@ int64_t tw_session_pump(tw_session *session, bool bell_rang) {
     if (tw_channel_last_words(&session->channel, &words)) {
         tw_session_end(session, words.message);
     }
-    watch_routes(session);
+    watch_client(session);
+    tend_connections(session, false);
     progress least = DRAINED;
     for (size_t device = 0; device < session->channel.device_count; device++) {
         const progress made = pump_lane(session, device);
@@ -347,6 +423,9 @@ int64_t tw_session_pump(tw_session *session, bool bell_rang) {
     }
     if (session->farewell[0]) {
         say_farewell(session);
+    }
+    if (least == DRAINED && tend_connections(session, false)) {
+        least = BLOCKED;
     }
     if (least != BLOCKED) {
         return least == DRAINED ? NEVER : 0;
@@ -371,12 +450,14 @@ void tw_session_watch_executor(tw_session *session) {
     session->suspended = WIFSTOPPED(status);
     if (WIFEXITED(status) || WIFSIGNALED(status)) {
         session->executor = 0;
-        tw_ledger_vacate(session->surroundings->launcher.ledger, session->seat);
+        tw_ledger_vacate(ledger_of(session), session->seat);
         tw_error cause;
-        if (!tw_channel_last_words(&session->channel, &cause)) {
+        const bool has_words = tw_channel_last_words(&session->channel, &cause);
+        if (!has_words) {
             tw_describe_exit(status, &cause);
         }
-        tw_session_end(session, cause.message);
+        const bool was_killed = !has_words && WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL;
+        (was_killed ? tw_session_interrupt : tw_session_end)(session, cause.message);
     }
 }
 
@@ -385,19 +466,9 @@ void tw_session_tick(tw_session *session) {
     if (session->ending) {
         return;
     }
-    for (size_t number = 1; number <= TW_MAX_WORKERS; number++) {
-        if (session->routes[number].carries) {
-            tw_route_check(session->routes[number].route);
-        }
+    tend_connections(session, true);
+    for (size_t i = 0; i < session->senders.count; i++) {
+        tw_senders_beat(&session->senders, &session->senders.all[i]);
     }
-    watch_routes(session);
-    Tw__Heartbeat heartbeat = TW__HEARTBEAT__INIT;
-    for (size_t i = 0; i < session->sender_count; i++) {
-        tw_listener_tell(session->surroundings->listener, &session->senders[i],
-                         &TW_ENVELOPE(HEARTBEAT, heartbeat, &heartbeat));
-    }
-    heartbeat.suspended = session->suspended;
-    if (!tell_client(session, &TW_ENVELOPE(HEARTBEAT, heartbeat, &heartbeat)) && errno == EHOSTUNREACH) {
-        tw_session_end(session, NULL);
-    }
+    tw_line_beat(&session->line, session->suspended);
 }
