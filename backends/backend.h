@@ -6,6 +6,7 @@
 
 #include "core/error.h"
 #include "core/graph.h"
+#include "core/model_listing.h"
 
 #define TW_BORROWED_ALIGNMENT 64
 
@@ -50,9 +51,6 @@ typedef enum {
     TW_SUPPORT_DEVICE,
 } tw_support;
 
-// Told where each tensor of a model file lies. False stops the listing.
-typedef bool tw_model_visitor(void *context, const char *name, uint64_t offset, uint64_t size);
-
 // Told when a kernel ran, on this machine's clock. `op` may name several, as in "RMS_NORM+MUL".
 typedef void tw_kernel_visitor(void *context, const char *op, const char *tensor, int64_t start, int64_t end);
 
@@ -66,7 +64,7 @@ typedef struct {
     const tw_vocabulary *(*vocabulary)(void);
 
     // Optional. Lists the tensors of a GGUF file.
-    bool (*list_model)(const char *path, tw_model_visitor *visit, void *context);
+    tw_model_lister *list_model;
 
     bool (*open)(size_t index, tw_device **device, tw_error *error);
     void (*close)(tw_device *device); // after its programs and buffers are gone

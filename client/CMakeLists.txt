@@ -1,7 +1,9 @@
 add_library(tw_client STATIC
     settings.c worker_list.c
-    link/batch.c link/copy.c link/digest_memo.c link/inbound.c link/link.c link/model_file.c link/progress.c
-    link/pump.c link/reads.c link/stream.c link/trace.c link/uploads.c)
+    link/batch.c link/copy.c link/digest_memo.c link/greeting.c link/inbound.c link/link.c link/model_file.c
+    link/progress.c link/pump.c link/reads.c link/stream.c link/trace.c link/uploads.c
+    recovery/checkpoint.c recovery/effects.c recovery/image.c recovery/indices.c recovery/journal.c recovery/mirror.c
+    recovery/origins.c recovery/rebuild.c recovery/recovery.c recovery/restore.c recovery/spool.c)
 target_link_libraries(tw_client PUBLIC tw_sockets PkgConfig::JANSSON)
 
 add_executable(tensorwire cli/arguments.c cli/main.c cli/run.c)

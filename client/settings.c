@@ -6,28 +6,43 @@
 
 #include "core/clock.h"
 #include "core/log.h"
+#include "core/text.h"
 
 #define DEFAULT_TIMEOUT (30 * TW_SECOND)
+#define DEFAULT_CHECKPOINT_INTERVAL (2 * TW_SECOND)
+#define DEFAULT_JOURNAL_LIMIT (4 * TW_GIB)
 
 static const char *variable(const char *name) {
     const char *value = getenv(name);
     return value && *value ? value : NULL;
 }
 
-static bool read_timeout(int64_t *timeout, tw_error *error) {
-    const char *text = variable("TENSORWIRE_TIMEOUT");
-    *timeout = DEFAULT_TIMEOUT;
+// These leave the default where the variable is not set.
+
+static bool read_seconds(const char *name, double least, int64_t *duration, tw_error *error) {
+    const char *text = variable(name);
     if (!text) {
         return true;
     }
     char *unit;
     const double seconds = strtod(text, &unit);
-    if (!(seconds >= 1 && seconds <= 1e6) || (*unit && strcmp(unit, "s") != 0)) {
-        return tw_fail(error, TW_INVALID, "TENSORWIRE_TIMEOUT is '%s'; use a number of seconds from 1 to 1000000",
-                       text);
+    if (!(seconds >= least && seconds <= 1e6) || (*unit && strcmp(unit, "s") != 0)) {
+        return tw_fail(error, TW_INVALID, "%s is '%s'; use a number of seconds from %g to 1000000", name, text, least);
     }
-    *timeout = (int64_t)(seconds * (double)TW_SECOND);
+    *duration = (int64_t)(seconds * (double)TW_SECOND);
     return true;
+}
+
+static bool read_switch(const char *name, bool *on, tw_error *error) {
+    const char *text = variable(name);
+    *on = text ? strcmp(text, "1") == 0 : *on;
+    return *on || !text || strcmp(text, "0") == 0 || tw_fail(error, TW_INVALID, "%s is '%s'; use 0 or 1", name, text);
+}
+
+static bool read_size(const char *name, uint64_t *bytes, tw_error *error) {
+    const char *text = variable(name);
+    return !text || tw_parse_size(text, bytes) ||
+           tw_fail(error, TW_INVALID, "%s is '%s'; use a size such as 512M or 8G", name, text);
 }
 
 static bool read_activations(Tw__Encoding *encoding, tw_error *error) {
@@ -44,16 +59,21 @@ static bool read_activations(Tw__Encoding *encoding, tw_error *error) {
     return true;
 }
 
-static bool read_insecure(bool *insecure, tw_error *error) {
-    const char *text = variable("TENSORWIRE_INSECURE");
-    *insecure = text && strcmp(text, "1") == 0;
-    return *insecure || !text || strcmp(text, "0") == 0 ||
-           tw_fail(error, TW_INVALID, "TENSORWIRE_INSECURE is '%s'; use 0 or 1", text);
-}
-
 bool tw_settings_read(tw_settings *settings, tw_error *error) {
-    settings->trace_path = variable("TENSORWIRE_TRACE");
-    settings->workers = variable("TENSORWIRE_RPC");
-    return tw_log_start("tensorwire", TW_LOG_WARN, error) && read_timeout(&settings->timeout, error) &&
-           read_activations(&settings->activations, error) && read_insecure(&settings->insecure, error);
+    *settings = (tw_settings){
+        .timeout = DEFAULT_TIMEOUT,
+        .trace_path = variable("TENSORWIRE_TRACE"),
+        .workers = variable("TENSORWIRE_RPC"),
+        .recovery = true,
+        .spares = variable("TENSORWIRE_SPARES"),
+        .checkpoint_interval = DEFAULT_CHECKPOINT_INTERVAL,
+        .journal_limit = DEFAULT_JOURNAL_LIMIT,
+    };
+    return tw_log_start("tensorwire", TW_LOG_WARN, error) &&
+           read_seconds("TENSORWIRE_TIMEOUT", 1, &settings->timeout, error) &&
+           read_activations(&settings->activations, error) &&
+           read_switch("TENSORWIRE_INSECURE", &settings->insecure, error) &&
+           read_switch("TENSORWIRE_RECOVERY", &settings->recovery, error) &&
+           read_seconds("TENSORWIRE_CHECKPOINT", 0.01, &settings->checkpoint_interval, error) &&
+           read_size("TENSORWIRE_JOURNAL", &settings->journal_limit, error);
 }

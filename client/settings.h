@@ -13,6 +13,11 @@ typedef struct {
     Tw__Encoding activations; // TENSORWIRE_ACTIVATIONS
     const char *trace_path;   // TENSORWIRE_TRACE, or NULL
     const char *workers;      // TENSORWIRE_RPC, or NULL
+
+    bool recovery;               // TENSORWIRE_RECOVERY
+    const char *spares;          // TENSORWIRE_SPARES, or NULL
+    int64_t checkpoint_interval; // TENSORWIRE_CHECKPOINT
+    uint64_t journal_limit;      // TENSORWIRE_JOURNAL
 } tw_settings;
 
 // Also starts the log.

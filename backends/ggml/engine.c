@@ -24,18 +24,6 @@ static const char *version(void) {
     return identity.text;
 }
 
-static bool list_model(const char *path, tw_model_visitor *visit, void *context) {
-    struct gguf_context *model = tw_gguf.init_from_file(path, (struct gguf_init_params){.no_alloc = true});
-    bool listed = model != NULL;
-    for (int64_t i = 0; listed && i < tw_gguf.get_n_tensors(model); i++) {
-        listed = visit(context, tw_gguf.get_tensor_name(model, i),
-                       tw_gguf.get_data_offset(model) + tw_gguf.get_tensor_offset(model, i),
-                       tw_gguf.get_tensor_size(model, i));
-    }
-    tw_gguf.free(model);
-    return listed;
-}
-
 // ggml has no way to report a late failure but to abort.
 static bool wait(tw_device *device, tw_error *error) {
     (void)error;
@@ -49,7 +37,7 @@ const tw_engine tw_engine_3 = {
     .describe = tw_ggml_describe,
     .ggml_version = version,
     .vocabulary = tw_ggml_vocabulary,
-    .list_model = list_model,
+    .list_model = tw_gguf_list_tensors,
     .open = tw_ggml_open,
     .close = tw_ggml_close,
     .memory = tw_ggml_memory,

@@ -43,8 +43,9 @@ static bool add_request(tw_batch *batch) {
     request->sequence = count_in(batch, request->command_size, request->payload_size);
     stream->cost_unacknowledged += request->kind == TW_REQUEST_RECEIVE ? request->delivery_cost : 0;
     tw_list_pop(&stream->unsent);
+    const bool reads = request->kind == TW_REQUEST_READ || request->kind == TW_REQUEST_FETCH;
     tw_list *awaiting = request->kind == TW_REQUEST_QUESTION  ? &stream->questions
-                        : request->kind == TW_REQUEST_READ    ? &stream->reads
+                        : reads    ? &stream->reads
                         : request->kind == TW_REQUEST_RECEIVE ? &stream->receives
                                                               : NULL;
     if (awaiting) {

@@ -1,26 +1,42 @@
 #include "client/link/copy.h"
 
+#include "client/recovery/recovery.h"
 #include "core/log.h"
 #include "proto/convert.h"
 
 // A large copy is cut up, so that it fits in what may wait at the receiver.
 #define PIECE_BYTES (TW_DELIVERY_BYTES / 4)
 
+static void request_route(tw_link *from, tw_link *to) {
+    Tw__Route request = TW__ROUTE__INIT;
+    request.route = to->number;
+    request.address = to->address_for_peers.text;
+    request.token = (ProtobufCBinaryData){TW_TOKEN_BYTES, to->token};
+    request.timeout_ms = (uint32_t)(from->settings->timeout / TW_MILLISECOND);
+    request.sender = from->session && to->session ? from->number : 0;
+    tw_link_post(from, &TW_ENVELOPE(ROUTE, route, &request), NULL, 0);
+}
+
+void tw_copy_reopen_routes(tw_link *from) {
+    tw_link *to;
+    for (uint32_t number = 1; (to = tw_link_by_number(number)); number++) {
+        if (from->routes[number].requested) {
+            request_route(from, to);
+        }
+    }
+}
+
 static bool find_route(tw_link *from, tw_link *to, bool *direct, tw_error *error) {
     tw_link_route *route = &from->routes[to->number];
+    tw_recovery_enter();
     pthread_mutex_lock(&from->lock);
-    const bool first = !route->requested && !from->failed;
-    route->requested |= first;
+    const bool first = !from->failed && !atomic_exchange(&route->requested, true);
     pthread_mutex_unlock(&from->lock);
     if (first) {
-        Tw__Route request = TW__ROUTE__INIT;
-        request.route = to->number;
-        request.address = to->address_for_peers.text;
-        request.token = (ProtobufCBinaryData){TW_TOKEN_BYTES, to->token};
-        request.timeout_ms = (uint32_t)(from->settings->timeout / TW_MILLISECOND);
-        tw_link_post(from, &TW_ENVELOPE(ROUTE, route, &request), NULL, 0);
+        request_route(from, to);
         from->counts.waits++;
     }
+    tw_recovery_leave();
     if (!tw_link_wait(from, &route->decided, 1, error)) {
         return false;
     }
@@ -42,7 +58,7 @@ bool tw_copy_learn_route(tw_link *from, const Tw__RouteState *state) {
     }
     tw_link_route *route = &from->routes[to->number];
     pthread_mutex_lock(&from->lock);
-    const bool expected = route->requested && !route->decided;
+    const bool expected = route->requested;
     if (expected) {
         route->direct = !*state->problem;
         route->decided = 1;
@@ -54,7 +70,7 @@ bool tw_copy_learn_route(tw_link *from, const Tw__RouteState *state) {
 
 bool tw_copy_relay(tw_link *from, const Tw__Envelope *delivery, const void *payload, size_t payload_size) {
     tw_link *to = tw_link_by_number(delivery->delivery->route);
-    if (!to || !from->routes[to->number].decided || from->routes[to->number].direct) {
+    if (!to || !from->routes[to->number].requested) {
         return false;
     }
     from->counts.bytes_relayed += payload_size;

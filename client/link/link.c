@@ -1,17 +1,19 @@
 #include "client/link/link.h"
 
-#include <errno.h>
+#include <assert.h>
 #include <inttypes.h>
-#include <signal.h>
 #include <string.h>
 #include <sys/eventfd.h>
 #include <sys/timerfd.h>
 #include <unistd.h>
 
+#include "client/link/greeting.h"
 #include "client/link/pump.h"
 #include "client/link/stream.h"
 #include "client/link/trace.h"
+#include "client/recovery/recovery.h"
 #include "core/log.h"
+#include "core/thread.h"
 #include "core/memory.h"
 #include "core/text.h"
 
@@ -61,6 +63,13 @@ void tw_links_flush(void) {
     }
 }
 
+void tw_link_raise(tw_link *link, uint64_t *counter) {
+    pthread_mutex_lock(&link->lock);
+    ++*counter;
+    pthread_mutex_unlock(&link->lock);
+    pthread_cond_broadcast(&link->changed);
+}
+
 bool tw_link_wait(tw_link *link, const uint64_t *counter, uint64_t target, tw_error *error) {
     pthread_mutex_lock(&link->lock);
     if (*counter < target && !link->failed) {
@@ -79,6 +88,21 @@ bool tw_link_wait(tw_link *link, const uint64_t *counter, uint64_t target, tw_er
     }
     pthread_mutex_unlock(&link->lock);
     return reached;
+}
+
+bool tw_link_wait_unless_halted(tw_link *link, const uint64_t *counter, uint64_t target) {
+    pthread_mutex_lock(&link->lock);
+    if (*counter < target) {
+        pthread_mutex_unlock(&link->lock);
+        tw_links_flush();
+        pthread_mutex_lock(&link->lock);
+    }
+    while (*counter < target && !link->failed && !link->halted) {
+        pthread_cond_wait(&link->changed, &link->lock);
+    }
+    const bool going = !link->failed && !link->halted;
+    pthread_mutex_unlock(&link->lock);
+    return going;
 }
 
 void tw_link_post(tw_link *link, const Tw__Envelope *envelope, const void *payload, size_t payload_size) {
@@ -149,6 +173,30 @@ void tw_link_fail_for_memory(tw_link *link) {
     tw_link_fail(link, &(tw_error){TW_EXHAUSTED, "the client is out of memory"});
 }
 
+bool tw_link_lose(tw_link *link, tw_loss loss, const tw_error *cause) {
+    link->loss = loss;
+    link->loss_cause = *cause;
+    if (!link->session || tw_link_by_number(link->number) != link || !tw_recovery_request_rebuild()) {
+        tw_link_fail(link, cause);
+    }
+    return false;
+}
+
+void tw_link_set_halted(tw_link *link, bool halted) {
+    pthread_mutex_lock(&link->lock);
+    link->halted = halted;
+    pthread_mutex_unlock(&link->lock);
+    pthread_cond_broadcast(&link->changed);
+    eventfd_write(link->wake_fd, 1);
+}
+
+bool tw_link_is_stopping(tw_link *link) {
+    pthread_mutex_lock(&link->lock);
+    const bool stopping = link->halted || link->failed;
+    pthread_mutex_unlock(&link->lock);
+    return stopping;
+}
+
 bool tw_link_check(tw_link *link, tw_error *error) {
     pthread_mutex_lock(&link->lock);
     const bool failed = link->failed;
@@ -161,26 +209,11 @@ bool tw_link_check(tw_link *link, tw_error *error) {
 
 // ---- Opening and closing
 
-static bool connect_once(tw_link *link, bool *worth_retrying, tw_error *error) {
-    tw_keyring keyring = {.insecure = link->settings->insecure};
-    char path[PATH_MAX];
-    *worth_retrying = false;
-    // Without a key file, dialling still tells "nothing listens there" from "it wants a key".
-    if (!keyring.insecure &&
-        (!tw_key_path(path, NULL, error) || (!tw_keyring_load(&keyring, path, error) && error->code != TW_NOT_FOUND))) {
-        return false;
-    }
-    const bool connected = tw_connection_open(&link->connection, link->context, &link->address, &keyring, 0,
-                                              TW_MIN(link->settings->timeout, CONNECT_TIMEOUT), error);
-    *worth_retrying = !connected && (error->code == TW_NOT_FOUND || error->code == TW_DENIED);
-    return connected;
-}
-
 static bool connect_to_worker(tw_link *link, tw_error *error) {
     const int64_t deadline = tw_now() + STARTING_GRACE;
-    bool worth_retrying;
-    for (int64_t pause = 20 * TW_MILLISECOND; !connect_once(link, &worth_retrying, error); pause *= 2) {
-        if (!worth_retrying || tw_now() + pause > deadline) {
+    for (int64_t pause = 20 * TW_MILLISECOND;
+         !tw_dial(link, &link->address, TW_MIN(link->settings->timeout, CONNECT_TIMEOUT), error); pause *= 2) {
+        if ((error->code != TW_NOT_FOUND && error->code != TW_DENIED) || tw_now() + pause > deadline) {
             return false;
         }
         tw_sleep(pause);
@@ -188,21 +221,23 @@ static bool connect_to_worker(tw_link *link, tw_error *error) {
     return true;
 }
 
-// Signals are the program's business, so the pump takes none.
-static bool start_pump(tw_link *link, tw_error *error) {
-    sigset_t all;
-    sigset_t before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    errno = pthread_create(&link->pump, NULL, tw_pump_run, link);
-    const bool started = errno == 0 || tw_fail_errno(error, "cannot start a thread");
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    return started;
+bool tw_link_start_pump(tw_link *link, tw_error *error) {
+    assert(!link->has_pump && !link->is_closed);
+    link->has_pump = tw_thread_start(&link->pump, tw_pump_run, link, error);
+    return link->has_pump;
+}
+
+void tw_link_join_pump(tw_link *link) {
+    if (link->has_pump) {
+        pthread_join(link->pump, NULL);
+        link->has_pump = false;
+    }
 }
 
 static void stop_pump(tw_link *link) {
     mark_failed(link, &(tw_error){TW_UNAVAILABLE, "the program is exiting"}, false);
-    pthread_join(link->pump, NULL);
+    tw_link_join_pump(link);
+    tw_pump_close(link);
 }
 
 static void discard(tw_link *link) {
@@ -216,20 +251,15 @@ static void discard(tw_link *link) {
     free(link);
 }
 
-static bool greet(tw_link *link, const char *ggml, tw_error *error) {
+static bool greet(tw_link *link, tw_error *error) {
     link->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     link->hold_timer = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
     if (!((link->wake_fd >= 0 && link->hold_timer >= 0) || tw_fail_errno(error, "cannot create a timer")) ||
-        !tw_context_create(&link->context, error) || !connect_to_worker(link, error) || !start_pump(link, error)) {
+        !tw_random_bytes(link->ticket, sizeof link->ticket, error) || !tw_context_create(&link->context, error) ||
+        !connect_to_worker(link, error) || !tw_link_start_pump(link, error)) {
         return tw_fail_within(error, "worker %s", link->address.text);
     }
-    Tw__Hello hello = TW__HELLO__INIT;
-    hello.protocol = TW_PROTOCOL;
-    hello.release = TW_VERSION;
-    hello.ggml = (char *)ggml;
-    link->greeted_at = tw_now();
     link->counts.waits++;
-    tw_link_post(link, &TW_ENVELOPE(HELLO, hello, &hello), NULL, 0);
     if (!tw_link_wait(link, &link->welcomed, 1, error)) {
         stop_pump(link);
         return false;
@@ -255,9 +285,10 @@ bool tw_link_open(tw_link **link, const tw_address *address, const tw_settings *
     self->number = number;
     self->address = *address;
     self->settings = settings;
+    tw_format(self->ggml, sizeof self->ggml, "%s", ggml);
     pthread_mutex_init(&self->lock, NULL);
     pthread_cond_init(&self->changed, NULL);
-    if (!greet(self, ggml, error)) {
+    if (!greet(self, error)) {
         discard(self);
         return false;
     }
@@ -269,7 +300,10 @@ bool tw_link_open(tw_link **link, const tw_address *address, const tw_settings *
             return true;
         }
     }
+    tw_recovery_enter();
     links[number] = self;
+    tw_recovery_adopt(self);
+    tw_recovery_leave();
     *link = self;
     return true;
 }
@@ -286,6 +320,7 @@ static void log_counts(const tw_link *link) {
 }
 
 void tw_links_close(void) {
+    tw_recovery_stop();
     tw_link *link;
     for (uint32_t number = 1; (link = tw_link_by_number(number)); number++) {
         stop_pump(link);

@@ -48,6 +48,15 @@ static mapping parse_mapping(char *line) {
     return parsed;
 }
 
+static int open_regular_file(const char *path, struct stat *seen) {
+    const int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (fd >= 0 && (fstat(fd, seen) != 0 || !S_ISREG(seen->st_mode))) {
+        close(fd);
+        return -1;
+    }
+    return fd;
+}
+
 // Asked anew each time, because the program may have mapped something else at the same address.
 static int open_mapped_file(uintptr_t address, size_t size, char path[PATH_MAX], uint64_t *offset, struct stat *seen) {
     FILE *maps = fopen("/proc/self/maps", "re");
@@ -66,8 +75,8 @@ static int open_mapped_file(uintptr_t address, size_t size, char path[PATH_MAX],
     }
     *offset = found.offset + (address - found.start);
     tw_format(path, PATH_MAX, "%s", found.path);
-    const int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    if (fd >= 0 && (fstat(fd, seen) != 0 || !S_ISREG(seen->st_mode) || seen->st_ino != found.inode)) {
+    const int fd = open_regular_file(path, seen);
+    if (fd >= 0 && seen->st_ino != found.inode) {
         close(fd);
         return -1;
     }
@@ -98,15 +107,9 @@ static tw_model_file *find_or_add(const char *path, const struct stat *seen) {
     return file;
 }
 
-tw_model_file *tw_model_file_behind(const void *data, size_t size, uint64_t *offset) {
-    char path[PATH_MAX];
-    struct stat seen;
-    const int fd = open_mapped_file((uintptr_t)data, size, path, offset, &seen);
-    if (fd < 0) {
-        return NULL;
-    }
+static tw_model_file *adopt(int fd, const char *path, const struct stat *seen) {
     pthread_mutex_lock(&lock);
-    tw_model_file *file = find_or_add(path, &seen);
+    tw_model_file *file = find_or_add(path, seen);
     if (file && file->users++ == 0) {
         file->fd = fd;
     } else {
@@ -114,6 +117,27 @@ tw_model_file *tw_model_file_behind(const void *data, size_t size, uint64_t *off
     }
     pthread_mutex_unlock(&lock);
     return file;
+}
+
+tw_model_file *tw_model_file_behind(const void *data, size_t size, uint64_t *offset) {
+    char path[PATH_MAX];
+    struct stat seen;
+    const int fd = open_mapped_file((uintptr_t)data, size, path, offset, &seen);
+    return fd < 0 ? NULL : adopt(fd, path, &seen);
+}
+
+tw_model_file *tw_model_file_open(const char *path) {
+    struct stat seen;
+    const int fd = open_regular_file(path, &seen);
+    return fd < 0 ? NULL : adopt(fd, path, &seen);
+}
+
+void tw_model_file_hold(tw_model_file *file) {
+    if (file) {
+        pthread_mutex_lock(&lock);
+        file->users++;
+        pthread_mutex_unlock(&lock);
+    }
 }
 
 void tw_model_file_release(tw_model_file *file) {

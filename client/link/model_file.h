@@ -22,7 +22,11 @@ static inline uint64_t tw_locate_run(const tw_file_range *range, uint64_t at, ui
 // The file whose shared, read-only mapping holds these bytes, with their offset in it; or NULL.
 TW_MUST_CHECK tw_model_file *tw_model_file_behind(const void *data, size_t size, uint64_t *offset);
 
-// Accepts NULL.
+// The regular file at `path`; or NULL.
+TW_MUST_CHECK tw_model_file *tw_model_file_open(const char *path);
+
+// These accept NULL.
+void tw_model_file_hold(tw_model_file *file);
 void tw_model_file_release(tw_model_file *file);
 
 uint64_t tw_model_file_size(const tw_model_file *file);

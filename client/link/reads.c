@@ -41,7 +41,7 @@ uint64_t tw_stream_read(tw_stream *stream, tw_reader *reader, const tw_region *r
     }
     request->read.reader = reader;
     request->read.into = into;
-    request->read.left = region->size;
+    request->read.left = request->read.size = region->size;
     return tw_stream_queue(stream, request);
 }
 

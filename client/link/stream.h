@@ -3,7 +3,6 @@
 #pragma once
 
 #include "client/link/link.h"
-#include "client/link/request.h"
 
 // From the device's Ready.
 typedef struct {
@@ -13,6 +12,7 @@ typedef struct {
     uint64_t alignment;
     uint64_t max_buffer;
     bool exact_sizes;
+    bool opaque_weights;
     uint64_t free_bytes;
     uint64_t total_bytes;
     tw_vocabulary vocabulary;
@@ -25,6 +25,7 @@ struct tw_stream {
     // Under the link's lock. Counters only rise.
     uint64_t ready; // `info` is constant once this is 1
     tw_remote_info info;
+    uint64_t announced; // like `ready`, but a rebuild takes it back to 0
     tw_list held;
     uint64_t held_bytes;
     uint64_t held_runs;
@@ -51,6 +52,12 @@ struct tw_stream {
     uint64_t cost_sent;
     uint64_t cost_unacknowledged; // of batches and deliveries since a reply was last asked for
     uint64_t credit;
+    bool is_another_model; // of device than `info` describes
+
+    // Recovery's. The pump times the one Fetch that may be under way.
+    struct tw_mirror *mirror;
+    int64_t fetch_began;
+    _Atomic int64_t fetch_ended;
 };
 
 TW_MUST_CHECK tw_stream *tw_stream_new(tw_link *link, uint32_t device);
@@ -62,6 +69,13 @@ TW_MUST_CHECK tw_request *tw_request_new(tw_stream *stream, tw_request_kind kind
 // Returns the number of reads queued so far.
 uint64_t tw_stream_queue(tw_stream *stream, tw_request *request);
 
+// For recovery's own requests: these are not recorded, and pass while the program's must wait. Returns what
+// `bytes_freed` must reach for the queue to be within its limit.
+uint64_t tw_stream_push(tw_stream *stream, tw_request *request);
+
+// A request for the upload, which holds the file, or has room for the bytes. NULL as above.
+TW_MUST_CHECK tw_request *tw_request_new_upload(tw_stream *stream, const tw_upload *upload);
+
 // `payload` is copied, and at most a chunk.
 void tw_stream_command(tw_stream *stream, const Tw__Command *command, const void *payload, size_t payload_size);
 
@@ -71,6 +85,13 @@ TW_MUST_CHECK bool tw_stream_ask(tw_stream *stream, const Tw__Command *command, 
 // The source is `rows` runs of bytes, `stride` apart, that together fill the region. It may be reused at once: its
 // bytes are copied or, if it is a read-only mapping of a file, read from that file later.
 void tw_stream_write(tw_stream *stream, const tw_region *region, const void *data, size_t rows, size_t stride);
+
+// Says that the buffer's contents are undefined from here on, so that no checkpoint need save them.
+void tw_stream_reset_buffer(tw_stream *stream, uint32_t buffer);
+
+// With no pump at work: empties the stream, and makes it ready for a new session. The program's reads and questions are
+// moved to `owed`, if that is not NULL.
+void tw_stream_empty(tw_stream *stream, tw_list *owed);
 
 // For the link, with its lock held.
 void tw_stream_release_held(tw_stream *stream);

@@ -34,7 +34,7 @@ static Tw__Chunk *chunk_to_message(chunk_message *storage, const chunk *piece) {
 }
 
 static void release(tw_stream *stream, tw_request *request) {
-    if (--request->upload.users == 0) {
+    if (--request->users == 0) {
         tw_stream_retire(stream, request);
     }
 }
@@ -131,7 +131,7 @@ static bool add_offer(tw_batch *batch, chunk *piece, bool *added, tw_error *erro
     *kept = *piece;
     kept->sequence = tw_batch_add(batch, &TW_COMMAND(LOAD, load, &load), 0);
     tw_list_push(&stream->offered, &kept->item);
-    upload->users++;
+    piece->request->users++;
     batch->offers++;
     return true;
 }
@@ -141,7 +141,7 @@ bool tw_uploads_add_chunk(tw_batch *batch, bool *added, tw_error *error) {
     tw_request *request = tw_list_first(&stream->unsent);
     tw_upload *upload = &request->upload;
     chunk piece = {
-        .request = request, .skip = upload->next, .size = TW_MIN(upload->end - upload->next, TW_CHUNK_BYTES)};
+        .request = request, .skip = request->next, .size = TW_MIN(upload->end - request->next, TW_CHUNK_BYTES)};
     *added = false;
     if (overlaps_any(&stream->offered, &piece) || overlaps_any(&stream->missed, &piece)) {
         return true;
@@ -150,8 +150,8 @@ bool tw_uploads_add_chunk(tw_batch *batch, bool *added, tw_error *error) {
     if (offer ? !add_offer(batch, &piece, added, error) : !add_write(batch, &piece, NULL, added, error)) {
         return false;
     }
-    upload->next += *added ? piece.size : 0;
-    if (upload->next == upload->end) {
+    request->next += *added ? piece.size : 0;
+    if (request->next == upload->end) {
         release(stream, tw_list_pop(&stream->unsent));
     }
     return true;

@@ -23,5 +23,5 @@ void tw_uploads_settle(tw_stream *stream, uint64_t sequence);
 // False if no offer has that number.
 TW_MUST_CHECK bool tw_uploads_miss(tw_stream *stream, uint64_t sequence);
 
-// For a failed link: lets go of the chunks.
+// For a stream that is emptied: lets go of the chunks.
 void tw_uploads_abandon(tw_stream *stream);

@@ -155,6 +155,13 @@ static void clear(ggml_backend_buffer_t buffer, uint8_t value) {
     tw_stream_command(tw_remote_of(buffer)->stream, &TW_COMMAND(CLEAR, clear, &command), NULL, 0);
 }
 
+// ggml's graph allocator calls this before it places a new graph's tensors.
+static void reset(ggml_backend_buffer_t buffer) {
+    if (buffer->usage == GGML_BACKEND_BUFFER_USAGE_COMPUTE) {
+        tw_stream_reset_buffer(tw_remote_of(buffer)->stream, ((tw_remote_buffer *)buffer->context)->handle);
+    }
+}
+
 // 0 if all are in use.
 static uint32_t take_handle(tw_remote *remote) {
     uint32_t handle = 0;
@@ -220,6 +227,7 @@ static ggml_backend_buffer_t allocate_buffer(ggml_backend_buffer_type_t type, si
         .get_tensor_2d = get_rows,
         .cpy_tensor = copy_tensor,
         .clear = clear,
+        .reset = reset,
     };
     tw_remote_buffer *own = tw_new(tw_remote_buffer);
     tw_error error;

@@ -25,3 +25,15 @@ bool tw_ggml_bind(void *library, tw_error *error) {
     }
     return tw_ggml_probe(error);
 }
+
+bool tw_gguf_list_tensors(const char *path, tw_model_visitor *visit, void *context) {
+    struct gguf_context *model = tw_gguf.init_from_file(path, (struct gguf_init_params){.no_alloc = true});
+    bool listed = model != NULL;
+    for (int64_t i = 0; listed && i < tw_gguf.get_n_tensors(model); i++) {
+        listed = visit(context, tw_gguf.get_tensor_name(model, i),
+                       tw_gguf.get_data_offset(model) + tw_gguf.get_tensor_offset(model, i),
+                       tw_gguf.get_tensor_size(model, i));
+    }
+    tw_gguf.free(model);
+    return listed;
+}

@@ -5,6 +5,7 @@
 
 #include "backends/ggml/bridge/abi.h"
 #include "core/error.h"
+#include "core/model_listing.h"
 
 // clang-format off
 #define TW_GGML_FUNCTIONS(X)                                                                                           \
@@ -41,6 +42,8 @@ extern struct tw_gguf_functions { TW_GGUF_FUNCTIONS(TW_GGUF_MEMBER) } tw_gguf;
 
 // Fills both tables from a dlopen() handle of libggml, then probes the layouts.
 TW_MUST_CHECK bool tw_ggml_bind(void *library, tw_error *error);
+
+tw_model_lister tw_gguf_list_tensors;
 
 // Checks abi.h against the loaded ggml, whose own API version does not change with its layouts.
 TW_MUST_CHECK bool tw_ggml_probe(tw_error *error);
