@@ -95,7 +95,7 @@ typedef struct {
     tw_backlog backlog;
     tw_receipts receipts;
     int64_t silence;
-    int64_t troubled_at; // when the log was told of a loss that has not been made good; or 0
+    _Atomic int64_t troubled_at; // when the log was told of a loss that has not been made good; or 0
     tw_loss loss;
     tw_error loss_cause;
     bool is_closed;

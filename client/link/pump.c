@@ -31,8 +31,8 @@ static bool add_to_backlog(tw_link *link, const void *envelope, size_t envelope_
     return tw_backlog_add(&link->backlog, envelope, envelope_size, payload, payload_size, error);
 }
 
-// The last `together` envelopes make one message. A send fails only once the connection has ended, and then the worker's
-// last message may tell why. So this leaves the reporting to the receiving side.
+// The last `together` envelopes make one message. A send fails only once the connection has ended, and then the
+// worker's last message may tell why. So this leaves the reporting to the receiving side.
 static void send_backlog(tw_link *link, size_t together) {
     tw_backlog *backlog = &link->backlog;
     while (backlog->unsent_count) {
@@ -103,7 +103,7 @@ static bool send_batches(pump *self, bool *more, tw_error *error) {
 static void acknowledge(tw_link *link) {
     Tw__Heartbeat heartbeat = tw_receipts_acknowledge(&link->receipts);
     if (link->session) {
-        // It fails only on a connection that has ended, and the next Hello has the count too.
+        // This fails only on a connection that has ended, and the next Hello has the count too.
         const bool sent = tw_send(link->connection.socket, &TW_ENVELOPE(HEARTBEAT, heartbeat, &heartbeat), NULL, 0);
         (void)sent;
     }
@@ -126,7 +126,8 @@ static bool receive(pump *self, int limit, tw_error *error) {
         self->suspended = is_heartbeat && envelope->heartbeat->suspended;
         link->silence = self->suspended ? link->silence : 0;
         self->silence_when_dialled = 0;
-        if (tw_receipts_note(&link->receipts, envelope, &frames) || (is_heartbeat && link->receipts.unacknowledged_cost)) {
+        if (tw_receipts_note(&link->receipts, envelope, &frames) ||
+            (is_heartbeat && link->receipts.unacknowledged_cost)) {
             acknowledge(link);
         }
     }
@@ -182,7 +183,8 @@ static bool listen_once(pump *self, bool more_to_send, tw_error *error) {
         [HOLD_TIMER] = {.fd = link->hold_timer, .events = ZMQ_POLLIN},
     };
     const int64_t start = tw_now();
-    const int64_t nap = more_to_send ? 0 : TW_MIN(TW_HEARTBEAT_INTERVAL, TW_MAX(link->settings->timeout - link->silence, 0));
+    const int64_t nap =
+        more_to_send ? 0 : TW_MIN(TW_HEARTBEAT_INTERVAL, TW_MAX(link->settings->timeout - link->silence, 0));
     if (zmq_poll(items, SOURCES, tw_poll_timeout(start + nap)) < 0 && errno != EINTR) {
         return tw_fail_errno(error, "cannot wait for messages");
     }

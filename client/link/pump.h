@@ -3,7 +3,7 @@
 
 #include "client/link/link.h"
 
-// Runs until `argument`, a tw_link, has failed or is closed; then says goodbye and frees what was queued.
+// Greets the worker of `argument`, a tw_link, and runs until that is halted or has failed. Closes a failed one.
 void *tw_pump_run(void *argument);
 
 // With no pump at work: drops all that is queued or unacknowledged. See tw_stream_empty() for `owed`.

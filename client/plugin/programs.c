@@ -56,11 +56,9 @@ static bool send_definition(tw_remote *remote, const tw_program_entry *entry, co
     Tw__Define define = TW__DEFINE__INIT;
     define.program = number_of(programs, entry);
     define.base_program = number_of(programs, base);
-    for (size_t sent = 0; encoded && sent < definition.size; sent += define.payload_size) {
-        define.payload_size = (uint32_t)TW_MIN(definition.size - sent, TW_CHUNK_BYTES);
-        define.more = sent + define.payload_size < definition.size;
-        tw_stream_command(remote->stream, &TW_COMMAND(DEFINE, define, &define), definition.data + sent,
-                          define.payload_size);
+    for (size_t sent = 0; encoded && sent < definition.size;) {
+        const uint8_t *part = tw_definition_next_part(&definition, &sent, &define);
+        tw_stream_command(remote->stream, &TW_COMMAND(DEFINE, define, &define), part, define.payload_size);
     }
     tw_link_counts *counts = &remote->stream->link->counts;
     ++*(base ? &counts->patches : &counts->graphs);

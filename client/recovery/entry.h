@@ -1,0 +1,29 @@
+// What recovery keeps of a request.
+#pragma once
+
+#include "client/link/stream.h"
+
+typedef struct {
+    uint64_t serial;
+    tw_stream *stream;
+    tw_request_kind kind;
+    uint64_t delivery_cost;
+    size_t command_size;
+    size_t payload_size;
+    const uint8_t *bytes; // the command, then the payload
+    tw_upload upload;     // last, since most entries have none
+} tw_entry;
+
+// The entry points into the request.
+static inline tw_entry tw_entry_of(const tw_request *request) {
+    return (tw_entry){
+        .serial = request->serial,
+        .stream = request->stream,
+        .kind = request->kind,
+        .delivery_cost = request->kind == TW_REQUEST_RECEIVE ? request->delivery_cost : 0,
+        .command_size = request->command_size,
+        .payload_size = request->payload_size,
+        .bytes = request->bytes,
+        .upload = request->kind == TW_REQUEST_UPLOAD ? request->upload : (tw_upload){0},
+    };
+}

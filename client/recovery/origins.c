@@ -1,0 +1,113 @@
+#include "client/recovery/origins.h"
+
+#include <dirent.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "core/file.h"
+#include "core/map.h"
+#include "core/memory.h"
+#include "core/text.h"
+
+#define MAGIC "GGUF"
+#define MAX_FILES 256
+
+static tw_model_lister *lister;
+static uint8_t *chunk;
+static size_t file_count;
+static struct {
+    tw_model_file *file;
+    tw_map offsets; // by the hash of a tensor's name
+} files[MAX_FILES];
+
+void tw_origins_start(tw_model_lister *list_model) {
+    lister = list_model;
+}
+
+// Graphs cut names at this length.
+static uint64_t key_of(const char *name) {
+    return tw_hash(0, name, strnlen(name, TW_MAX_NAME - 1));
+}
+
+static bool note_tensor(void *offsets, const char *name, uint64_t offset, uint64_t size) {
+    (void)size;
+    return tw_map_put(offsets, key_of(name), offset);
+}
+
+// Closing a descriptor drops the program's locks on that file, so only likely files are opened.
+static bool looks_like_model(const char *path, int fd) {
+    struct stat seen;
+    char magic[sizeof MAGIC - 1];
+    const char *suffix = strrchr(path, '.');
+    return fstat(fd, &seen) == 0 && S_ISREG(seen.st_mode) &&
+           (tw_read_at(fd, magic, sizeof magic, 0) ? memcmp(magic, MAGIC, sizeof magic) == 0
+                                                   : suffix && strcmp(suffix, ".gguf") == 0); // opened for direct I/O
+}
+
+static void consider(const char *path) {
+    tw_model_file *file = tw_model_file_open(path);
+    bool is_new = file && file_count < MAX_FILES;
+    for (size_t i = 0; is_new && i < file_count; i++) {
+        is_new = files[i].file != file;
+    }
+    if (is_new) {
+        files[file_count].file = file;
+        lister(path, note_tensor, &files[file_count++].offsets);
+    } else {
+        tw_model_file_release(file);
+    }
+}
+
+static void look_at_open_files(void) {
+    DIR *folder = opendir("/proc/self/fd");
+    for (const struct dirent *link; folder && (link = readdir(folder));) {
+        char path[PATH_MAX] = "";
+        uint64_t fd;
+        if (tw_parse_number(link->d_name, INT32_MAX, &fd) &&
+            readlinkat(dirfd(folder), link->d_name, path, sizeof path - 1) > 0 && looks_like_model(path, (int)fd)) {
+            consider(path);
+        }
+    }
+    if (folder) {
+        closedir(folder);
+    }
+}
+
+static bool find_among(size_t first, tw_entry *entry) {
+    const tw_upload *upload = &entry->upload;
+    for (size_t i = first; i < file_count; i++) {
+        tw_file_range source = {.file = files[i].file, .row_size = upload->whole.size};
+        tw_error ignored;
+        if (!tw_map_get(&files[i].offsets, key_of(upload->whole.tensor.name), &source.offset)) {
+            continue;
+        }
+        source.offset += upload->whole.start;
+        if (tw_model_file_read(&source, upload->first, chunk, entry->payload_size, &ignored) &&
+            memcmp(chunk, entry->bytes, entry->payload_size) == 0) {
+            entry->upload.source = source;
+            entry->payload_size = 0;
+            return true;
+        }
+    }
+    return false;
+}
+
+void tw_origins_trace(tw_entry *entry) {
+    if (!entry->upload.is_weights || entry->upload.source.file || !(chunk || (chunk = tw_alloc(TW_CHUNK_BYTES))) ||
+        find_among(0, entry)) {
+        return;
+    }
+    const size_t known = file_count;
+    look_at_open_files();
+    find_among(known, entry);
+}
+
+void tw_origins_forget(void) {
+    for (; file_count; file_count--) {
+        tw_model_file_release(files[file_count - 1].file);
+        tw_map_free(&files[file_count - 1].offsets);
+    }
+    free(chunk);
+    chunk = NULL;
+}
