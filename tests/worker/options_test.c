@@ -119,4 +119,5 @@ static void flags_choose_devices_and_their_caps(void) {
 
 TW_SUITE(TW_TEST(the_defaults_are_reachable_and_safe), TW_TEST(the_flags_of_rpc_server_carry_over),
          TW_TEST(our_own_flags), TW_TEST(plain_text_stays_on_loopback_unless_a_host_is_named),
-         TW_TEST(metrics_listen_where_the_worker_does_unless_a_host_is_named), TW_TEST(mistakes_are_named), TW_TEST(flags_choose_devices_and_their_caps))
+         TW_TEST(metrics_listen_where_the_worker_does_unless_a_host_is_named), TW_TEST(mistakes_are_named),
+         TW_TEST(flags_choose_devices_and_their_caps))
