@@ -24,9 +24,9 @@ typedef struct {
 typedef struct {
     const tw_address *address;
     tw_worker_state state;
-    char cause[512];    // why there is no report
-    int64_t round_trip; // unless it is down
+    char cause[512]; // why there is no report
 
+    int64_t round_trip;
     char release[36], ggml[64];
     uint64_t uptime;
     uint32_t clients, client_limit;
