@@ -6,7 +6,7 @@ import gguf
 import numpy as np
 from numpy.typing import NDArray
 
-from tests.bench.rig import Settings, Table, new_cluster
+from tests.bench.rig import SLOWEST, Settings, Table, new_cluster
 from tests.bench.speed import small_model
 from tests.cluster import LLAMA, ROOT, VECTORS, Argument, Cluster, Worker, rpc
 
@@ -18,7 +18,7 @@ def log_probabilities(
     command = (LLAMA / "bin/llama-results", "-m", small_model(settings), "-f", ROOT / "LICENSE", "-o", path, "-t", 1)
     cluster.client(
         *command, *options, "--rpc", rpc(workers), "-ngl", 99, env={"TENSORWIRE_ACTIVATIONS": encoding}
-    ).succeed()
+    ).succeed(SLOWEST)
     tensors = {tensor.name: tensor.data for tensor in gguf.GGUFReader(path).tensors}
     logits = np.array(tensors["logits"], dtype=np.float64).reshape(tensors["tokens"].size, -1)
     return np.asarray(logits - np.logaddexp.reduce(logits, axis=1, keepdims=True))
