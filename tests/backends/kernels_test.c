@@ -149,6 +149,15 @@ static void inputs_of_quantized_products_may_pass_the_range_of_halves(void) {
 }
 
 // Two blocks of keys are hidden from every query, and some single keys from all or from one.
+static void exp_reaches_the_largest_floats(void) {
+    experiment *self = prepare("UNARY.EXP", "3 < 3");
+    memcpy(bytes_of(self, 0), (float[]){88.7f, 88.8f, -INFINITY}, 3 * sizeof(float));
+    TW_REQUIRE(perform(self));
+    const float *result = bytes_of(self, 1);
+    CU_ASSERT_DOUBLE_EQUAL(result[0] / expf(88.7f), 1, 1e-4);
+    CU_ASSERT(isinf(result[1]) && result[2] == 0);
+}
+
 static void hidden_slots_of_a_cache_may_hold_anything(void) {
     enum {
         WIDTH = 32,
@@ -237,7 +246,7 @@ static void whatever_is_valid_and_accepted_runs_within_its_operands(void) {
 
 TW_SUITE(TW_TEST(an_index_out_of_range_is_an_error), TW_TEST(what_is_declined_does_not_compile),
          TW_TEST(a_copy_converts_between_quantized_formats), TW_TEST(rope_turns_only_the_elements_after_its_offset),
-         TW_TEST(ssm_scan_keeps_snapshots_newest_first),
+         TW_TEST(ssm_scan_keeps_snapshots_newest_first), TW_TEST(exp_reaches_the_largest_floats),
          TW_TEST(inputs_of_quantized_products_may_pass_the_range_of_halves),
          TW_TEST(a_circular_pad_may_start_inside_its_source), TW_TEST(hidden_slots_of_a_cache_may_hold_anything),
          TW_TEST(whatever_is_valid_and_accepted_runs_within_its_operands))

@@ -58,7 +58,7 @@ INLINE float sum_of(floats values) {
 // Adding it leaves a float's nearest integer in its lowest bits.
 #define ROUNDER 0x1.8p23f
 
-// e^x = 2^n * e^rest, the latter by its series. Exactly 0 below -88.
+// e^x = 2^n * e^rest, the latter by its series. Exactly 0 below -88, and infinite from 88.4.
 INLINE floats exponential(floats x) {
     x = smaller(splat(89), larger(splat(-88), x));
     const floats shifted = fused(x, splat((float)M_LOG2E), splat(ROUNDER + 127)), n = shifted - (ROUNDER + 127);

@@ -42,8 +42,8 @@ INLINE floats apply(const tw_operand *node, floats x) {
         return choose(x > 0, x, splat(0));
     case TW_OP_SIGMOID:
         return sigmoid(x);
-    case TW_OP_EXP:
-        return exponential(x);
+    case TW_OP_EXP: // by halves, to reach both ends of a float's range
+        return exponential(x / 2) * exponential(x / 2);
     case TW_OP_SQR:
         return x * x;
     case TW_OP_SCALE:

@@ -5,7 +5,9 @@
 #include "backends/cpu/tuning.h"
 
 #define INLINE static inline __attribute__((always_inline))
-#ifndef UNROLLED
+#ifdef __SANITIZE_ADDRESS__
+#define UNROLLED // the sanitizers' checks get in the way
+#else
 #define UNROLLED _Pragma("GCC unroll 32")
 #endif
 
