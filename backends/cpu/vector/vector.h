@@ -7,7 +7,7 @@
 #define INLINE static inline __attribute__((always_inline))
 #ifdef __SANITIZE_ADDRESS__
 #define UNROLLED // the sanitizers' checks get in the way
-#else
+#elif !defined(UNROLLED)
 #define UNROLLED _Pragma("GCC unroll 32")
 #endif
 
