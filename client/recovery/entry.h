@@ -24,6 +24,6 @@ static inline tw_entry tw_entry_of(const tw_request *request) {
         .command_size = request->command_size,
         .payload_size = request->payload_size,
         .bytes = request->bytes,
-        .upload = request->kind == TW_REQUEST_UPLOAD ? request->upload : (tw_upload){0},
+        .upload = request->kind == TW_REQUEST_UPLOAD ? request->upload : (tw_upload){.end = 0},
     };
 }

@@ -14,6 +14,7 @@ from tests.cluster import BUILD, LLAMA, Process, free_port, rpc, wait_for
 PROMPT = "The quick brown fox jumps over the lazy dog, twice."
 ON_WORKERS = ("--fit", "off", "-ngl", 99)
 MIB = 1 << 20
+GREEDY = {"temperature": 0, "ignore_eos": True, "cache_prompt": False, "return_tokens": True}
 
 
 def start(cluster, program, model, places, *options, env=None):
@@ -80,22 +81,37 @@ def workload(cluster, matrices, places, rounds=3, seed=0, env=None):
 
 
 class Server:
-    def __init__(self, cluster, model, places, *options, env=None):
+    def __init__(self, cluster, model, places, *options, env=None, waits=True):
         port = free_port()
         self.url = f"http://127.0.0.1:{port}"
         self.process = start(cluster, "llama-server", model, places, "--port", port, *options, env=env)
+        if waits:
+            self.ready()
+
+    def ready(self):
         wait_for(self._is_healthy, "llama-server")
+        return self
 
     def _is_healthy(self):
         assert self.process.running, self.process.log
         with contextlib.suppress(OSError):
             return self.call("/health")
 
-    def call(self, path, body=None):
+    def _open(self, path, body):
         request = urllib.request.Request(self.url + path, None if body is None else json.dumps(body).encode())
-        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=300) as response:
+        return urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=300)
+
+    def call(self, path, body=None):
+        with self._open(path, body) as response:
             return json.load(response)
 
+    def stream(self, into, prompt, tokens, **more):
+        """Appends the tokens, with their probabilities, as they come."""
+        body = {"prompt": prompt, "n_predict": tokens, **GREEDY, "stream": True, **more}
+        with self._open("/completion", body) as response:
+            for line in filter(bytes.strip, response):
+                event = json.loads(line.removeprefix(b"data: "))
+                into.append((event["tokens"], event.get("completion_probabilities")))
+
     def complete(self, prompt, tokens, **more):
-        settings = {"temperature": 0, "ignore_eos": True, "cache_prompt": False, "return_tokens": True}
-        return self.call("/completion", {"prompt": prompt, "n_predict": tokens, **settings, **more})["tokens"]
+        return self.call("/completion", {"prompt": prompt, "n_predict": tokens, **GREEDY, **more})["tokens"]

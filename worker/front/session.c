@@ -90,7 +90,7 @@ bool tw_session_start(tw_session **session, tw_surroundings *surroundings, uint3
     tw_format(briefing.client_ggml, sizeof briefing.client_ggml, "%s", hello->ggml);
 
     if (!tw_channel_create(&self->channel, &briefing, error) ||
-        !tw_random_bytes(&self->number, sizeof self->number, error) ||
+        !tw_random_bytes((uint8_t *)&self->number, sizeof self->number, error) ||
         !tw_senders_reset(&self->senders, surroundings->listener, error) ||
         !(send_welcome(self, welcome) || tw_fail_errno(error, "cannot answer")) ||
         !tw_launcher_start(&surroundings->launcher, &self->channel, &self->executor, error)) {
