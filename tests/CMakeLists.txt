@@ -61,10 +61,10 @@ target_link_libraries(tw-mutants PRIVATE tw_test_helpers tw_messages)
 
 # The sanitizer build runs the tests that feed it bad input or share a worker; llama.cpp's own runs need the fast one.
 if(TW_SANITIZE)
-    set(suites allocation_faults guards kernel_trace keys plugin sharing)
+    set(suites allocation_faults guards kernel_trace keys plugin resuming sharing)
 else()
     set(suites cache commands devices failures gpu_builds gpu_choice install instruction_sets kernel_trace keys loading
-        monitoring native network planning plugin programs results speed versions vulkan)
+        monitoring native network planning plugin programs recovery results speed storms versions vulkan)
 endif()
 foreach(suite IN LISTS suites)
     add_test(NAME e2e/${suite}

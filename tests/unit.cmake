@@ -15,7 +15,8 @@ set(worker_libraries tw_executor tw_front)
 set(client_libraries tw_client)
 
 file(GLOB unit_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}
-    core/*_test.c proto/*_test.c worker/*_test.c client/digest_memo_test.c client/trace_test.c)
+    core/*_test.c proto/*_test.c worker/*_test.c client/digest_memo_test.c client/effects_test.c client/image_test.c
+    client/trace_test.c)
 add_custom_target(unit-tests)
 foreach(source IN LISTS unit_sources)
     string(REGEX MATCH "^(.+)/(.+)_test\\.c$" matched ${source})

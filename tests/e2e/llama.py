@@ -14,6 +14,8 @@ from tests.cluster import BUILD, LLAMA, Process, free_port, rpc, wait_for
 PROMPT = "The quick brown fox jumps over the lazy dog, twice."
 ON_WORKERS = ("--fit", "off", "-ngl", 99)
 MIB = 1 << 20
+WORKER_LOST = 69
+DECODE_FAILED = 1  # llama.cpp's own status, when it was told in time
 GREEDY = {"temperature": 0, "ignore_eos": True, "cache_prompt": False, "return_tokens": True}
 
 
@@ -71,6 +73,12 @@ def generate(cluster, model, places, tokens, *options, env=None):
 def wait_until_generating(process):
     wait_for(lambda: len(process.output) > len(PROMPT) + 20 or not process.running, "the first tokens")
     assert process.running, process.log
+
+
+def assert_fails_naming(client, address, cause):
+    assert client.wait() in (WORKER_LOST, DECODE_FAILED)
+    errors = [line for line in client.log.splitlines() if "tensorwire: error:" in line]
+    assert errors and all(address in line for line in errors) and cause in client.log
 
 
 def workload(cluster, matrices, places, rounds=3, seed=0, env=None):

@@ -1,4 +1,4 @@
-"""A lost worker is an error that names it: never an abort, a hang, or a token from bad logits."""
+"""Without recovery, a lost worker is an error that names it: never an abort, a hang, or a token from bad logits."""
 
 import os
 import signal
@@ -8,17 +8,14 @@ import pytest
 
 from tests.cluster import free_port, memory_of, mock, wait_for
 from tests.e2e import llama, wire
-from tests.e2e.llama import MIB
+from tests.e2e.llama import MIB, assert_fails_naming
 
-WORKER_LOST = 69
-DECODE_FAILED = 1  # llama.cpp's own status, when it was told in time
 LONG = 3000
 
 
-def assert_fails_naming(client, address, cause):
-    assert client.wait() in (WORKER_LOST, DECODE_FAILED)
-    errors = [line for line in client.log.splitlines() if "tensorwire: error:" in line]
-    assert errors and all(address in line for line in errors) and cause in client.log
+@pytest.fixture(autouse=True)
+def without_recovery(cluster):
+    cluster.environment["TENSORWIRE_RECOVERY"] = 0
 
 
 @pytest.mark.parametrize("victim", [0, 1, 2])
@@ -157,7 +154,18 @@ def test_clients_killed_while_loading_leave_nothing_behind(cluster, model):
 
 def test_memory_stays_flat_over_twenty_thousand_tokens(cluster, model):
     workers = cluster.workers(2)
-    server = llama.Server(cluster, model("DEEP", layers=20), workers, "-c", 1024, "-np", 1, "--cache-ram", 0)
+    server = llama.Server(
+        cluster,
+        model("DEEP", layers=20),
+        workers,
+        "-c",
+        1024,
+        "-np",
+        1,
+        "--cache-ram",
+        0,
+        env={"TENSORWIRE_RECOVERY": 1},
+    )
     processes = [server.process.pid, *(pid for worker in workers for pid in (worker.pid, *worker.executors))]
 
     def serve(lengths):

@@ -91,10 +91,10 @@ class Connection:
 class Session(Connection):
     """Uses the worker's first device."""
 
-    def __init__(self, cluster, worker, ggml="", release="test", **socket_options):
+    def __init__(self, cluster, worker, ggml="", release="test", hello=None, **socket_options):
         super().__init__(worker.address, cluster.key_file, **socket_options)
         self.sequence = 1
-        self.send(hello={"protocol": 1, "release": release, "ggml": ggml})
+        self.send(hello={"protocol": 1, "release": release, "ggml": ggml, **(hello or {})})
         self.welcome = self.receive("welcome")[0]
         self.ready = self.receive("ready")[0]
         self.ops = {op.name: index for index, op in enumerate(self.ready.ops) if op.revision}
