@@ -290,6 +290,14 @@ void tw_checkpoint_abandon(void) {
     self.is_behind = true;
 }
 
+void tw_checkpoint_close(void) {
+    for (tw_mirror *mirror = NULL; (mirror = tw_mirror_after(mirror));) {
+        if (mirror->transfer) {
+            tw_state_free(&mirror->transfer->cut);
+        }
+    }
+}
+
 void tw_checkpoint_log_counts(void) {
     tw_log(TW_LOG_INFO, "recovery: checkpoints=%" PRIu64 " fetched=%" PRIu64, self.checkpoints, self.bytes_fetched);
 }

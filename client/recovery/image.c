@@ -15,7 +15,7 @@ static tw_run run_of(const tw_image *image, uint64_t from, uint64_t to) {
     return (tw_run){from * TW_BLOCK_BYTES, TW_MIN(to * TW_BLOCK_BYTES, image->size) - from * TW_BLOCK_BYTES};
 }
 
-tw_image *tw_image_new(uint32_t handle, uint64_t size, uint8_t background) {
+tw_image *tw_image_new(uint32_t handle, uint64_t size, int background) {
     tw_image *image = tw_new(tw_image);
     if (image) {
         *image = (tw_image){.holders = 1, .handle = handle, .size = size, .background = background};

@@ -11,13 +11,14 @@
 #include "client/recovery/spool.h"
 
 #define TW_BLOCK_BYTES 128
+#define TW_NOT_CLEARED (-1)
 
 typedef struct {
     size_t holders;
     uint32_t handle;
     uint64_t size;
     uint32_t usage; // as last seen
-    uint8_t background;
+    int background; // the byte that it was cleared to, or TW_NOT_CLEARED
 
     tw_upload *uploads; // only ever added to
     size_t upload_count, upload_capacity;
@@ -33,7 +34,7 @@ typedef struct {
 } tw_run;
 
 // With one holder. NULL when memory runs out.
-TW_MUST_CHECK tw_image *tw_image_new(uint32_t handle, uint64_t size, uint8_t background);
+TW_MUST_CHECK tw_image *tw_image_new(uint32_t handle, uint64_t size, int background);
 void tw_image_release(tw_image *image); // accepts NULL
 
 // The device has changed these bytes, or may have. Both are false when memory runs out.

@@ -74,7 +74,7 @@ void tw_state_free(tw_state *state) {
 
 // ---- Buffers
 
-static bool start_image(tw_mirror *self, uint32_t handle, uint64_t size, uint8_t background, tw_error *error) {
+static bool start_image(tw_mirror *self, uint32_t handle, uint64_t size, int background, tw_error *error) {
     tw_image *image = make_room(&self->now, handle + 1, 0) ? tw_image_new(handle, size, background) : NULL;
     if (!image) {
         return tw_fail_memory(error);
@@ -206,7 +206,7 @@ static bool apply_command(tw_mirror *self, const Tw__Command *command, const tw_
     tw_image *image;
     switch (command->body_case) {
     case TW__COMMAND__BODY_ALLOCATE:
-        return start_image(self, command->allocate->buffer, command->allocate->size, 0, error);
+        return start_image(self, command->allocate->buffer, command->allocate->size, TW_NOT_CLEARED, error);
     case TW__COMMAND__BODY_CLEAR:
         image = tw_state_image(&self->now, command->clear->buffer);
         return !image || start_image(self, image->handle, image->size, (uint8_t)command->clear->value, error);

@@ -245,7 +245,9 @@ static void *keep(void *argument) {
         }
         int64_t due = obstacle.code || rebuilding ? NEVER : keep_checkpoints();
         if (obstacle.code) {
+            tw_checkpoint_close();
             tw_journal_close();
+            tw_origins_forget();
             tw_mirrors_forget();
         }
         due = is_active || recorded || due != NEVER ? TW_MIN(due, tw_now() + ROUNDS_INTERVAL) : NEVER;

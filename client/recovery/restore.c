@@ -104,8 +104,9 @@ bool tw_restore_buffers(tw_restoration *restoration, tw_link *link, bool has_buf
 static bool restore_uploads(tw_restoration *self, const tw_mirror *mirror, const tw_known_buffer *buffer) {
     Tw__Clear clear = TW__CLEAR__INIT;
     clear.buffer = buffer->image->handle;
-    clear.value = buffer->image->background;
-    bool going = !clear.value || push_command(mirror->stream, &TW_COMMAND(CLEAR, clear, &clear), NULL, 0);
+    clear.value = (uint32_t)buffer->image->background;
+    bool going = buffer->image->background == TW_NOT_CLEARED ||
+                 push_command(mirror->stream, &TW_COMMAND(CLEAR, clear, &clear), NULL, 0);
     for (size_t i = 0; going && i < buffer->upload_count; i++) {
         const tw_upload *upload = &buffer->image->uploads[i];
         self->weight_bytes += upload->end - upload->first;

@@ -5,7 +5,7 @@ import os
 import tempfile
 from pathlib import Path
 
-from tests.bench import accuracy, cpu, loading, speed, vulkan
+from tests.bench import accuracy, cpu, loading, recovery, speed, vulkan
 from tests.bench.rig import Settings
 from tests.cluster import ROOT
 
@@ -23,6 +23,9 @@ BENCHMARKS = {
         loading.load,
         loading.throughput,
         loading.memory,
+        recovery.recovery_cost,
+        recovery.recovery_time,
+        recovery.recovery_memory,
         accuracy.activations,
         accuracy.engines,
         vulkan.vulkan,

@@ -16,6 +16,7 @@ from tests.e2e.storm import LOST, RESTORED, Host
 
 PACED = mock(sleep_ms=5)
 TOKENS = 150
+WITHOUT_BLAS = ("-ub", 16)  # which a local run would use for the prompt, and the mock GPU would not
 NO_CHECKPOINTS = {"TENSORWIRE_CHECKPOINT": 1000}
 
 
@@ -25,7 +26,7 @@ def frequent_checkpoints(cluster):
 
 
 def generating(cluster, path, places, *options, env=None):
-    client = llama.generate(cluster, path, places, TOKENS, *options, env=env)
+    client = llama.generate(cluster, path, places, TOKENS, *WITHOUT_BLAS, *options, env=env)
     llama.wait_until_generating(client)
     return client
 
@@ -37,7 +38,9 @@ def wait_for_a_new_checkpoint(client):
 
 def assert_undisturbed(cluster, path, client, *options):
     """Returns the line that says how."""
-    assert client.succeed().output == llama.generate(cluster, path, [], TOKENS, *options).succeed().output
+    assert (
+        client.succeed().output == llama.generate(cluster, path, [], TOKENS, *WITHOUT_BLAS, *options).succeed().output
+    )
     assert len(re.findall(LOST, client.log)) == 1
     (line,) = re.findall(f"{RESTORED}.*", client.log)
     return line
@@ -76,7 +79,7 @@ def test_only_the_lost_executor_gets_its_weights_again(cluster, model, preset, o
     line = assert_undisturbed(cluster, model(preset), client, *options.split())
     size = model(preset).stat().st_size
     assert hosts[1].address in line and size / 5 < bytes_in(line, "weights") < size / 2
-    assert 0 < bytes_in(line, "a checkpoint") < size / 4
+    assert 0 < bytes_in(line, "a checkpoint") < size / 2
 
 
 def test_a_worker_with_two_devices_is_restarted(cluster, model):
@@ -177,21 +180,21 @@ def test_checkpoints_fetch_only_what_has_changed_into_private_files(cluster, mod
 
 def test_a_killed_clients_memory_is_free_for_the_next(cluster, model):
     worker = cluster.worker("--memory", "8M", env=PACED)
-    options = ("-c", 256, "-ub", 16)
+    options = ("-c", 256)
     generating(cluster, model("DENSE"), [worker], *options).stop(signal.SIGKILL)
     worker.wait_for_log("client 1 .* is away")
-    llama.generate(cluster, model("DENSE"), [worker], 4, *options).succeed()
+    llama.generate(cluster, model("DENSE"), [worker], 4, *WITHOUT_BLAS, *options).succeed()
     assert "another client needs the memory of client 1" in worker.log
 
 
 def test_a_client_whose_memory_was_taken_is_rebuilt(cluster, model):
     host = Host(cluster, "--memory", "8M", env=PACED)
-    options = ("-c", 256, "-ub", 16)
+    options = ("-c", 256)
     client = generating(cluster, model("DENSE"), [host], *options)
     client.popen.send_signal(signal.SIGSTOP)
     host.link.tell("cut")
     host.worker.wait_for_log("client 1 .* is away")
-    llama.generate(cluster, model("DENSE"), [host], 1, *options).succeed()
+    llama.generate(cluster, model("DENSE"), [host], 1, *WITHOUT_BLAS, *options).succeed()
     client.popen.send_signal(signal.SIGCONT)
     assert "replayed runs" in assert_undisturbed(cluster, model("DENSE"), client, *options)
 

@@ -18,7 +18,7 @@ static void each_envelope_arrives_once_and_in_order(void) {
     uint64_t added = 0, received = 0, state = 1;
     for (int step = 0; step < 20000; step++) {
         const uint64_t dice = tw_random(&state) % 16;
-        if (dice < 4) {
+        if (dice < 2) {
             TW_REQUIRE(tw_backlog_add(&backlog, "", 0, &added, sizeof added, &error));
             added++;
         } else if (dice < 9 && backlog.unsent_count) {

@@ -130,7 +130,7 @@ static void a_hostile_end_cannot_lead_the_other_out_of_its_mapping(void) {
     uint64_t state = 1;
     size_t reserved = 0;
     for (int step = 0; step < 2000; step++) {
-        const tw_record forged = {(uint32_t)tw_random(&state) >> step % 32, (uint32_t)tw_random(&state), 0, 0, 0};
+        const tw_record forged = {(uint32_t)tw_random(&state) >> step % 32, (uint32_t)tw_random(&state), .epoch = 0};
         memcpy(writer->data + reader->position % TW_RING_BYTES, &forged, sizeof forged);
         writer->shared->written = tw_random(&state);
         tw_record record;
