@@ -193,8 +193,9 @@ static bool visit_operands(tw_device *device, tw_program *program, const tw_job 
     for (size_t i = 0; i < job->node_count; i++) {
         const tw_operand *node = job->nodes[i];
         const bool takes_panels = job->takes_panels && (node->op == TW_OP_MUL_MAT || node->op == TW_OP_MUL_MAT_ID);
-        for (int slot = -1; slot < TW_MAX_SOURCES; slot++) {
-            const tw_operand *operand = slot < 0 ? node : node->src[slot];
+        going &= visit(device, &program->operands[node - program->operands], false, now);
+        for (int slot = 0; slot < TW_MAX_SOURCES; slot++) {
+            const tw_operand *operand = node->src[slot];
             going &=
                 !operand || visit(device, &program->operands[operand - program->operands],
                                   takes_panels && slot == 0 && operand->is_weights && tw_is_quantized(operand), now);

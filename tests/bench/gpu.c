@@ -116,7 +116,7 @@ static double time_job(tw_contestant on, tw_job *job) {
     const tw_graph *graph = &job->built.graph;
     const tw_buffer_sizes sizes = tw_random_graph_buffers(&job->built);
     tw_buffer *buffers[2] = {0};
-    tw_program *program;
+    tw_program *program = NULL;
     tw_error error;
     insist(tw_validate_graph(graph, on.engine->vocabulary(), &sizes, &error), &error, EXIT_FAILURE);
     if (!on.engine->allocate(on.device, job->built.sizes[1], &buffers[1], &error)) {

@@ -40,7 +40,8 @@ bool tw_emulation_fails(const char *name) {
 }
 
 static long setting(const char *name, long usual) {
-    return getenv(name) ? strtol(getenv(name), NULL, 10) : usual;
+    const char *text = getenv(name);
+    return text ? strtol(text, NULL, 10) : usual;
 }
 
 // ---- Devices

@@ -57,9 +57,12 @@ static void round_inputs(format f, tw_row row, int64_t start, input_part *part) 
     part->scale = peak / 127;
     for (int group = 0; group < 2; group++) {
         const int32_t all = -centre_of(f, 0) * (int32_t)totals[group];
-        const int32_t second = -centre_of(f, 0) * (int32_t)totals[group + 2];
         part->totals[group] = totals[group] * part->scale;
-        part->starts[group] = HAS_NARROW_SUMS ? (int32_t)((uint32_t)second << 16 | (uint16_t)(all - second)) : all;
+        part->starts[group] = all;
+        if (HAS_NARROW_SUMS) {
+            const int32_t second = -centre_of(f, 0) * (int32_t)totals[group + 2];
+            part->starts[group] = (int32_t)((uint32_t)second << 16 | (uint16_t)(all - second));
+        }
     }
 }
 
