@@ -59,3 +59,5 @@ if(TW_BUILD_TESTS)
     enable_testing()
     add_subdirectory(tests)
 endif()
+
+include(deploy/packaging.cmake)
