@@ -1,0 +1,65 @@
+# shellcheck shell=bash
+
+_tensorwire_offer() {
+    [[ $1 != -f ]] || compopt -o filenames 2>/dev/null
+    mapfile -t COMPREPLY < <(compgen "$@")
+}
+
+# Prints the position of the program in `tensorwire run`, which may be that of the word being completed.
+_tensorwire_program_position() {
+    local at=2
+    while ((at < COMP_CWORD)) && [[ ${COMP_WORDS[at]} == -* ]]; do
+        [[ ${COMP_WORDS[at]} != --key-file ]] || at=$((at + 1))
+        at=$((at + 1))
+    done
+    echo "$at"
+}
+
+_tensorwire() {
+    local word=$2 flag=$3 flags program cluster="--rpc --key-file --insecure --json"
+    # Bash splits --flag=value into three words.
+    [[ $flag != = ]] || flag=${COMP_WORDS[COMP_CWORD - 2]}
+    [[ $word != = ]] || word=
+    COMPREPLY=()
+    if ((COMP_CWORD == 1)); then
+        _tensorwire_offer -W "run plan status check keygen --help --version" -- "$word"
+        return
+    fi
+
+    case ${COMP_WORDS[1]} in
+    run)
+        flags="--plan --key-file --insecure"
+        program=$(_tensorwire_program_position)
+        if ((program <= COMP_CWORD)) && [[ ${COMP_WORDS[program]} != -* ]]; then
+            if declare -F _command_offset >/dev/null; then
+                _command_offset "$program"
+            elif ((program == COMP_CWORD)); then
+                _tensorwire_offer -c -- "$word"
+            else
+                _tensorwire_offer -f -- "$word"
+            fi
+            return
+        fi
+        ;;
+    plan) flags="--model --ctx-size --for --remeasure $cluster" ;;
+    status) flags="--watch $cluster" ;;
+    check) flags=$cluster ;;
+    keygen) flags=--add ;;
+    *) return ;;
+    esac
+
+    case $flag in
+    -m | --model | --key-file) _tensorwire_offer -f -- "$word" ;;
+    --for) _tensorwire_offer -W "decode prompt" -- "$word" ;;
+    --rpc) _tensorwire_offer -A hostname -- "$word" ;;
+    -c | --ctx-size) ;;
+    *)
+        if [[ ${COMP_WORDS[1]} == keygen && $word != -* ]]; then
+            _tensorwire_offer -f -- "$word"
+        else
+            _tensorwire_offer -W "$flags --help" -- "$word"
+        fi
+        ;;
+    esac
+}
+complete -F _tensorwire tensorwire

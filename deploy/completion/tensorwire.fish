@@ -1,0 +1,27 @@
+function __tensorwire_after
+    set -l words (commandline -opc)
+    contains -- "$words[2]" $argv
+end
+
+complete -c tensorwire -f
+complete -c tensorwire -s h -l help -d 'Show the commands'
+complete -c tensorwire -n __fish_use_subcommand -l version -d 'Show the version'
+complete -c tensorwire -n __fish_use_subcommand -a run -d 'Start a program with workers as its devices'
+complete -c tensorwire -n __fish_use_subcommand -a plan -d 'Split a model by measurement'
+complete -c tensorwire -n __fish_use_subcommand -a status -d 'Show the workers'
+complete -c tensorwire -n __fish_use_subcommand -a check -d 'Compare each device with this CPU'
+complete -c tensorwire -n __fish_use_subcommand -a keygen -d 'Make a cluster key'
+
+complete -c tensorwire -n '__tensorwire_after run plan status check' -l key-file -rF -d 'The cluster key'
+complete -c tensorwire -n '__tensorwire_after run plan status check' -l insecure -d 'No key and no encryption'
+complete -c tensorwire -n '__tensorwire_after plan status check' -l rpc -xa '(__fish_print_hostnames)' -d 'The workers'
+complete -c tensorwire -n '__tensorwire_after plan status check' -l json -d 'Print JSON'
+complete -c tensorwire -n '__tensorwire_after run' -l plan -d 'Place the layers by measurement'
+complete -c tensorwire -n '__tensorwire_after run' -a '(__fish_complete_subcommand --fcs-skip=2 --key-file)'
+complete -c tensorwire -n '__tensorwire_after plan' -s m -l model -rF -d 'The model'
+complete -c tensorwire -n '__tensorwire_after plan' -s c -l ctx-size -x -d 'The context length'
+complete -c tensorwire -n '__tensorwire_after plan' -l for -xa 'decode prompt' -d 'What to make fast'
+complete -c tensorwire -n '__tensorwire_after plan' -l remeasure -d 'Ignore earlier measurements'
+complete -c tensorwire -n '__tensorwire_after status' -l watch -d 'Keep refreshing'
+complete -c tensorwire -n '__tensorwire_after keygen' -F
+complete -c tensorwire -n '__tensorwire_after keygen' -l add -d 'Add a key to rotate to'
