@@ -9,7 +9,8 @@ _rpc_worker() {
     case $flag in
     --key-file) kind=-f ;;
     --ggml | --cache-dir | --models) kind=-d ;;
-    -H | --host | -p | --port | --advertise | --metrics-port | --memory | -t | --threads | --cache-size) return ;;
+    -H | --host | -p | --port | --advertise | --metrics-port | --metrics-host) return ;;
+    --memory | -t | --threads | --cache-size) return ;;
     -d | --device)
         # Asking the worker would start every GPU's driver.
         mapfile -t COMPREPLY < <(compgen -W "CPU CUDA0 ROCm0 Vulkan0" -- "$word")
@@ -18,7 +19,7 @@ _rpc_worker() {
     *)
         mapfile -t COMPREPLY < <(compgen -W "--host --port --advertise --key-file --insecure --no-sandbox --metrics-port
             --device --list-devices --self-test --ggml --memory --threads --cache --no-cache --cache-dir --cache-size
-            --models --help --version" -- "$word")
+            --models --metrics-host --help --version" -- "$word")
         return
         ;;
     esac

@@ -8,6 +8,7 @@ _arguments \
     '(--key-file)--insecure[no key and no encryption]' \
     '--no-sandbox[do not confine executors]' \
     '--metrics-port=[serve /metrics and /healthz]:port:' \
+    '--metrics-host=[serve them on this address]:address:' \
     '*'{-d+,--device=}'[devices to offer]:device:_sequence compadd - CPU CUDA0 ROCm0 Vulkan0' \
     '--list-devices[show the devices]' \
     '--self-test[check and time the kernels]' \
