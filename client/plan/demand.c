@@ -1,0 +1,62 @@
+#include "client/plan/demand.h"
+
+#define LONGEST_PROMPT 4096
+#define INPUT_COPIES 4 // that ggml's scheduler keeps when it pipelines
+
+static double bytes_per_value(tw_type type) {
+    return (double)tw_known_type(type)->block_bytes / tw_known_type(type)->block_elements;
+}
+
+static uint64_t cache_bytes(const tw_model *model, const tw_run_shape *shape, uint64_t kv_heads, uint64_t cells) {
+    const double keys = (double)model->key_length * bytes_per_value(shape->key_type);
+    const double values = model->caches_values ? (double)model->value_length * bytes_per_value(shape->value_type) : 0;
+    return (uint64_t)((keys + values) * (double)kv_heads * (double)cells) + 2 * TW_TENSOR_PADDING;
+}
+
+// llama.cpp's compute buffer: the inputs of a micro-batch, and the values that are alive at once in a layer.
+static uint64_t scratch_bytes(const tw_model *model, const tw_run_shape *shape, uint64_t tokens, uint64_t cells) {
+    uint64_t most = 0;
+    for (const tw_model_layer *layer = model->layers; layer < model->layers + model->layer_count; layer++) {
+        const uint64_t masks = layer->heads ? (INPUT_COPIES + 1) * cells : 0;
+        const uint64_t scores = shape->flash_attention ? 0 : layer->heads * cells;
+        const uint64_t widest = TW_MAX(layer->widest, layer->heads * model->key_length);
+        const uint64_t values = (INPUT_COPIES + 4) * model->embedding + (layer->state_bytes ? 4 : 3) * widest;
+        const uint64_t states = 3 * shape->sequences * layer->state_bytes;
+        most = TW_MAX(most, tokens * (masks + scores + values) * sizeof(float) + states);
+    }
+    return most;
+}
+
+void tw_estimate_demand(tw_demand *demand, const tw_model *model, const tw_run_shape *shape) {
+    const uint64_t cells = (shape->context + TW_CONTEXT_STEP - 1) / TW_CONTEXT_STEP * TW_CONTEXT_STEP;
+    const uint64_t prompt = TW_MIN(cells, LONGEST_PROMPT), tokens = TW_MIN(shape->micro_batch, cells);
+    const uint64_t passes = (prompt + tokens - 1) / tokens;
+    *demand = (tw_demand){
+        .layer_count = model->layer_count,
+        .scratch = scratch_bytes(model, shape, tokens, cells),
+        .tokens = {1, tokens},
+        .passes = {1, passes},
+        .activation_bytes = (double)model->embedding * sizeof(float),
+        .logit_bytes = (double)model->vocabulary * sizeof(float),
+    };
+    for (size_t i = 0; i < model->layer_count; i++) {
+        const tw_model_layer *layer = &model->layers[i];
+        const double attention =
+            (double)(layer->heads * (model->key_length + model->value_length)) * (double)prompt / 2;
+        demand->layers[i] = (tw_layer){
+            .bytes = layer->bytes + cache_bytes(model, shape, layer->kv_heads, cells) +
+                     shape->sequences * layer->state_bytes,
+            .expert_bytes = layer->expert_bytes,
+            .work = {tw_active_part(model, layer->bytes, layer->expert_bytes),
+                     (tw_active_part(model, layer->weights, layer->expert_weights) + attention) * (double)tokens},
+            .expert_work = {tw_active_part(model, layer->expert_bytes, layer->expert_bytes),
+                            tw_active_part(model, layer->expert_weights, layer->expert_weights) * (double)tokens},
+        };
+    }
+    // llama.cpp reserves room for the logits of a whole micro-batch.
+    const uint64_t output_bytes = model->layers[model->layer_count].bytes;
+    demand->layers[model->layer_count] = (tw_layer){
+        .bytes = output_bytes + tokens * model->vocabulary * sizeof(float),
+        .work = {(double)output_bytes, (double)output_bytes / (double)passes},
+    };
+}

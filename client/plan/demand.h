@@ -1,0 +1,18 @@
+// Estimates what llama.cpp will allocate and compute for a model. Where it cannot know, it takes more memory.
+#pragma once
+
+#include "client/plan/model.h"
+
+#define TW_CONTEXT_STEP 256 // llama.cpp rounds the context up to this
+#define TW_MAX_CONTEXT (1 << 24)
+#define TW_MAX_MICRO_BATCH 65536
+#define TW_MAX_SEQUENCES 256
+
+// How llama.cpp will be run.
+typedef struct {
+    uint64_t context, micro_batch, sequences;
+    tw_type key_type, value_type;
+    bool flash_attention;
+} tw_run_shape;
+
+void tw_estimate_demand(tw_demand *demand, const tw_model *model, const tw_run_shape *shape);

@@ -1,0 +1,43 @@
+// What planning needs to know of a model file. It has no pointers, since it comes from another process.
+#pragma once
+
+#include "client/plan/problem.h"
+#include "core/vocabulary.h"
+
+#define TW_MAX_MATRICES 32 // that are timed, of one layer
+#define TW_TENSOR_PADDING TW_KIB
+
+typedef struct {
+    tw_type type;
+    uint64_t columns, rows;
+    bool is_experts; // each expert has one of this shape
+} tw_matrix_shape;
+
+typedef struct {
+    uint64_t bytes, expert_bytes;     // as stored, with room for padding; the totals include the experts
+    uint64_t weights, expert_weights; // in matrices
+    uint64_t widest;                  // the most values that a product takes or gives for one token
+    uint64_t heads, kv_heads;         // 0 without attention
+    uint64_t state_bytes;             // of a recurrent layer, for each sequence
+} tw_model_layer;
+
+typedef struct {
+    char architecture[64];
+    uint64_t embedding, vocabulary, trained_context;
+    uint64_t key_length, value_length; // of a head
+    bool caches_values;                // latent attention finds them in its keys
+    uint64_t experts, experts_used;
+    size_t layer_count;
+    tw_model_layer layers[TW_MAX_LAYERS + 1]; // the output layer comes after the others
+
+    size_t typical_layer;
+    tw_matrix_shape matrices[TW_MAX_MATRICES]; // of that layer
+    size_t matrix_count;
+    tw_matrix_shape output;
+} tw_model;
+
+// The part of a layer's bytes or weights that one token uses.
+static inline double tw_active_part(const tw_model *model, uint64_t all, uint64_t of_experts) {
+    const double share = model->experts ? (double)model->experts_used / (double)model->experts : 1;
+    return (double)(all - of_experts) + (double)of_experts * share;
+}
