@@ -4,8 +4,17 @@ add_library(tw_client STATIC
     link/pump.c link/reads.c link/stream.c link/trace.c link/uploads.c)
 target_link_libraries(tw_client PUBLIC tw_sockets PkgConfig::JANSSON)
 
-add_executable(tensorwire cli/arguments.c cli/main.c cli/run.c)
-target_link_libraries(tensorwire PRIVATE tw_client)
+# The parts of planning that need neither ggml nor a network.
+add_library(tw_planning STATIC
+    plan/chain.c plan/demand.c plan/memo.c plan/mockup.c plan/probe.c plan/problem.c plan/solver.c plan/stopwatch.c
+    plan/wishes.c)
+target_link_libraries(tw_planning PUBLIC tw_conformance PkgConfig::JANSSON)
+
+add_executable(tensorwire
+    check/command.c cli/arguments.c cli/main.c cli/run.c cluster/members.c cluster/remote_engine.c
+    plan/command.c plan/flags.c plan/json.c plan/local.c plan/peers.c plan/plan.c plan/survey.c plan/table.c)
+target_link_libraries(tensorwire PRIVATE tw_client tw_planning ${CMAKE_DL_LIBS})
+add_dependencies(tensorwire engine-reference)
 add_subdirectory(status)
 
 if(NOT GGML_INCLUDE_DIR)
@@ -19,4 +28,8 @@ target_link_libraries(plugin PRIVATE tw_client tw_ggml_bridge)
 # It has threads, so it must never be unloaded.
 target_link_options(plugin PRIVATE LINKER:-z,nodelete LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/plugin/exports.map)
 set_target_properties(plugin PROPERTIES OUTPUT_NAME tensorwire)
-add_dependencies(tensorwire plugin)
+
+add_executable(plan-helper plan/gguf.c plan/helper.c ${PROJECT_SOURCE_DIR}/worker/executor/machine.c)
+target_link_libraries(plan-helper PRIVATE tw_planning tw_ggml_engine)
+set_target_properties(plan-helper PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${TW_PRIVATE_DIRECTORY})
+add_dependencies(tensorwire plan-helper plugin)

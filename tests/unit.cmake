@@ -12,10 +12,11 @@ target_link_options(tw_lane_rig INTERFACE LINKER:--wrap=tw_channel_sleep)
 set(core_libraries tw_core)
 set(proto_libraries tw_sockets)
 set(worker_libraries tw_executor tw_front)
-set(client_libraries tw_client)
+set(client_libraries tw_client tw_planning)
 
 file(GLOB unit_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}
-    core/*_test.c proto/*_test.c worker/*_test.c client/digest_memo_test.c client/trace_test.c)
+    core/*_test.c proto/*_test.c worker/*_test.c client/*_test.c)
+list(REMOVE_ITEM unit_sources client/plugin_test.c)
 add_custom_target(unit-tests)
 foreach(source IN LISTS unit_sources)
     string(REGEX MATCH "^(.+)/(.+)_test\\.c$" matched ${source})
@@ -30,5 +31,9 @@ foreach(source IN LISTS unit_sources)
     set_tests_properties(${folder}/${name} PROPERTIES LABELS unit TIMEOUT 60)
 endforeach()
 target_link_libraries(worker-lane-test PRIVATE tw_lane_rig)
+target_sources(client-solver-test PRIVATE client/random_cluster.c)
+
+add_executable(tw-solver-bench client/random_cluster.c client/solver_bench.c)
+target_link_libraries(tw-solver-bench PRIVATE tw_planning)
 
 add_subdirectory(fuzz)

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const tw_flag *find_flag(const tw_flag *flags, const char *word) {
+const tw_flag *tw_find_flag(const tw_flag *flags, const char *word) {
     const size_t length = strcspn(word, "=");
     for (; flags->name; flags++) {
         if ((strlen(flags->name) == length && strncmp(word, flags->name, length) == 0) ||
@@ -14,6 +14,27 @@ static const tw_flag *find_flag(const tw_flag *flags, const char *word) {
     return NULL;
 }
 
+bool tw_take_flag(const tw_flag *flag, char ***words, tw_error *error) {
+    const char *word = *(*words)++, *attached = strchr(word, '=');
+    if (attached && !flag->has_value) {
+        return tw_fail(error, TW_INVALID, "%s takes no value", flag->name);
+    }
+    if (flag->has_value && !attached && !**words) {
+        return tw_fail(error, TW_INVALID, "%s needs a value", word);
+    }
+    *flag->value = attached ? attached + 1 : flag->has_value ? *(*words)++ : "";
+    return true;
+}
+
+void tw_export_key_options(const char *key_file, bool insecure) {
+    if (key_file) {
+        setenv("TENSORWIRE_KEY_FILE", key_file, 1);
+    }
+    if (insecure) {
+        setenv("TENSORWIRE_INSECURE", "1", 1);
+    }
+}
+
 bool tw_parse_cluster_arguments(tw_cluster_arguments *arguments, char **words, const tw_flag *flags, tw_error *error) {
     const char *list = NULL, *key_file = NULL, *insecure = NULL, *json = NULL;
     const tw_flag common[] = {{"--rpc", NULL, true, &list},
@@ -22,26 +43,17 @@ bool tw_parse_cluster_arguments(tw_cluster_arguments *arguments, char **words, c
                               {"--json", NULL, false, &json},
                               {0}};
     arguments->workers.count = 0;
-    for (; *words; words++) {
-        const tw_flag *flag = find_flag(common, *words) ? find_flag(common, *words) : find_flag(flags, *words);
-        const char *attached = strchr(*words, '=');
-        if (!flag || (attached && !flag->has_value)) {
+    while (*words) {
+        const tw_flag *flag = tw_find_flag(common, *words) ? tw_find_flag(common, *words) : tw_find_flag(flags, *words);
+        if (!flag) {
             return tw_fail(error, TW_INVALID, "%s is not an option here; see tensorwire --help", *words);
         }
-        if (flag->has_value && !attached && !words[1]) {
-            return tw_fail(error, TW_INVALID, "%s needs a value", *words);
-        }
-        *flag->value = attached ? attached + 1 : flag->has_value ? *++words : "";
-        if (flag->value == &list && !tw_worker_list_add(&arguments->workers, list, error)) {
+        if (!tw_take_flag(flag, &words, error) ||
+            (flag->value == &list && !tw_worker_list_add(&arguments->workers, list, error))) {
             return false;
         }
     }
-    if (key_file) {
-        setenv("TENSORWIRE_KEY_FILE", key_file, 1);
-    }
-    if (insecure) {
-        setenv("TENSORWIRE_INSECURE", "1", 1);
-    }
+    tw_export_key_options(key_file, insecure != NULL);
     arguments->json = json != NULL;
     if (!tw_settings_read(&arguments->settings, error) ||
         (!list && arguments->settings.workers &&

@@ -2,3 +2,5 @@
 #pragma once
 
 int tw_status_command(char **words);
+int tw_plan_command(char **words);
+int tw_check_command(char **words);

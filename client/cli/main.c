@@ -3,37 +3,66 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "client/cli/arguments.h"
 #include "client/cli/commands.h"
 #include "client/cli/run.h"
 #include "core/log.h"
 #include "proto/keys.h"
 
-#define EXIT_USAGE 2
-
 static const char HELP[] =
-    "Usage: tensorwire run [--insecure] [--key-file FILE] PROGRAM [ARGUMENT]...\n"
+    "Usage: tensorwire run [--plan [PLAN OPTION]...] PROGRAM [ARGUMENT]...\n"
+    "       tensorwire plan -m FILE --rpc WORKERS [PLAN OPTION]... [MODEL OPTION]... [--json]\n"
+    "       tensorwire status --rpc WORKERS [--watch] [--json]\n"
+    "       tensorwire check --rpc WORKERS [--quick] [--json]\n"
     "       tensorwire keygen [--add] [FILE]\n"
     "       tensorwire --help | --version\n"
     "\n"
     "run      Starts llama.cpp, or any program linked to a shared ggml, with workers as its devices.\n"
     "         Name the workers with the program's --rpc flag, or in TENSORWIRE_RPC.\n"
+    "         With --plan, first splits the model as plan would; the program's own flags win.\n"
+    "plan     Measures the devices and links, and prints the fastest split with its llama.cpp flags.\n"
+    "status   Shows each worker's version, devices, memory, clients, load, round trip and cache.\n"
+    "         With --watch, keeps the table up to date.\n"
+    "check    Runs ops on each remote device, and names those that differ from a local reference.\n"
+    "         With --quick, tries one type of each op, and only small sizes.\n"
     "keygen   Makes a cluster key in FILE (default: ~/.config/tensorwire/key).\n"
     "         With --add, puts a second key after the first, to rotate to.\n"
     "\n"
-    "Environment:\n"
-    "  TENSORWIRE_RPC          workers, as host:port,host:port\n"
-    "  TENSORWIRE_KEY_FILE     the cluster key\n"
-    "  TENSORWIRE_TIMEOUT      seconds of silence before a worker counts as lost (default: 30)\n"
-    "  TENSORWIRE_LOG          error, warn (the default), info or debug\n"
-    "  TENSORWIRE_TRACE        a file to write a trace for Perfetto to\n"
-    "  TENSORWIRE_ACTIVATIONS  f32 (the default, exact), f16 or q8_0, between workers\n"
+    "WORKERS is host:port,host:port or @FILE, a file with one worker a line.\n"
+    "All but keygen take --key-file FILE, or --insecure for plain text, before any PROGRAM.\n"
     "\n"
-    "Example:\n"
-    "  tensorwire run llama-server -m model.gguf --rpc gpu-box:50052,other-box:50052\n";
+    "Plan options:\n"
+    "  --for decode|prompt       what to make fast (default: decode)\n"
+    "  --workers-only            put no layers on this machine\n"
+    "  --remeasure               ignore cached measurements\n"
+    "\n"
+    "Model options, as llama.cpp has them:\n"
+    "  -m, --model FILE          a GGUF file, or the first of several\n"
+    "  -c, --ctx-size N          tokens of context (default: 4096; 0 for the model's own)\n"
+    "  -ub, --ubatch-size N      tokens in a micro-batch (default: 512)\n"
+    "  -ctk, --cache-type-k T    the type of cached keys (default: f16)\n"
+    "  -ctv, --cache-type-v T    the type of cached values (default: f16)\n"
+    "  -t, --threads N           for this machine's CPU (default: its cores)\n"
+    "\n"
+    "Environment:\n"
+    "  TENSORWIRE_RPC            WORKERS, if --rpc is not given\n"
+    "  TENSORWIRE_KEY_FILE       the cluster key\n"
+    "  TENSORWIRE_TIMEOUT        seconds of silence before a worker counts as lost (default: 30)\n"
+    "  TENSORWIRE_LOG            error, warn (the default), info or debug\n"
+    "  TENSORWIRE_TRACE          a file to write a trace for Perfetto to\n"
+    "  TENSORWIRE_ACTIVATIONS    f32 (the default, exact), f16 or q8_0, between workers\n"
+    "\n"
+    "Examples:\n"
+    "  tensorwire run llama-server -m model.gguf --rpc gpu-box:50052,other-box:50052\n"
+    "  tensorwire run --plan llama-server -m model.gguf -c 16384 --rpc @workers.txt\n"
+    "  tensorwire plan -m model.gguf --rpc gpu-box,other-box --for prompt\n"
+    "  tensorwire status --rpc @workers.txt --watch\n"
+    "  tensorwire check --rpc gpu-box\n"
+    "  tensorwire keygen\n";
 
 static int misuse(const char *problem, const char *word) {
     tw_log(TW_LOG_ERROR, "%s%s; see tensorwire --help", problem, word);
-    return EXIT_USAGE;
+    return TW_EXIT_USAGE;
 }
 
 static bool asks_for_help(const char *word) {
@@ -41,21 +70,35 @@ static bool asks_for_help(const char *word) {
 }
 
 static int run(char **words) {
-    for (; *words && (*words)[0] == '-' && strcmp(*words, "--") != 0; words++) {
-        if (strcmp(*words, "--insecure") == 0) {
-            setenv("TENSORWIRE_INSECURE", "1", 1);
-        } else if (strcmp(*words, "--key-file") == 0 && words[1]) {
-            setenv("TENSORWIRE_KEY_FILE", *++words, 1);
-        } else {
-            return misuse("before the program come only --insecure and --key-file FILE, not ", *words);
+    static tw_wish_texts wishes;
+    const char *plan = NULL, *insecure = NULL, *key_file = NULL;
+    const tw_flag flags[] = {
+        {"--plan", NULL, false, &plan},
+        {"--for", NULL, true, &wishes.goal},
+        {"--workers-only", NULL, false, &wishes.workers_only},
+        {"--remeasure", NULL, false, &wishes.remeasure},
+        {"--insecure", NULL, false, &insecure},
+        {"--key-file", NULL, true, &key_file},
+        {0},
+    };
+    tw_error error;
+    while (*words && (*words)[0] == '-' && strcmp(*words, "--") != 0) {
+        if (!tw_find_flag(flags, *words)) {
+            return misuse("before the program come only the options of run, not ", *words);
+        }
+        if (!tw_take_flag(tw_find_flag(flags, *words), &words, &error)) {
+            return misuse(error.message, "");
         }
     }
     words += *words && strcmp(*words, "--") == 0;
+    if (!plan && (wishes.goal || wishes.workers_only || wishes.remeasure)) {
+        return misuse("--for, --workers-only and --remeasure go with --plan", "");
+    }
     if (!*words) {
         return misuse("name a program to run", "");
     }
-    tw_error error;
-    const int status = tw_run_program(words, &error);
+    tw_export_key_options(key_file, insecure != NULL);
+    const int status = tw_run_program(words, plan ? &wishes : NULL, &error);
     tw_log(TW_LOG_ERROR, "%s", error.message);
     return status;
 }
@@ -85,24 +128,42 @@ static int keygen(char **words) {
     return EXIT_SUCCESS;
 }
 
-int main(int argc, char **argv) {
-    if (argc < 2) {
-        fputs(HELP, stderr);
-        return EXIT_USAGE;
+static const struct {
+    const char *name;
+    int (*act)(char **words);
+} COMMANDS[] = {
+    {"run", run},       {"plan", tw_plan_command}, {"status", tw_status_command}, {"check", tw_check_command},
+    {"keygen", keygen},
+};
+
+// After the name of a program, --help is that program's.
+static bool wants_help(char **words, bool takes_program) {
+    for (; *words && !(takes_program && ((*words)[0] != '-' || strcmp(*words, "--") == 0)); words++) {
+        if (asks_for_help(*words)) {
+            return true;
+        }
     }
-    if (asks_for_help(argv[1]) || asks_for_help(argv[2])) {
-        fputs(HELP, stdout);
-        return EXIT_SUCCESS;
+    return false;
+}
+
+int main(int argc, char **argv) {
+    if (argc < 2 || asks_for_help(argv[1])) {
+        fputs(HELP, argc < 2 ? stderr : stdout);
+        return argc < 2 ? TW_EXIT_USAGE : EXIT_SUCCESS;
     }
     if (strcmp(argv[1], "--version") == 0) {
         puts("tensorwire " TW_VERSION);
         return EXIT_SUCCESS;
     }
-    if (strcmp(argv[1], "run") == 0) {
-        return run(argv + 2);
+    for (size_t i = 0; i < TW_COUNT(COMMANDS); i++) {
+        if (strcmp(argv[1], COMMANDS[i].name) != 0) {
+            continue;
+        }
+        if (wants_help(argv + 2, COMMANDS[i].act == run)) {
+            fputs(HELP, stdout);
+            return EXIT_SUCCESS;
+        }
+        return COMMANDS[i].act(argv + 2);
     }
-    if (strcmp(argv[1], "status") == 0) {
-        return tw_status_command(argv + 2);
-    }
-    return strcmp(argv[1], "keygen") == 0 ? keygen(argv + 2) : misuse("there is no command ", argv[1]);
+    return misuse("there is no command ", argv[1]);
 }

@@ -7,8 +7,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "client/settings.h"
+#include "client/plan/command.h"
 #include "core/file.h"
+#include "core/memory.h"
 #include "core/text.h"
 
 // As shells have them.
@@ -76,18 +77,74 @@ static bool preload_plugin(tw_error *error) {
     return setenv("LD_PRELOAD", list, 1) == 0 || tw_fail_errno(error, "cannot set LD_PRELOAD");
 }
 
-int tw_run_program(char **arguments, tw_error *error) {
+// The plugin numbers the workers of TENSORWIRE_RPC first. llama.cpp knows nothing of files, so their addresses take
+// their place. Without a plan, any other list is left to the program, whose --rpc it may not even be.
+static bool read_workers(tw_worker_list *all, char **arguments, const char *from_variable, bool is_planning,
+                         tw_error *error) {
+    static tw_worker_list named;
+    const char *variable = "LLAMA_ARG_RPC";
+    if (is_planning && from_variable && !tw_worker_list_add(all, from_variable, error)) {
+        return false;
+    }
+    for (char **word = arguments; *word; word++) {
+        const bool is_variable = word == arguments;
+        const char *list = is_variable ? getenv(variable) : strcmp(*word, "--rpc") == 0 ? word[1] : NULL;
+        if (!list || !(is_planning || strchr(list, '@'))) {
+            continue;
+        }
+        named.count = 0;
+        char *text = NULL;
+        if (!tw_worker_list_add(&named, list, error) ||
+            !((text = tw_worker_list_text(&named)) || tw_fail_memory(error)) || !tw_worker_list_add(all, text, error)) {
+            free(text);
+            return false;
+        }
+        if (is_variable) {
+            setenv(variable, text, 1);
+            free(text);
+        } else {
+            *++word = text;
+        }
+    }
+    return true;
+}
+
+// The flags come last, because llama.cpp knows a device's name only after --rpc.
+static void become(const char *path, char **arguments, const tw_llama_flags *flags, tw_error *error) {
+    size_t count = 0;
+    while (arguments[count]) {
+        count++;
+    }
+    char **all = tw_alloc_zeroed(count + TW_MAX_FLAG_WORDS + 1, sizeof *all);
+    if (all) {
+        memcpy(all, arguments, count * sizeof *all);
+        if (flags) {
+            memcpy(all + count, flags->words, flags->count * sizeof *all);
+        }
+        execv(path, all);
+    }
+    tw_error_set_errno(error, "cannot run %s", path);
+    free(all);
+}
+
+int tw_run_program(char **arguments, tw_wish_texts *plan, tw_error *error) {
+    static tw_settings settings;
+    static tw_worker_list workers;
     char path[PATH_MAX];
-    tw_settings settings;
     if (!find_program(path, arguments[0], error)) {
         return EXIT_NOT_FOUND;
     }
-    if (!tw_settings_read(&settings, error) || !check_linking(path, error) || !preload_plugin(error)) {
+    if (!tw_settings_read(&settings, error) || !check_linking(path, error) ||
+        !read_workers(&workers, arguments, settings.workers, plan != NULL, error)) {
         return TW_EXIT_BAD_SETUP;
     }
     // With LLVM's OpenMP, ggml's idle threads spin for 200 ms, which a worker on the same machine pays for.
     setenv("KMP_BLOCKTIME", "1", 0);
-    execv(path, arguments);
-    tw_error_set_errno(error, "cannot run %s", path);
+    const tw_llama_flags *flags = NULL;
+    const int status = plan ? tw_plan_for_program(&flags, plan, path, arguments, &workers, &settings, error) : 0;
+    if (status || !preload_plugin(error)) {
+        return status ? status : TW_EXIT_BAD_SETUP;
+    }
+    become(path, arguments, flags, error);
     return EXIT_NOT_EXECUTABLE;
 }

@@ -85,7 +85,8 @@ static void set_real(tw_tensor *node, size_t index, float value) {
 
 static void add_product(builder *self, const tw_matrix_shape *matrix, uint64_t experts_used, uint64_t tokens) {
     const uint64_t stack = matrix->is_experts ? experts_used : 1;
-    int32_t sources[3] = {add_tensor(self, self->weights, matrix->type, (extent){{matrix->columns, matrix->rows, stack}})};
+    int32_t sources[3] = {
+        add_tensor(self, self->weights, matrix->type, (extent){{matrix->columns, matrix->rows, stack}})};
     if (matrix->is_experts) {
         sources[1] = add_input(self, (extent){{matrix->columns, 1, tokens}});
         sources[2] = add_tensor(self, TW_MOCKUP_INDICES, TW_TYPE_I32, (extent){{stack, tokens}});
@@ -109,8 +110,8 @@ static void add_rotation(builder *self, uint64_t length, uint64_t heads, uint64_
     tw_tensor *node = add_node(self, TW_OP_ROPE, size, (int32_t[]){input, positions}, 2);
     node->params[TW_ROPE_DIMS] = (int32_t)length;
     set_real(node, TW_ROPE_BASE, 10000);
-    set_real(node, TW_ROPE_SCALE, 1);
-    set_real(node, TW_ROPE_GAIN, 1);
+    set_real(node, TW_ROPE_COMPRESSION, 1);
+    set_real(node, TW_ROPE_MAGNITUDE, 1);
 }
 
 // The small ops matter where starting a kernel takes as long as running it.
@@ -165,7 +166,8 @@ bool tw_mock_flash_attention(tw_mockup *mockup, const tw_model *model, tw_type k
         sources[2] =
             add_tensor(&self, TW_MOCKUP_INPUTS, values, (extent){{model->value_length, CELLS, layer->kv_heads}});
         sources[3] = add_tensor(&self, TW_MOCKUP_INPUTS, TW_TYPE_F16, (extent){{CELLS, 1}});
-        set_real(add_node(&self, TW_OP_FLASH_ATTN_EXT, (extent){{model->value_length, layer->heads}}, sources, 4), 0, 1);
+        set_real(add_node(&self, TW_OP_FLASH_ATTN_EXT, (extent){{model->value_length, layer->heads}}, sources, 4), 0,
+                 1);
     }
     return !self.failed;
 }

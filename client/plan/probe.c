@@ -93,6 +93,13 @@ static bool measure_reach(tw_contestant on, uint64_t memory, tw_reach *reach, tw
     return measured;
 }
 
+void tw_probe_reach(tw_candidate *candidate, tw_contestant on) {
+    tw_error error;
+    if (!measure_reach(on, candidate->free_bytes, &candidate->reach, &error)) {
+        tw_escape(candidate->trouble, sizeof candidate->trouble, error.message);
+    }
+}
+
 // ---- Computing
 
 // Asks about each product of the first copy, and gives all results the room that the greediest wants.
@@ -130,8 +137,9 @@ static bool write_indices(rig *self, uint64_t size, uint64_t experts_used, tw_er
         indices[i] = (int32_t)(experts_used ? i % experts_used : i);
     }
     const tw_region all = tw_plain_region(TW_MOCKUP_INDICES, size);
-    const bool written = (indices || tw_fail_memory(error)) &&
-                         self->on.engine->write(self->on.device, self->buffers[TW_MOCKUP_INDICES], &all, indices, error);
+    const bool written =
+        (indices || tw_fail_memory(error)) &&
+        self->on.engine->write(self->on.device, self->buffers[TW_MOCKUP_INDICES], &all, indices, error);
     free(indices);
     return written;
 }
@@ -235,14 +243,10 @@ static bool ask_about_attention(tw_contestant on, const tw_model *model, const t
 
 void tw_probe(tw_candidate *candidate, tw_contestant on, const tw_model *model, const tw_run_shape *shape) {
     tw_error error;
-    subject of = {on, model, candidate->free_bytes, 0};
-    bool going = ask_about_attention(on, model, shape, &candidate->has_flash_attention, &error);
-    // A laptop changes networks more often than a worker changes, so this is never recalled.
-    going = going && measure_reach(on, of.memory, &candidate->reach, &error);
-    of.round_trip = candidate->reach.up.latency + candidate->reach.down.latency;
-    going = going && (candidate->is_recalled || (measure_decoding(&of, &candidate->speeds, &error) &&
-                                                 measure_prompts(&of, &candidate->speeds, &error)));
-    if (!going) {
+    const subject of = {on, model, candidate->free_bytes, candidate->reach.up.latency + candidate->reach.down.latency};
+    if (!*candidate->trouble && !(ask_about_attention(on, model, shape, &candidate->has_flash_attention, &error) &&
+                                  (candidate->is_recalled || (measure_decoding(&of, &candidate->speeds, &error) &&
+                                                              measure_prompts(&of, &candidate->speeds, &error))))) {
         tw_escape(candidate->trouble, sizeof candidate->trouble, error.message);
     }
 }

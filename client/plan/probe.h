@@ -5,7 +5,8 @@
 #include "client/plan/demand.h"
 #include "client/plan/memo.h"
 
-#define TW_BULK_BYTES TW_MIB // what a link's rate is measured with
+#define TW_MOST_MEMORY (UINT64_C(1) << 48) // that a device is believed to have
+#define TW_BULK_BYTES TW_MIB               // what a link's rate is measured with
 
 typedef struct {
     double pace[TW_GOALS]; // as in tw_plan_device
@@ -33,5 +34,7 @@ typedef struct {
 void tw_recall_candidate(tw_candidate *candidate, const tw_memo *memo, const char *identity, const tw_model *model);
 void tw_keep_candidate(const tw_candidate *candidate, tw_memo *memo, const char *identity, const tw_model *model);
 
-// Measures whatever was not recalled, within the candidate's free memory, and leaves nothing allocated.
+// These stay within the candidate's free memory, leave nothing allocated, and note any trouble. The reach comes first.
+// It is never cached, since a laptop changes networks more often than a worker changes.
+void tw_probe_reach(tw_candidate *candidate, tw_contestant on);
 void tw_probe(tw_candidate *candidate, tw_contestant on, const tw_model *model, const tw_run_shape *shape);

@@ -14,8 +14,8 @@ tw_crossing tw_cross(const tw_problem *problem, tw_goal goal, size_t from, size_
     return (tw_crossing){
         .time = hop->latency + busy,
         .busy = busy,
-        .stalls = demand->passes[goal] > 1 && is_inner && problem->devices[to].is_local &&
-                  !problem->devices[from].is_local,
+        .stalls =
+            demand->passes[goal] > 1 && is_inner && problem->devices[to].is_local && !problem->devices[from].is_local,
     };
 }
 

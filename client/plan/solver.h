@@ -5,8 +5,8 @@
 #include "core/error.h"
 
 typedef enum {
-    TW_BEST,        // exact for up to 8 devices beside the host, or in a given order; otherwise TW_GOOD
-    TW_GOOD,        // greedy orders, then improved one move at a time
+    TW_BEST,         // exact for up to 8 devices beside the host, or in a given order; otherwise TW_GOOD
+    TW_GOOD,         // greedy orders, then improved one move at a time
     TW_ANY_THAT_FITS // fits whenever TW_BEST does
 } tw_effort;
 

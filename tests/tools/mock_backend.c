@@ -6,6 +6,7 @@
 //   MOCK_ASLEEP=Mock1    a device that may be asked for nothing but its name and type
 //   MOCK_REFUSE=A,B      ops that it does not support
 //   MOCK_SCRATCH=A,B     ops, with two sources or more, that need room after their result
+//   MOCK_SKEW=A,B        ops whose F32 results start with a wrong value
 //   MOCK_SLEEP_MS=n      added to every graph
 //   MOCK_PACE_US=n       instead of computing, sleep this long per layer and token
 //   MOCK_FAIL_AFTER=n    graphs before it reports a failure
@@ -163,6 +164,9 @@ static enum ggml_status compute(ggml_backend_t backend, struct ggml_cgraph *grap
         check_source(node->src[1]);
         memset((char *)node->data + ggml_nbytes(node), DIRT, scratch_of(node));
         ggml_backend_graph_compute(backend->context, &(struct ggml_cgraph){.n_nodes = 1, .nodes = &node});
+        if (is_listed("MOCK_SKEW", node) && node->type == GGML_TYPE_F32) {
+            *(float *)node->data += 1;
+        }
     }
     return GGML_STATUS_SUCCESS;
 }

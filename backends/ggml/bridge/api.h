@@ -22,11 +22,12 @@
     X(backend_buffer_init) X(backend_buffer_free) X(backend_buffer_get_base) X(backend_buffer_clear)                   \
     X(backend_buffer_init_tensor) X(backend_tensor_set) X(backend_tensor_get) X(backend_tensor_memset)                 \
     X(backend_tensor_copy) X(backend_free) X(backend_get_device) X(backend_synchronize)                                \
-    X(backend_graph_compute_async) X(backend_cpu_buffer_from_ptr)
+    X(backend_graph_compute_async) X(backend_cpu_buffer_from_ptr) X(get_first_tensor) X(get_next_tensor)
 
 #define TW_GGUF_FUNCTIONS(X)                                                                                           \
     X(init_from_file) X(free) X(get_data_offset) X(get_n_tensors) X(get_tensor_name) X(get_tensor_offset)              \
-    X(get_tensor_size)
+    X(get_tensor_size) X(find_key) X(get_kv_type) X(get_val_data) X(get_val_str) X(get_arr_type) X(get_arr_n)          \
+    X(get_arr_data)
 // clang-format on
 
 // NOLINTBEGIN(bugprone-macro-parentheses): the argument is a member's name

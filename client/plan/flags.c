@@ -1,0 +1,120 @@
+#include "client/plan/flags.h"
+
+#include <assert.h>
+#include <inttypes.h>
+
+#include "core/text.h"
+
+static void add(tw_llama_flags *flags, const char *name, const char *value) {
+    assert(flags->count + 2 <= TW_MAX_FLAG_WORDS);
+    if (value && *value) {
+        flags->words[flags->count++] = name;
+        flags->words[flags->count++] = value;
+    }
+}
+
+// llama.cpp counts the output layer, and always gives it to the last device. An override may move its matrix from
+// there.
+static size_t share_of(const tw_plan *plan, size_t device) {
+    const tw_placement *placement = &plan->placement;
+    for (size_t i = 0; i < placement->count; i++) {
+        const tw_stage *stage = &placement->stages[i];
+        if (stage->device == device) {
+            return stage->end - stage->first + (i + 1 < placement->count && stage[1].device == TW_HOST);
+        }
+    }
+    return 0;
+}
+
+static bool keeps_experts(const tw_stage *stage) {
+    return stage->kept_end > stage->first;
+}
+
+// A keeper gets no layers, but has to be named, or llama.cpp would not start it.
+static size_t list_devices(const tw_plan *plan, size_t devices[2 * TW_LLAMA_DEVICES]) {
+    size_t count = 0;
+    if (plan->problem.order) {
+        for (; count < plan->problem.order_count; count++) {
+            devices[count] = plan->order[count];
+        }
+        return count;
+    }
+    for (size_t i = 0; i < plan->placement.count; i++) {
+        if (plan->placement.stages[i].device != TW_HOST) {
+            devices[count++] = plan->placement.stages[i].device;
+        }
+    }
+    for (size_t device = TW_HOST + 1; device < plan->survey.count; device++) {
+        if (!share_of(plan, device) && tw_memory_used(&plan->problem, &plan->placement, device)) {
+            devices[count++] = device;
+        }
+    }
+    return count;
+}
+
+static void write_split(tw_llama_flags *flags, const tw_plan *plan, const char *separator) {
+    size_t devices[2 * TW_LLAMA_DEVICES], total = 0;
+    const size_t count = list_devices(plan, devices);
+    for (size_t i = 0; i < count; i++) {
+        const size_t share = share_of(plan, devices[i]);
+        tw_append(flags->devices, sizeof flags->devices, "%s%s", i ? separator : "",
+                  plan->survey.candidates[devices[i]].name);
+        tw_append(flags->split, sizeof flags->split, "%s%zu", i ? separator : "", share);
+        total += share;
+    }
+    if (!total) {
+        tw_format(flags->devices, sizeof flags->devices, "none");
+        *flags->split = '\0';
+    }
+    tw_format(flags->gpu_layers, sizeof flags->gpu_layers, "%zu", total);
+}
+
+static void write_overrides(tw_llama_flags *flags, const tw_plan *plan, const char *separator) {
+    char *text = flags->overrides;
+    const size_t size = sizeof flags->overrides;
+    for (size_t i = 0; i < plan->placement.count; i++) {
+        const tw_stage *stage = &plan->placement.stages[i];
+        if (i > 0 && stage->device == TW_HOST) {
+            tw_append(text, size, "%s^(output|token_embd)\\.weight=CPU", *text ? separator : "");
+        }
+        if (!keeps_experts(stage)) {
+            continue;
+        }
+        tw_append(text, size, "%sblk\\.", *text ? separator : "");
+        for (size_t layer = stage->first; layer < stage->kept_end; layer++) {
+            tw_append(text, size, "%s%zu", layer == stage->first ? "(" : "|", layer);
+        }
+        tw_append(text, size, ")\\..*_exps\\.weight=");
+        const tw_stream *keeper = plan->survey.streams[plan->devices[stage->device].keeper];
+        if (keeper) {
+            tw_append(text, size, "RPC%u[%s]", keeper->device, keeper->link->address.text);
+        } else {
+            tw_append(text, size, "CPU");
+        }
+    }
+}
+
+void tw_plan_flags(tw_llama_flags *flags, const tw_plan *plan, bool whole) {
+    const tw_wish_texts *given = plan->wishes.texts;
+    const tw_worker_list *workers = &plan->survey.members.reached;
+    *flags = (tw_llama_flags){0};
+    write_split(flags, plan, given->is_for_bench ? "/" : ",");
+    write_overrides(flags, plan, given->is_for_bench ? ";" : ",");
+    tw_format(flags->context, sizeof flags->context, "%" PRIu64, plan->wishes.shape.context);
+    for (size_t i = 0; whole && i < workers->count; i++) {
+        tw_append(flags->workers, sizeof flags->workers, "%s%s", i ? "," : "", workers->addresses[i].text);
+    }
+    add(flags, "--rpc", flags->workers);
+    add(flags, "-dev", plan->problem.order ? NULL : flags->devices);
+    add(flags, "-ts", flags->split);
+    add(flags, "-ngl", plan->problem.host_layers == TW_ANY_COUNT ? flags->gpu_layers : NULL);
+    add(flags, "-ot", flags->overrides);
+    add(flags, "-c", whole || !given->context ? flags->context : NULL);
+    add(flags, "-fit", given->fit || given->is_for_bench ? NULL : "off");
+    if (whole) {
+        add(flags, "-ub", given->micro_batch);
+        add(flags, "-ctk", given->key_type);
+        add(flags, "-ctv", given->value_type);
+        add(flags, "-t", given->threads);
+    }
+}

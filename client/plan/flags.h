@@ -1,0 +1,18 @@
+// A plan in llama.cpp's terms.
+#pragma once
+
+#include "client/plan/plan.h"
+
+#define TW_MAX_FLAG_WORDS 32
+
+// The words point into the struct, the plan and its wishes.
+typedef struct {
+    const char *words[TW_MAX_FLAG_WORDS];
+    size_t count;
+    char workers[TW_MAX_WORKERS * sizeof(tw_address)];
+    char devices[512], split[128], gpu_layers[24], context[24];
+    char overrides[16 * TW_KIB];
+} tw_llama_flags;
+
+// The plan must fit. A `whole` list has the workers and the user's own flags too. Any other is to follow the user's.
+void tw_plan_flags(tw_llama_flags *flags, const tw_plan *plan, bool whole);

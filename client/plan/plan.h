@@ -1,0 +1,35 @@
+// From a survey to a placement, or to what is missing for one.
+#pragma once
+
+#include "client/plan/survey.h"
+
+typedef struct {
+    tw_survey survey;
+    tw_wishes wishes; // with the context settled
+
+    tw_demand demand;
+    tw_plan_device devices[TW_MAX_PLAN_DEVICES];
+    tw_hop hops[TW_MAX_PLAN_DEVICES * TW_MAX_PLAN_DEVICES];
+    size_t order[TW_LLAMA_DEVICES];
+    tw_problem problem;
+
+    bool fits;
+    tw_placement placement;
+
+    // If it does not fit.
+    size_t short_device;
+    uint64_t short_bytes;     // that device would need this much more; 0 if no amount would do
+    uint64_t fitting_context; // the largest; 0 if there is none
+} tw_plan;
+
+// The survey must have been taken.
+TW_MUST_CHECK bool tw_make_plan(tw_plan *plan, const tw_wishes *wishes, tw_error *error);
+
+typedef struct {
+    char text[768];
+} tw_sentence;
+
+// For a device that got nothing in a plan that fits, or that could not be used in one that does not; otherwise "".
+tw_sentence tw_why_left_out(const tw_plan *plan, size_t device);
+
+tw_sentence tw_describe_shortfall(const tw_plan *plan);

@@ -1,0 +1,25 @@
+// Everything that a plan rests on: the model, and the measured devices and links.
+#pragma once
+
+#include "client/cluster/members.h"
+#include "client/plan/peers.h"
+#include "client/plan/probe.h"
+#include "client/plan/wishes.h"
+
+typedef struct {
+    tw_members members;
+    tw_model model;
+
+    // TW_HOST, then this machine's GPUs, then the members.
+    tw_candidate candidates[TW_MAX_PLAN_DEVICES];
+    tw_stream *streams[TW_MAX_PLAN_DEVICES]; // NULL for local ones
+    size_t count;
+
+    tw_peer_link peers[TW_MAX_WORKERS + 1][TW_MAX_WORKERS + 1]; // by the numbers of the links
+} tw_survey;
+
+// The members must have been gathered. `program` is the one whose ggml to use, or NULL. Fails with TW_UNAVAILABLE if a
+// worker is lost meanwhile.
+TW_MUST_CHECK bool tw_take_survey(tw_survey *survey, const tw_wishes *wishes, const char *program, tw_error *error);
+
+tw_hop tw_survey_hop(const tw_survey *survey, size_t from, size_t to);

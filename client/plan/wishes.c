@@ -1,0 +1,142 @@
+#include "client/plan/wishes.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "core/text.h"
+
+#define USUAL_CONTEXT 4096
+#define USUAL_MICRO_BATCH 512
+#define USUAL_SEQUENCES 4 // llama-server's
+
+static bool is_among(const char *word, const char *names) {
+    char padded[64];
+    if (!tw_format(padded, sizeof padded, " %s ", word)) {
+        return false;
+    }
+    // llama.cpp takes --ctx_size for --ctx-size.
+    for (char *letter = padded; strncmp(word, "--", 2) == 0 && *letter; letter++) {
+        *letter = (char)(*letter == '_' ? '-' : *letter);
+    }
+    return strstr(names, padded) != NULL;
+}
+
+// The last one counts. `names` has a space before and after each.
+static const char *find_value(char *const *arguments, const char *names, const char *variable) {
+    const char *value = variable ? getenv(variable) : NULL;
+    for (char *const *word = arguments + 1; *word; word++) {
+        value = is_among(*word, names) ? (word[1] ? word[1] : "") : value;
+    }
+    return value;
+}
+
+// llama-bench runs each combination of the numbers that it is given, in lists and ranges.
+static uint64_t largest_in(const char *list, uint64_t otherwise) {
+    uint64_t largest = list ? 0 : otherwise;
+    while (list && *(list += strcspn(list, "0123456789"))) {
+        char *end;
+        const uint64_t number = strtoull(list, &end, 10);
+        largest = TW_MAX(largest, TW_MIN(number, TW_MAX_CONTEXT));
+        list = end;
+    }
+    return largest;
+}
+
+static void read_bench_arguments(tw_wish_texts *texts, char *const *arguments) {
+    const uint64_t prompt = largest_in(find_value(arguments, " -p --n-prompt ", NULL), 512);
+    const uint64_t generated = largest_in(find_value(arguments, " -n --n-gen ", NULL), 128);
+    const uint64_t both = 2 * largest_in(find_value(arguments, " -pg ", NULL), 0);
+    const uint64_t depth = largest_in(find_value(arguments, " -d --n-depth ", NULL), 0);
+    tw_format(texts->bench_context, sizeof texts->bench_context, "%" PRIu64,
+              depth + TW_MAX(TW_MAX(prompt, generated), TW_MAX(both, 1)));
+    texts->context = texts->bench_context;
+    texts->flash_attention = texts->flash_attention ? texts->flash_attention : "0";
+}
+
+void tw_read_llama_arguments(tw_wish_texts *texts, char *const *arguments) {
+    const char *own_placement = NULL, *split_mode = NULL;
+    const struct {
+        const char *names, *variable, **value;
+    } flags[] = {
+        {" -m --model ", "LLAMA_ARG_MODEL", &texts->model},
+        {" -c --ctx-size ", "LLAMA_ARG_CTX_SIZE", &texts->context},
+        {" -ub --ubatch-size ", "LLAMA_ARG_UBATCH", &texts->micro_batch},
+        {" -np --parallel ", "LLAMA_ARG_N_PARALLEL", &texts->sequences},
+        {" -ctk --cache-type-k ", "LLAMA_ARG_CACHE_TYPE_K", &texts->key_type},
+        {" -ctv --cache-type-v ", "LLAMA_ARG_CACHE_TYPE_V", &texts->value_type},
+        {" -fa --flash-attn ", "LLAMA_ARG_FLASH_ATTN", &texts->flash_attention},
+        {" -t --threads ", "LLAMA_ARG_THREADS", &texts->threads},
+        {" -ngl --gpu-layers --n-gpu-layers ", "LLAMA_ARG_N_GPU_LAYERS", &texts->gpu_layers},
+        {" -dev --device ", "LLAMA_ARG_DEVICE", &texts->devices},
+        {" -fit --fit ", "LLAMA_ARG_FIT", &texts->fit},
+        {" -sm --split-mode ", "LLAMA_ARG_SPLIT_MODE", &split_mode},
+        {" --tensor-split -ts ", "LLAMA_ARG_TENSOR_SPLIT", &own_placement},
+        {" --override-tensor -ot ", "LLAMA_ARG_OVERRIDE_TENSOR", &own_placement},
+        {" --cpu-moe -cmoe ", "LLAMA_ARG_CPU_MOE", &own_placement},
+        {" --n-cpu-moe -ncmoe ", "LLAMA_ARG_N_CPU_MOE", &own_placement},
+    };
+    const char *slash = strrchr(arguments[0], '/');
+    texts->is_for_bench = strcmp(slash ? slash + 1 : arguments[0], "llama-bench") == 0;
+    for (size_t i = 0; i < TW_COUNT(flags); i++) {
+        *flags[i].value = find_value(arguments, flags[i].names, texts->is_for_bench ? NULL : flags[i].variable);
+        if (flags[i].value == &own_placement && own_placement) {
+            texts->own_placement = flags[i].names + 1;
+        }
+    }
+    if (split_mode && strcmp(split_mode, "layer") != 0) {
+        texts->own_placement = "--split-mode";
+    }
+    if (texts->is_for_bench) {
+        read_bench_arguments(texts, arguments);
+    }
+}
+
+// A negative number asks llama.cpp to choose.
+static bool parse_count(const char *text, const char *flag, uint64_t least, uint64_t most, uint64_t *number,
+                        tw_error *error) {
+    return !text || (least == 1 && strcmp(text, "-1") == 0) ||
+           (tw_parse_number(text, most, number) && *number >= least) ||
+           tw_fail(error, TW_INVALID, "%s is '%s'; a plan needs one number from %" PRIu64 " to %" PRIu64, flag, text,
+                   least, most);
+}
+
+static bool parse_type(const char *text, const char *flag, tw_type *type, tw_error *error) {
+    for (*type = 0; *type < TW_KNOWN_TYPES; ++*type) {
+        if (strcmp(tw_known_type(*type)->name, text ? text : "f16") == 0) {
+            return true;
+        }
+    }
+    return tw_fail(error, TW_INVALID, "%s is '%s'; a plan needs one type, such as f16 or q8_0", flag, text);
+}
+
+bool tw_parse_wishes(tw_wishes *wishes, const tw_wish_texts *texts, tw_error *error) {
+    *wishes = (tw_wishes){
+        .texts = texts,
+        .shape = {.context = USUAL_CONTEXT, .micro_batch = USUAL_MICRO_BATCH, .sequences = USUAL_SEQUENCES},
+        .goal = texts->goal && strcmp(texts->goal, "prompt") == 0 ? TW_FOR_PROMPT : TW_FOR_DECODE,
+        .gpu_layers = UINT64_MAX,
+    };
+    tw_run_shape *shape = &wishes->shape;
+    const char *layers = texts->gpu_layers;
+    shape->flash_attention = !texts->flash_attention || is_among(texts->flash_attention, " on 1 true enabled auto -1 ");
+    uint64_t threads = 0;
+    if (layers && is_among(layers, " all -2 ")) {
+        wishes->gpu_layers = TW_MAX_LAYERS + 1;
+        layers = NULL;
+    }
+    const bool parsed =
+        ((texts->model && *texts->model) || tw_fail(error, TW_INVALID, "a plan needs the model's file: -m FILE")) &&
+        (!texts->goal || is_among(texts->goal, " decode prompt ") ||
+         tw_fail(error, TW_INVALID, "--for is '%s'; use decode or prompt", texts->goal)) &&
+        parse_count(texts->context, "-c", 0, TW_MAX_CONTEXT, &shape->context, error) &&
+        parse_count(texts->micro_batch, "-ub", 1, TW_MAX_MICRO_BATCH, &shape->micro_batch, error) &&
+        parse_count(texts->sequences, "-np", 1, TW_MAX_SEQUENCES, &shape->sequences, error) &&
+        parse_count(texts->threads, "-t", 1, 1024, &threads, error) &&
+        ((layers && is_among(layers, " auto -1 ")) ||
+         parse_count(layers, "-ngl", 0, INT32_MAX, &wishes->gpu_layers, error)) &&
+        parse_type(texts->key_type, "-ctk", &shape->key_type, error) &&
+        parse_type(texts->value_type, "-ctv", &shape->value_type, error);
+    wishes->threads = (int)threads;
+    return parsed;
+}
