@@ -9,7 +9,7 @@
 #define EXACT 1e-9
 #define ROUGH 0.02
 #define SIZE_CLASSES 6
-#define POLISHING_STEPS 50000000
+#define POLISHING_STEPS 15000000 // for each of the four ways to prepare the chains
 
 typedef struct {
     size_t devices[TW_MAX_PLAN_DEVICES];
@@ -20,15 +20,9 @@ typedef struct {
     tw_chains *chains;
     tw_effort effort;
     double precision;
-    unsigned variant, best_variant;
     double best_time;
     tw_solution *best;
 } search;
-
-static bool prepare(search *self, unsigned variant) {
-    self->variant = variant;
-    return tw_chains_prepare(self->chains, variant & 1, variant & 2);
-}
 
 // A prompt's time is that of a pass, plus that of the busiest part for each further pass. So this looks for placements
 // whose busiest part takes from `low` to `high`, knowing that none has a pass shorter than `least_pass`.
@@ -44,7 +38,6 @@ static void explore(search *self, double low, double high, double least_pass) {
     const tw_timing timing = tw_predict(problem, problem->goal, &found);
     if (timing.total < self->best_time * (1 - EXACT)) {
         self->best_time = timing.total;
-        self->best_variant = self->variant;
         self->best->fits = true;
         self->best->placement = found;
     }
@@ -124,8 +117,15 @@ static void try_greedy_orders(search *self, const lineup *by_size) {
     for (size_t size_class = 0; size_class <= classes; size_class++) {
         lineup allowed = *by_size;
         allowed.count -= classes ? spare * size_class / classes : 0;
-        const lineup order = greedy_order(self->chains, allowed);
-        try_order(self, order.devices, order.count);
+        lineup order = greedy_order(self->chains, allowed);
+        // Turning it round gives the output layer to each in turn, which may decide a tight fit.
+        for (size_t turn = 0; turn == 0 || (turn < order.count && !self->best->fits); turn++) {
+            try_order(self, order.devices, order.count);
+            if (order.count) {
+                order.count--;
+                insert_at(&order, 0, order.devices[order.count]);
+            }
+        }
     }
 }
 
@@ -177,39 +177,39 @@ static lineup usable_devices(const tw_chains *chains) {
     return usable;
 }
 
-// Returns whether the search left nothing untried.
-static bool search_variant(search *self) {
+static void search_prepared(search *self) {
     const tw_problem *problem = self->chains->problem;
     const lineup usable = usable_devices(self->chains);
-    const bool is_small = self->effort != TW_GOOD && usable.count <= TW_MAX_FREE_ORDER;
-    const bool is_exact = problem->order || (is_small && !is_too_long(self->chains, &usable));
-    self->precision = is_exact ? EXACT : ROUGH;
     if (problem->order) {
         try_order(self, problem->order, problem->order_count);
-    } else if (is_exact) {
+    } else if (self->effort != TW_GOOD && usable.count <= TW_MAX_FREE_ORDER && !is_too_long(self->chains, &usable)) {
         tw_chains_in_any_order(self->chains, usable.devices, usable.count);
         explore(self, 0, INFINITY, 0);
     } else {
-        try_greedy_orders(self, &usable);
+        // A start that is behind an earlier result may still overtake it.
+        tw_solution own = {0};
+        search rough = {self->chains, self->effort, ROUGH, INFINITY, &own};
+        try_greedy_orders(&rough, &usable);
+        if (own.fits && self->effort != TW_ANY_THAT_FITS) {
+            polish(&rough, &usable);
+        }
+        if (rough.best_time < self->best_time) {
+            self->best_time = rough.best_time;
+            *self->best = own;
+        }
     }
-    return is_exact;
 }
 
 bool tw_solve(const tw_problem *problem, tw_effort effort, tw_solution *solution, tw_error *error) {
     *solution = (tw_solution){0};
-    search self = {.chains = tw_chains_new(problem), .effort = effort, .best_time = INFINITY, .best = solution};
+    search self = {tw_chains_new(problem), effort, EXACT, INFINITY, solution};
     if (!self.chains) {
         return tw_fail_memory(error);
     }
-    bool is_exact[4] = {0};
-    for (unsigned variant = 0; variant < TW_COUNT(is_exact); variant++) {
-        is_exact[variant] = prepare(&self, variant) && search_variant(&self);
-    }
-    if (solution->fits && effort != TW_ANY_THAT_FITS && !is_exact[self.best_variant] &&
-        prepare(&self, self.best_variant)) {
-        const lineup usable = usable_devices(self.chains);
-        self.precision = ROUGH;
-        polish(&self, &usable);
+    for (unsigned way = 0; way < 4; way++) {
+        if (tw_chains_prepare(self.chains, way & 1, way & 2)) {
+            search_prepared(&self);
+        }
     }
     solution->steps = self.chains->steps;
     free(self.chains);
