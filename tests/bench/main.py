@@ -5,7 +5,7 @@ import os
 import tempfile
 from pathlib import Path
 
-from tests.bench import accuracy, cpu, loading, speed, vulkan
+from tests.bench import accuracy, cpu, loading, planning, speed, vulkan
 from tests.bench.rig import Settings
 from tests.cluster import ROOT
 
@@ -23,6 +23,8 @@ BENCHMARKS = {
         loading.load,
         loading.throughput,
         loading.memory,
+        planning.plan,
+        planning.solver,
         accuracy.activations,
         accuracy.engines,
         vulkan.vulkan,

@@ -1,0 +1,94 @@
+"""How good plans are, and how long they take to make."""
+
+import json
+import re
+import statistics
+import subprocess
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from tests.bench.rig import SLOWEST, Settings, Table, Target, new_cluster
+from tests.bench.speed import small_model
+from tests.cluster import BUILD, LLAMA, VECTORS, Argument, Cluster, Environment, mock, rpc
+from tests.fixtures import models
+
+DENSE = models.Model(
+    layers=32, embedding=1024, feed_forward=2816, heads=16, kv_heads=4, vocabulary=4096, weight_type="Q8_0"
+)
+DECODE = ("-p", 0, "-n", 8, "-r", 5)
+
+
+@dataclass
+class Case:
+    name: str
+    model: Path
+    workers: Sequence[Environment]
+    share: float  # Each worker's memory cap, over the size of the model's file.
+    link: Sequence[Argument] = ()
+    options: Sequence[Argument] = ("--workers-only",)
+
+
+def run_planned(cluster: Cluster, case: Case, places: str) -> tuple[float, float, str]:
+    """Tokens per second as predicted and as measured, and the plan as shown."""
+    bench = (LLAMA / "bin/llama-bench", "--rpc", places, "-m", case.model, "-t", 1, "-o", "json", *DECODE)
+    process = cluster.client("--plan", "--remeasure", *case.options, *bench).succeed(SLOWEST)
+    (predicted,) = re.findall(r"Predicted: .* \(([\d.]+) ms each\)", process.log)
+    return 1000 / float(predicted), statistics.median(json.loads(process.output)[0]["samples_ts"]), process.log
+
+
+def compare(settings: Settings, case: Case) -> list[str]:
+    with new_cluster() as cluster:
+        cap = f"{round(case.share * case.model.stat().st_size) >> 20}M"
+        workers = [cluster.worker("--memory", cap, env=env) for env in case.workers]
+        places = rpc([cluster.relay(worker.port, *case.link) if case.link else worker for worker in workers])
+        unplanned = Target(cluster, places.split(","))
+        own, planned, errors, gaps = [], [], [], []
+        for _ in range(settings.rounds):
+            own.append(unplanned.speed(case.model, *DECODE, "-ngl", 99))
+            predicted, measured, shown = run_planned(cluster, case, places)
+            planned.append(measured)
+            errors.append(measured / predicted - 1)  # Of the time, which is the inverse.
+            rates = [float(rate) for rate in re.findall(r"\nRPC\d .* ([\d.]+) GB/s", shown)]
+            gaps.append(max(rates) / min(rates))
+    gain = statistics.median(ours / theirs for ours, theirs in zip(planned, own, strict=True))
+    return [
+        case.name,
+        f"{statistics.median(gaps):.1f}×",
+        f"{case.share:.0%}",
+        f"{statistics.median(own):.1f}",
+        f"{statistics.median(planned):.1f} ({gain:.2f}×)",
+        f"{statistics.median(errors):+.0%} ({min(errors):+.0%} to {max(errors):+.0%})",
+    ]
+
+
+def plan(settings: Settings) -> Table:
+    header = ["Workers", "Gap", "Cap", "llama.cpp's split", "Plan", "Error of the predicted time"]
+    table = Table("Tokens/s decoding on a fast and a slow worker", header)
+    dense, four_bits = settings.write_model(DENSE), settings.write_model(DENSE, weight_type="Q4_0")
+    mixture = settings.write_model(DENSE, layers=16, feed_forward=512, experts=16, experts_used=4)
+    paced, real = [mock(pace_us=1000), mock(pace_us=5000)], [VECTORS, {}]
+    for case in [
+        Case("Paced", dense, paced, 0.75),
+        Case("Paced", dense, paced, 1.25),
+        Case("Paced, slow links", dense, paced, 0.75, link=("--round-trip-ms", settings.round_trip_ms)),
+        Case("CPUs, Q4_0", four_bits, real, 0.75),
+        Case("CPUs, Q4_0", four_bits, real, 1.25),
+        Case("CPUs, Q8_0", dense, real, 0.75),
+        Case("CPUs, Q8_0", dense, real, 1.25),
+        Case("CPUs, experts", mixture, real, 0.75),
+        Case("CPUs and the client's, 135M", small_model(settings), real, 1, options=()),
+    ]:
+        table.rows.append(compare(settings, case))
+    return table
+
+
+def solver(_: Settings) -> Table:
+    header = ["For", "Slowest, 64 devices", "Slowest, 8 devices", "Search against exact, mean", "Worst", "Fits missed"]
+    table = Table("The solver on seeded clusters, for 128 layers", header)
+    for line in subprocess.check_output([BUILD / "bin/tw-solver-bench"], text=True).splitlines():
+        row = json.loads(line)
+        times = [f"{row[name]:.2f} s" for name in ("large", "exact")]
+        gaps = [f"{row[name] - 1:+.1%}" for name in ("mean", "worst")]
+        table.rows.append([row["for"], *times, *gaps, f"{row['missed']} of {row['seeds']}"])
+    return table
