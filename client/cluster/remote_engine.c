@@ -175,6 +175,7 @@ static bool run(tw_device *device, tw_program *program, tw_error *error) {
     Tw__Program command = TW__PROGRAM__INIT;
     command.program = program->number;
     tw_stream_command(device->stream, &TW_COMMAND(RUN, run, &command), NULL, 0);
+    device->stream->link->counts.runs++;
     return tw_link_check(device->stream->link, error);
 }
 

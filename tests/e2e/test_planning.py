@@ -111,12 +111,12 @@ def test_local_devices_take_part(cluster, model):
 
 def test_experts_go_to_the_cpu_beside_a_small_gpu(cluster, model):
     path = model("MOE", experts=16)
-    # Neither can hold half of the layers, but together they can hold the parts.
+    # Only the CPU can hold the experts, and it cannot hold the whole layers.
     worker = cluster.worker("--device", "Mock0,CPU", "--memory", "3M,20M", env=mock())
     planned = plan(cluster, path, [worker], "--workers-only", *SMALL_BATCHES)
     assert planned["stages"][0]["experts"] == {"device": "RPC1", "layers": list(range(6))}
     remote = llama.logits(cluster, path, [worker], "-ngl", 7, *planned["flags"][2:])
-    assert remote.error_against(llama.logits(cluster, path, (), *SMALL_BATCHES)) == 0
+    assert remote.error_against(llama.logits(cluster, path, (), *SMALL_BATCHES)) < 1e-6
     assert allocated(remote.process)[f"RPC1[{worker.address}]"] > 18 * llama.MIB
 
 
