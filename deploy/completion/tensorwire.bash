@@ -9,7 +9,11 @@ _tensorwire_offer() {
 _tensorwire_program_position() {
     local at=2
     while ((at < COMP_CWORD)) && [[ ${COMP_WORDS[at]} == -* ]]; do
-        [[ ${COMP_WORDS[at]} != --key-file ]] || at=$((at + 1))
+        if [[ ${COMP_WORDS[at + 1]} == = ]]; then
+            at=$((at + 2))
+        elif [[ ${COMP_WORDS[at]} == --key-file || ${COMP_WORDS[at]} == --for ]]; then
+            at=$((at + 1))
+        fi
         at=$((at + 1))
     done
     echo "$at"
@@ -17,6 +21,7 @@ _tensorwire_program_position() {
 
 _tensorwire() {
     local word=$2 flag=$3 flags program cluster="--rpc --key-file --insecure --json"
+    local planning="--for --workers-only --remeasure"
     # Bash splits --flag=value into three words.
     [[ $flag != = ]] || flag=${COMP_WORDS[COMP_CWORD - 2]}
     [[ $word != = ]] || word=
@@ -28,7 +33,7 @@ _tensorwire() {
 
     case ${COMP_WORDS[1]} in
     run)
-        flags="--plan --key-file --insecure"
+        flags="--plan $planning --key-file --insecure"
         program=$(_tensorwire_program_position)
         if ((program <= COMP_CWORD)) && [[ ${COMP_WORDS[program]} != -* ]]; then
             if declare -F _command_offset >/dev/null; then
@@ -41,9 +46,9 @@ _tensorwire() {
             return
         fi
         ;;
-    plan) flags="--model --ctx-size --for --remeasure $cluster" ;;
+    plan) flags="--model --ctx-size --ubatch-size --cache-type-k --cache-type-v --threads $planning $cluster" ;;
     status) flags="--watch $cluster" ;;
-    check) flags=$cluster ;;
+    check) flags="--quick $cluster" ;;
     keygen) flags=--add ;;
     *) return ;;
     esac
@@ -52,7 +57,8 @@ _tensorwire() {
     -m | --model | --key-file) _tensorwire_offer -f -- "$word" ;;
     --for) _tensorwire_offer -W "decode prompt" -- "$word" ;;
     --rpc) _tensorwire_offer -A hostname -- "$word" ;;
-    -c | --ctx-size) ;;
+    -ctk | --cache-type-k | -ctv | --cache-type-v) _tensorwire_offer -W "f32 f16 bf16 q8_0 q4_0" -- "$word" ;;
+    -c | --ctx-size | -ub | --ubatch-size | -t | --threads) ;;
     *)
         if [[ ${COMP_WORDS[1]} == keygen && $word != -* ]]; then
             _tensorwire_offer -f -- "$word"

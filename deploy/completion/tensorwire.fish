@@ -3,6 +3,8 @@ function __tensorwire_after
     contains -- "$words[2]" $argv
 end
 
+set -l types 'f32 f16 bf16 q8_0 q4_0'
+
 complete -c tensorwire -f
 complete -c tensorwire -s h -l help -d 'Show the commands'
 complete -c tensorwire -n __fish_use_subcommand -l version -d 'Show the version'
@@ -17,11 +19,17 @@ complete -c tensorwire -n '__tensorwire_after run plan status check' -l insecure
 complete -c tensorwire -n '__tensorwire_after plan status check' -l rpc -xa '(__fish_print_hostnames)' -d 'The workers'
 complete -c tensorwire -n '__tensorwire_after plan status check' -l json -d 'Print JSON'
 complete -c tensorwire -n '__tensorwire_after run' -l plan -d 'Place the layers by measurement'
-complete -c tensorwire -n '__tensorwire_after run' -a '(__fish_complete_subcommand --fcs-skip=2 --key-file)'
+complete -c tensorwire -n '__tensorwire_after run' -a '(__fish_complete_subcommand --fcs-skip=2 -- --key-file --for)'
 complete -c tensorwire -n '__tensorwire_after plan' -s m -l model -rF -d 'The model'
 complete -c tensorwire -n '__tensorwire_after plan' -s c -l ctx-size -x -d 'The context length'
-complete -c tensorwire -n '__tensorwire_after plan' -l for -xa 'decode prompt' -d 'What to make fast'
-complete -c tensorwire -n '__tensorwire_after plan' -l remeasure -d 'Ignore earlier measurements'
+complete -c tensorwire -n '__tensorwire_after plan' -o ub -l ubatch-size -x -d 'The micro-batch'
+complete -c tensorwire -n '__tensorwire_after plan' -o ctk -l cache-type-k -xa $types -d 'The type of cached keys'
+complete -c tensorwire -n '__tensorwire_after plan' -o ctv -l cache-type-v -xa $types -d 'The type of cached values'
+complete -c tensorwire -n '__tensorwire_after plan' -s t -l threads -x -d 'Threads on this machine'
+complete -c tensorwire -n '__tensorwire_after run plan' -l for -xa 'decode prompt' -d 'What to make fast'
+complete -c tensorwire -n '__tensorwire_after run plan' -l workers-only -d 'Put no layers on this machine'
+complete -c tensorwire -n '__tensorwire_after run plan' -l remeasure -d 'Ignore earlier measurements'
+complete -c tensorwire -n '__tensorwire_after check' -l quick -d 'Try fewer and smaller cases'
 complete -c tensorwire -n '__tensorwire_after status' -l watch -d 'Keep refreshing'
 complete -c tensorwire -n '__tensorwire_after keygen' -F
 complete -c tensorwire -n '__tensorwire_after keygen' -l add -d 'Add a key to rotate to'

@@ -2,8 +2,11 @@
 
 local context state state_descr line
 local -A opt_args
-local -a common=('--key-file[the cluster key]:file:_files' '--insecure[no key and no encryption]')
+local -a common=('--key-file=[the cluster key]:file:_files' '--insecure[no key and no encryption]')
 local -a cluster=($common '*--rpc=[the workers]:workers:_hosts' '--json[print JSON]')
+local -a planning=('--for=[what to make fast]:goal:(decode prompt)' '--workers-only[put no layers on this machine]'
+    '--remeasure[ignore earlier measurements]')
+local types='f32 f16 bf16 q8_0 q4_0'
 
 _arguments \
     '(- : *)'{-h,--help}'[show the commands]' \
@@ -13,15 +16,17 @@ _arguments \
     '*:: :->arguments' && return
 
 case $line[1] in
-run) _arguments -A '-*' $common '--plan[place the layers by measurement]' '*:: :_normal' ;;
+run) _arguments -A '-*' $common $planning '--plan[place the layers by measurement]' '*:: :_normal' ;;
 plan)
-    _arguments $cluster \
+    _arguments $cluster $planning \
         '(-m --model)'{-m,--model=}'[the model]:file:_files -g "*.gguf"' \
         '(-c --ctx-size)'{-c,--ctx-size=}'[the context length]:tokens:' \
-        '--for=[what to make fast]:goal:(decode prompt)' \
-        '--remeasure[ignore earlier measurements]'
+        '(-ub --ubatch-size)'{-ub,--ubatch-size=}'[the micro-batch]:tokens:' \
+        '(-ctk --cache-type-k)'{-ctk,--cache-type-k=}"[the type of cached keys]:type:($types)" \
+        '(-ctv --cache-type-v)'{-ctv,--cache-type-v=}"[the type of cached values]:type:($types)" \
+        '(-t --threads)'{-t,--threads=}'[threads on this machine]:number:'
     ;;
 status) _arguments $cluster '--watch[keep refreshing]' ;;
-check) _arguments $cluster ;;
+check) _arguments $cluster '--quick[try fewer and smaller cases]' ;;
 keygen) _arguments '--add[add a key to rotate to]' ':file:_files' ;;
 esac

@@ -7,14 +7,14 @@ from pathlib import Path
 
 import pytest
 
-from tests.cluster import BUILD, LLAMA, ROOT, rpc
+from tests.cluster import BUILD, LLAMA, PATIENCE, ROOT, rpc
 from tests.e2e import llama
 
 PROGRAMS = ("rpc-worker", "tensorwire")
 
 
-def run(*command, **options):
-    done = subprocess.run([str(word) for word in command], capture_output=True, text=True, timeout=500, **options)
+def run(*command, cwd=None, timeout=PATIENCE):
+    done = subprocess.run([str(word) for word in command], capture_output=True, text=True, cwd=cwd, timeout=timeout)
     assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
     return done.stdout
 
@@ -106,7 +106,7 @@ def test_a_clone(cluster, model):
     run("git", "clone", "--quiet", "--depth", 1, ROOT.as_uri(), clone)
     cheaply = ("-DCMAKE_BUILD_TYPE=None", "-DTW_CUDA_TARGETS=", "-DTW_HIP_TARGETS=", "-DGLSLC=OFF")
     run("cmake", "--preset", "release", f"-DGGML_INCLUDE_DIR={ROOT / '.deps/include'}", *cheaply, cwd=clone)
-    run("cmake", "--build", "--preset", "release", "--parallel", 1, cwd=clone)
+    run("cmake", "--build", "--preset", "release", "--parallel", 1, cwd=clone, timeout=500)
     run("cmake", "--install", "build", "--prefix", prefix, cwd=clone)
     shutil.rmtree(clone)
     assert_runs_a_model(cluster, prefix, model("DENSE"))
@@ -116,7 +116,7 @@ def test_a_clone(cluster, model):
 
 
 def flags_in(text):
-    return set(re.findall(r"(?<![\w-])(?:--[a-z][a-z-]*|-[a-zA-Z])(?![\w-])", text))
+    return set(re.findall(r"(?<![\w-])(?:--[a-z][a-z-]*|-[a-zA-Z]+)(?![\w-])", text))
 
 
 def help_of(program):
@@ -158,17 +158,17 @@ def fish_offers(installed, line):
 
 
 # zsh completes only on a terminal, so this types the line and Ctrl-D, which lists the choices, into one.
-ZSH_TYPIST = r"""zmodload zsh/zpty; zpty shell zsh -f
-    zpty -w shell "PS1= LISTMAX=999; fpath+=(${(q)1}); autoload compinit; compinit -uD; bindkey -e; echo RE''ADY"
+ZSH_TYPIST = r"""zmodload zsh/zpty; zpty shell TERM=dumb zsh -f
+    zpty -w shell "PS1= LISTMAX=999; fpath+=(${(q)1}); autoload compinit; compinit -uD; bindkey -e; \
+        zle-line-init() print RE''ADY; zle -N zle-line-init"
     zpty -r shell seen '*READY*'
-    zpty -w shell "$2"$'\C-d\C-u'"echo DO''NE"
+    zpty -wn shell "$2"$'\C-d\C-u'"echo DO''NE"$'\n'
     zpty -r shell seen '*DONE*'; print -r -- $seen; zpty -d shell"""
 
 
 def zsh_offers(installed, line):
     screen = run("zsh", "-fc", ZSH_TYPIST, "zsh", installed / "share/zsh/site-functions", line, cwd=installed)
-    listed = re.sub(r"\x1b\[[?\d;]*\w", " ", screen).partition(line.strip())[2]
-    return {word.rstrip("/") for word in re.sub(r" -- .*", "", listed).split()} - {"--"}
+    return set(re.sub(r" -- .*", "", screen.partition(line)[2]).split()) - {"--"}
 
 
 SHELLS = {"bash": bash_offers, "fish": fish_offers, "zsh": zsh_offers}
