@@ -57,6 +57,12 @@ def test_an_installation_can_be_moved(cluster, installed, model):
     assert_runs_a_model(cluster, installed, model("DENSE"))
 
 
+def test_an_installation_can_plan(cluster, installed, model):
+    worker = cluster.start_worker("-H", "127.0.0.1", "-p", 0, "-t", 1, build=installed).listening()
+    options = ("-m", model("DENSE"), "--rpc", worker.address, "--workers-only", "-t", 1)
+    assert "RPC0" in cluster.start(installed / "bin/tensorwire", "plan", *options).succeed().output
+
+
 def test_the_whole_product_is_installed_and_nothing_of_the_tests(installed):
     built = {f"{part}/{name}" for part in ("bin", "lib") for name in files_under(BUILD / part)}
     product = {name for name in built if not re.search(r"/(tw-[^/]*|liblinger\.so|libmock-backend\.so)$", name)}
