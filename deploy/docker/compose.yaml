@@ -40,7 +40,8 @@ services:
       - cache:/var/cache/tensorwire
       - {type: bind, source: "${MODEL:-./model.gguf}", target: /model.gguf, read_only: true}
     healthcheck:
-      test: [CMD, curl, --fail, --silent, "http://localhost:8080/health"]
+      test: [CMD, server-computes]
+      interval: 60s
 
   cuda:
     <<: *gpu-worker

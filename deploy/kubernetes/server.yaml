@@ -53,9 +53,10 @@ spec:
             httpGet: {path: /health, port: http}
             timeoutSeconds: 5
           livenessProbe:
-            httpGet: {path: /health, port: http}
-            timeoutSeconds: 5
-            failureThreshold: 6
+            exec: {command: [server-computes]}
+            periodSeconds: 60
+            timeoutSeconds: 30
+            failureThreshold: 2
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

@@ -1,4 +1,4 @@
-"""What is shipped: installations and packages, man pages and completion, and the script that finds workers."""
+"""What is shipped: installations and packages, man pages and completion, and the containers' scripts."""
 
 import re
 import shutil
@@ -254,3 +254,20 @@ def test_with_workers_falls_back_on_addresses(cluster):
     assert dns.with_workers("six:7", 1).succeed().output == "[::1]:7\n"
     assert dns.with_workers("four", 1).succeed().output == "127.0.0.2\n"
     assert dns.with_workers("four", "two").wait() == 2
+
+
+def test_the_servers_probe_fails_once_a_worker_is_lost_for_good(cluster, model):
+    need("curl")
+    worker = cluster.worker()
+    server = llama.Server(cluster, model("DENSE"), [worker], env={"TENSORWIRE_RECOVERY": 0, "LLAMA_API_KEY": "word"})
+
+    def probe():
+        settings = {"LLAMA_ARG_PORT": server.url.rpartition(":")[2], "LLAMA_API_KEY": "word"}
+        return cluster.start(ROOT / "deploy/docker/server-computes", env=settings).wait()
+
+    assert probe() == 0
+    worker.stop()
+    server.process.wait_for_log("the worker is shutting down")
+    assert probe() != 0
+    server.process.stop()
+    assert probe() != 0
