@@ -1,7 +1,6 @@
 #include "client/plan/demand.h"
 
 #define LONGEST_PROMPT 4096
-#define INPUT_COPIES 4 // that ggml's scheduler keeps when it pipelines
 
 static double bytes_per_value(tw_type type) {
     return (double)tw_known_type(type)->block_bytes / tw_known_type(type)->block_elements;
@@ -14,13 +13,14 @@ static uint64_t cache_bytes(const tw_model *model, const tw_run_shape *shape, ui
 }
 
 // llama.cpp's compute buffer: the inputs of a micro-batch, and the values that are alive at once in a layer.
+// Its own pipelining would keep four copies of the inputs, and a plan's flags turn that off.
 static uint64_t scratch_bytes(const tw_model *model, const tw_run_shape *shape, uint64_t tokens, uint64_t cells) {
     uint64_t most = 0;
     for (const tw_model_layer *layer = model->layers; layer < model->layers + model->layer_count; layer++) {
-        const uint64_t masks = layer->heads ? (INPUT_COPIES + 1) * cells : 0;
+        const uint64_t masks = layer->heads ? 2 * cells : 0;
         const uint64_t scores = shape->flash_attention ? 0 : layer->heads * cells;
         const uint64_t widest = TW_MAX(layer->widest, layer->heads * model->key_length);
-        const uint64_t values = (INPUT_COPIES + 4) * model->embedding + (layer->state_bytes ? 4 : 3) * widest;
+        const uint64_t values = 4 * model->embedding + (layer->state_bytes ? 4 : 3) * widest;
         const uint64_t states = 3 * shape->sequences * layer->state_bytes;
         most = TW_MAX(most, tokens * (masks + scores + values) * sizeof(float) + states);
     }

@@ -2,6 +2,7 @@
 
 #include <assert.h>
 #include <inttypes.h>
+#include <string.h>
 
 #include "core/text.h"
 
@@ -91,6 +92,11 @@ static void write_overrides(tw_llama_flags *flags, const tw_plan *plan, const ch
         } else {
             tw_append(text, size, "CPU");
         }
+    }
+    // Any override, even one that matches nothing, turns off llama.cpp's pipelining and saves its memory. Workers
+    // overlap without it.
+    if (!*text && strpbrk(flags->split, ",/")) {
+        tw_append(text, size, "^$=CPU");
     }
 }
 

@@ -37,10 +37,10 @@ static void measure(tw_local_survey *survey, size_t index, const tw_device_info 
         tw_escape(candidate->trouble, sizeof candidate->trouble, error.message);
         return;
     }
-    tw_recall_candidate(candidate, memo, identity, &survey->model);
+    tw_recall_candidate(candidate, memo, identity, &survey->model, &survey->shape);
     tw_probe_reach(candidate, on);
     tw_probe(candidate, on, &survey->model, &survey->shape);
-    tw_keep_candidate(candidate, memo, identity, &survey->model);
+    tw_keep_candidate(candidate, memo, identity, &survey->model, &survey->shape);
     engine->close(on.device);
 }
 

@@ -114,6 +114,24 @@ static void add_rotation(builder *self, uint64_t length, uint64_t heads, uint64_
     set_real(node, TW_ROPE_MAGNITUDE, 1);
 }
 
+// Without flash attention, even the first token is set against a whole block of the cache.
+static void add_plain_attention(builder *self, const tw_model *model) {
+    const tw_model_layer *layer = &model->layers[model->typical_layer];
+    if (!layer->heads || layer->heads % layer->kv_heads) {
+        return;
+    }
+    const extent scores = {{CELLS, 1, layer->heads}};
+    const int32_t keys =
+        add_tensor(self, TW_MOCKUP_INPUTS, TW_TYPE_F16, (extent){{model->key_length, CELLS, layer->kv_heads}});
+    add_node(self, TW_OP_MUL_MAT, scores,
+             (int32_t[]){keys, add_input(self, (extent){{model->key_length, 1, layer->heads}})}, 2);
+    set_real(add_node(self, TW_OP_SOFT_MAX, scores, (int32_t[]){add_input(self, scores)}, 1), 0, 1);
+    const int32_t values =
+        add_tensor(self, TW_MOCKUP_INPUTS, TW_TYPE_F16, (extent){{CELLS, model->value_length, layer->kv_heads}});
+    add_node(self, TW_OP_MUL_MAT, (extent){{model->value_length, 1, layer->heads}},
+             (int32_t[]){values, add_input(self, scores)}, 2);
+}
+
 // The small ops matter where starting a kernel takes as long as running it.
 static void add_layer(builder *self, const tw_model *model, uint64_t tokens) {
     const tw_model_layer *layer = &model->layers[model->typical_layer];
@@ -132,13 +150,16 @@ static void add_layer(builder *self, const tw_model *model, uint64_t tokens) {
     add_binary(self, TW_OP_SWIGLU, (extent){{layer->widest, tokens}});
 }
 
-bool tw_mock_layers(tw_mockup *mockup, const tw_model *model, size_t copies, uint64_t tokens) {
+bool tw_mock_layers(tw_mockup *mockup, const tw_model *model, size_t copies, uint64_t tokens, bool plain_attention) {
     *mockup = (tw_mockup){0};
     builder self = {.mockup = mockup};
     for (size_t copy = 0; copy < copies; copy++) {
         self.weights = TW_MOCKUP_WEIGHTS + copy;
         self.next_offset = 0;
         add_layer(&self, model, tokens);
+        if (plain_attention) {
+            add_plain_attention(&self, model);
+        }
     }
     return !self.failed;
 }

@@ -19,8 +19,10 @@ typedef struct {
     double weight_bytes, multiply_adds; // of all copies
 } tw_mockup;
 
-// These are false when memory runs out. A layer has only the experts that one token uses.
-TW_MUST_CHECK bool tw_mock_layers(tw_mockup *mockup, const tw_model *model, size_t copies, uint64_t tokens);
+// These are false when memory runs out. A layer has only the experts that one token uses. Attention is only for
+// one token, and without flash attention; with it, a short context costs next to nothing.
+TW_MUST_CHECK bool tw_mock_layers(tw_mockup *mockup, const tw_model *model, size_t copies, uint64_t tokens,
+                                  bool plain_attention);
 TW_MUST_CHECK bool tw_mock_output(tw_mockup *mockup, const tw_model *model, uint64_t most_bytes);
 
 // Only to ask about. The graph is empty for a model without attention.

@@ -11,9 +11,11 @@
 
 // ---- Posing the problem
 
-// Drivers and libraries take memory outside llama.cpp's buffers.
+// Drivers and libraries take memory outside llama.cpp's buffers. A device of under 1 GiB is a worker's cap, which
+// counts only those.
 static uint64_t usable_bytes(const tw_candidate *candidate) {
-    return candidate->free_bytes - TW_MIN(candidate->free_bytes, TW_MIN(candidate->total_bytes / 32, TW_GIB));
+    const uint64_t reserve = TW_MIN((candidate->total_bytes - TW_MIN(candidate->total_bytes, TW_GIB)) / 32, TW_GIB);
+    return candidate->free_bytes - TW_MIN(candidate->free_bytes, reserve);
 }
 
 static bool is_allowed(const tw_plan *plan, size_t device) {

@@ -178,14 +178,14 @@ static bool time_mockup(const subject *of, tw_mockup *mockup, bool built, int64_
 // The bytes of one copy's weights, and of everything else.
 static bool size_up(const tw_model *model, uint64_t tokens, uint64_t *weights, uint64_t *rest, tw_error *error) {
     tw_mockup one;
-    const bool built = tw_mock_layers(&one, model, 1, tokens);
+    const bool built = tw_mock_layers(&one, model, 1, tokens, false);
     *weights = one.sizes[TW_MOCKUP_WEIGHTS];
     *rest = one.sizes[TW_MOCKUP_INPUTS] + one.sizes[TW_MOCKUP_RESULTS] + one.sizes[TW_MOCKUP_INDICES];
     tw_graph_free(&one.graph);
     return built || tw_fail_memory(error);
 }
 
-static bool measure_decoding(const subject *of, tw_speeds *speeds, tw_error *error) {
+static bool measure_decoding(const subject *of, bool plain_attention, tw_speeds *speeds, tw_error *error) {
     const tw_model *model = of->model;
     uint64_t weights, rest;
     if (!size_up(model, FEWEST_TOKENS, &weights, &rest, error)) {
@@ -199,7 +199,8 @@ static bool measure_decoding(const subject *of, tw_speeds *speeds, tw_error *err
     const tw_model_layer *typical = &model->layers[model->typical_layer];
     tw_mockup mockup;
     double seconds;
-    if (!time_mockup(of, &mockup, tw_mock_layers(&mockup, model, copies, 1), PATIENCE, &seconds, error)) {
+    if (!time_mockup(of, &mockup, tw_mock_layers(&mockup, model, copies, 1, plain_attention), PATIENCE, &seconds,
+                     error)) {
         return false;
     }
     speeds->pace[TW_FOR_DECODE] =
@@ -223,7 +224,7 @@ static bool measure_prompts(const subject *of, tw_speeds *speeds, tw_error *erro
         if (tokens > FEWEST_TOKENS && weights + 2 * rest > of->memory) {
             break;
         }
-        if (!time_mockup(of, &mockup, tw_mock_layers(&mockup, of->model, 1, tokens), 0, &seconds, error)) {
+        if (!time_mockup(of, &mockup, tw_mock_layers(&mockup, of->model, 1, tokens, false), 0, &seconds, error)) {
             return false;
         }
         speeds->pace[TW_FOR_PROMPT] = seconds / mockup.multiply_adds;
@@ -244,9 +245,11 @@ static bool ask_about_attention(tw_contestant on, const tw_model *model, const t
 void tw_probe(tw_candidate *candidate, tw_contestant on, const tw_model *model, const tw_run_shape *shape) {
     tw_error error;
     const subject of = {on, model, candidate->free_bytes, candidate->reach.up.latency + candidate->reach.down.latency};
-    if (!*candidate->trouble && !(ask_about_attention(on, model, shape, &candidate->has_flash_attention, &error) &&
-                                  (candidate->is_recalled || (measure_decoding(&of, &candidate->speeds, &error) &&
-                                                              measure_prompts(&of, &candidate->speeds, &error))))) {
+    if (!*candidate->trouble &&
+        !(ask_about_attention(on, model, shape, &candidate->has_flash_attention, &error) &&
+          (candidate->is_recalled || (measure_decoding(&of, !shape->flash_attention || !candidate->has_flash_attention,
+                                                       &candidate->speeds, &error) &&
+                                      measure_prompts(&of, &candidate->speeds, &error))))) {
         tw_escape(candidate->trouble, sizeof candidate->trouble, error.message);
     }
 }
@@ -262,8 +265,9 @@ static uint64_t hash_matrix(uint64_t hash, const tw_matrix_shape *matrix) {
     return tw_hash(hash, words, sizeof words);
 }
 
-static memo_key key_of(const char *identity, const tw_model *model) {
-    const uint64_t words[] = {model->layer_count, model->experts_used, model->layers[model->typical_layer].heads};
+static memo_key key_of(const char *identity, const tw_model *model, const tw_run_shape *shape) {
+    const uint64_t words[] = {model->layer_count, model->experts_used, model->layers[model->typical_layer].heads,
+                              shape->flash_attention};
     uint64_t hash = hash_matrix(tw_hash(0, words, sizeof words), &model->output);
     for (size_t i = 0; i < model->matrix_count; i++) {
         hash = hash_matrix(hash, &model->matrices[i]);
@@ -273,19 +277,21 @@ static memo_key key_of(const char *identity, const tw_model *model) {
     return key;
 }
 
-void tw_recall_candidate(tw_candidate *candidate, const tw_memo *memo, const char *identity, const tw_model *model) {
+void tw_recall_candidate(tw_candidate *candidate, const tw_memo *memo, const char *identity, const tw_model *model,
+                         const tw_run_shape *shape) {
     double values[3];
-    candidate->is_recalled = tw_memo_recall(memo, key_of(identity, model).text, values, TW_COUNT(values)) &&
+    candidate->is_recalled = tw_memo_recall(memo, key_of(identity, model, shape).text, values, TW_COUNT(values)) &&
                              fmin(values[0], fmin(values[1], values[2])) > 1e-30;
     if (candidate->is_recalled) {
         candidate->speeds = (tw_speeds){{values[0], values[1]}, values[2]};
     }
 }
 
-void tw_keep_candidate(const tw_candidate *candidate, tw_memo *memo, const char *identity, const tw_model *model) {
+void tw_keep_candidate(const tw_candidate *candidate, tw_memo *memo, const char *identity, const tw_model *model,
+                       const tw_run_shape *shape) {
     const tw_speeds *speeds = &candidate->speeds;
     const double values[] = {speeds->pace[TW_FOR_DECODE], speeds->pace[TW_FOR_PROMPT], speeds->output_pace};
     if (!candidate->is_recalled && !*candidate->trouble) {
-        tw_memo_keep(memo, key_of(identity, model).text, values, TW_COUNT(values), 7 * 24 * TW_HOUR);
+        tw_memo_keep(memo, key_of(identity, model, shape).text, values, TW_COUNT(values), 7 * 24 * TW_HOUR);
     }
 }

@@ -31,8 +31,10 @@ typedef struct {
 } tw_candidate;
 
 // Fills in the speeds from the cache. `identity` must change whenever the device's speed may have.
-void tw_recall_candidate(tw_candidate *candidate, const tw_memo *memo, const char *identity, const tw_model *model);
-void tw_keep_candidate(const tw_candidate *candidate, tw_memo *memo, const char *identity, const tw_model *model);
+void tw_recall_candidate(tw_candidate *candidate, const tw_memo *memo, const char *identity, const tw_model *model,
+                         const tw_run_shape *shape);
+void tw_keep_candidate(const tw_candidate *candidate, tw_memo *memo, const char *identity, const tw_model *model,
+                       const tw_run_shape *shape);
 
 // These stay within the candidate's free memory, leave nothing allocated, and note any trouble. The reach comes first.
 // It is never cached, since a laptop changes networks more often than a worker changes.

@@ -141,12 +141,13 @@ static void probe_members(tw_survey *survey, const tw_run_shape *shape, tw_memo 
         };
         tw_format(candidate->name, sizeof candidate->name, "%s", member->name);
         tw_format(candidate->description, sizeof candidate->description, "%s", info->description);
-        tw_recall_candidate(candidate, memo, identify_device(member->stream).text, &survey->model);
+        tw_recall_candidate(candidate, memo, identify_device(member->stream).text, &survey->model, shape);
     }
     measure_reaches(survey);
     probe_hosts(survey, shape);
     for (size_t i = first; i < survey->count; i++) {
-        tw_keep_candidate(&survey->candidates[i], memo, identify_device(survey->streams[i]).text, &survey->model);
+        tw_keep_candidate(&survey->candidates[i], memo, identify_device(survey->streams[i]).text, &survey->model,
+                          shape);
     }
 }
 

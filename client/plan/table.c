@@ -154,7 +154,7 @@ static void print_prediction(FILE *output, const tw_plan *plan) {
 static void print_flags(FILE *output, const tw_llama_flags *flags) {
     fputs("Flags:", output);
     for (size_t i = 0; i < flags->count; i++) {
-        fprintf(output, strpbrk(flags->words[i], "\\[]()|*;") ? " '%s'" : " %s", flags->words[i]);
+        fprintf(output, strpbrk(flags->words[i], "\\[]()|*;$") ? " '%s'" : " %s", flags->words[i]);
     }
     fputc('\n', output);
 }

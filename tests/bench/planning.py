@@ -24,9 +24,17 @@ class Case:
     name: str
     model: Path
     workers: Sequence[Environment]
-    share: float  # Each worker's memory cap, over the size of the model's file.
+    share: float  # Each worker's memory cap, over what llama.cpp allocates for the whole model on one worker.
     link: Sequence[Argument] = ()
     options: Sequence[Argument] = ("--workers-only",)
+
+
+def footprint(cluster: Cluster, model: Path) -> float:
+    worker = cluster.worker(env=mock(pace_us=0))
+    log = Target(cluster, [worker.address]).start(model, *DECODE, "-ngl", 99, "-v").succeed().log
+    worker.stop()
+    sizes = dict(re.findall(r"RPC0\S+ +(\w+) buffer size = +([\d.]+) MiB", log))
+    return sum(float(size) for size in sizes.values()) * 2**20
 
 
 def run_planned(cluster: Cluster, case: Case, places: str) -> tuple[float, float, str]:
@@ -39,7 +47,7 @@ def run_planned(cluster: Cluster, case: Case, places: str) -> tuple[float, float
 
 def compare(settings: Settings, case: Case) -> list[str]:
     with new_cluster() as cluster:
-        cap = f"{round(case.share * case.model.stat().st_size) >> 20}M"
+        cap = f"{round(case.share * footprint(cluster, case.model)) >> 20}M"
         workers = [cluster.worker("--memory", cap, env=env) for env in case.workers]
         places = rpc([cluster.relay(worker.port, *case.link) if case.link else worker for worker in workers])
         unplanned = Target(cluster, places.split(","))
@@ -70,12 +78,13 @@ def plan(settings: Settings) -> Table:
     paced, real = [mock(pace_us=1000), mock(pace_us=5000)], [VECTORS, {}]
     for case in [
         Case("Paced", dense, paced, 0.75),
-        Case("Paced", dense, paced, 1.25),
+        Case("Paced", dense, paced, 0.72),
+        Case("Paced", dense, paced, 1.05),
         Case("Paced, slow links", dense, paced, 0.75, link=("--round-trip-ms", settings.round_trip_ms)),
         Case("CPUs, Q4_0", four_bits, real, 0.75),
-        Case("CPUs, Q4_0", four_bits, real, 1.25),
+        Case("CPUs, Q4_0", four_bits, real, 1.05),
         Case("CPUs, Q8_0", dense, real, 0.75),
-        Case("CPUs, Q8_0", dense, real, 1.25),
+        Case("CPUs, Q8_0", dense, real, 1.05),
         Case("CPUs, experts", mixture, real, 0.75),
         Case("CPUs and the client's, 135M", small_model(settings), real, 1, options=()),
     ]:
@@ -85,7 +94,7 @@ def plan(settings: Settings) -> Table:
 
 def solver(_: Settings) -> Table:
     header = ["For", "Slowest, 64 devices", "Slowest, 8 devices", "Search against exact, mean", "Worst", "Fits missed"]
-    table = Table("The solver on seeded clusters, for 128 layers", header)
+    table = Table("The solver on seeded clusters, for 128 layers, in CPU time", header)
     for line in subprocess.check_output([BUILD / "bin/tw-solver-bench"], text=True).splitlines():
         row = json.loads(line)
         times = [f"{row[name]:.2f} s" for name in ("large", "exact")]

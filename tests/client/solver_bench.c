@@ -15,11 +15,11 @@ static tw_random_cluster cluster;
 static double solve(tw_effort effort, double *slowest) {
     tw_solution solution;
     tw_error error;
-    const int64_t start = tw_now();
+    const int64_t start = tw_read_clock(CLOCK_THREAD_CPUTIME_ID);
     if (!tw_solve(&cluster.problem, effort, &solution, &error)) {
         abort();
     }
-    *slowest = fmax(*slowest, (double)(tw_now() - start) / TW_SECOND);
+    *slowest = fmax(*slowest, (double)(tw_read_clock(CLOCK_THREAD_CPUTIME_ID) - start) / TW_SECOND);
     return solution.fits ? tw_predict(&cluster.problem, cluster.problem.goal, &solution.placement).total : INFINITY;
 }
 

@@ -12,7 +12,7 @@ from tests.cluster import BUILD, LLAMA, free_port, mock, rpc
 from tests.e2e import llama
 
 # So far apart that no load on the machine changes their order.
-FAST, SLOW = mock(pace_us=100), mock(pace_us=8000)
+FAST, SLOW = mock(pace_us=100), mock(pace_us=0, sleep_ms=60)
 SMALL_BATCHES = ("-c", 256, "-ub", 32)
 ONE_TOKEN = ("-p", "Hi", "-n", 1, "-no-cnv", "-t", 1, "-v")
 
@@ -151,8 +151,7 @@ def test_a_model_that_does_not_fit(cluster, model):
     assert f"it would fit with -c {context}" in cluster.processes[-1].log and "flags" not in missing
     load(cluster, path, plan(cluster, path, [small], *options, "-c", context))
     plan(cluster, path, [small], *options, "-c", context + 1, status=1)
-    # A cap raises the share that is held back too.
-    plan(cluster, path, [cluster.worker("--memory", f"{8 + more + 1}M", env=FAST)], *options, "-c", 8192)
+    plan(cluster, path, [cluster.worker("--memory", f"{8 + more}M", env=FAST)], *options, "-c", 8192)
     plan(cluster, path, [cluster.worker("--memory", f"{8 + more - 1}M", env=FAST)], *options, "-c", 8192, status=1)
 
     process = tensorwire(
@@ -179,7 +178,7 @@ def test_the_users_flags_win(cluster, model):
     assert added() == "-dev RPC1 -ts 7 -ngl 7 -c 4096 -fit off"
     assert added("--ctx_size", "300", "-ngl", "all", "--fit", "on") == "-dev RPC1 -ts 7"
     assert added("-dev", "rpc0", env={"LLAMA_ARG_CTX_SIZE": 512}) == "-ts 7 -ngl 7 -fit off"
-    assert added("-dev", "RPC0/RPC1", program="llama-bench") == "-ts 0/7 -ngl 7"
+    assert added("-dev", "RPC0/RPC1", program="llama-bench") == "-ts 0/7 -ngl 7 -ot ^$=CPU"
     assert added("-ts", "1,1") == "" and "--tensor-split places the model by hand" in cluster.processes[-1].log
     assert added("-sm", "row") == added("-cmoe") == ""
 
