@@ -20,7 +20,7 @@ static uint64_t scratch_bytes(const tw_model *model, const tw_run_shape *shape, 
         const uint64_t masks = layer->heads ? 2 * cells : 0;
         const uint64_t scores = shape->flash_attention ? 0 : layer->heads * cells;
         const uint64_t widest = TW_MAX(layer->widest, layer->heads * model->key_length);
-        const uint64_t values = 4 * model->embedding + (layer->state_bytes ? 4 : 3) * widest;
+        const uint64_t values = 5 * model->embedding + (layer->state_bytes ? 4 : 3) * widest;
         const uint64_t states = 3 * shape->sequences * layer->state_bytes;
         most = TW_MAX(most, tokens * (masks + scores + values) * sizeof(float) + states);
     }

@@ -173,7 +173,9 @@ static bool is_experts(const tw_model *model, const struct ggml_tensor *tensor) 
 
 // Convolutions and other small tables have two dimensions too.
 static bool is_matrix(const struct ggml_tensor *tensor) {
-    return tensor->ne[0] >= 32 && tensor->ne[1] > 1 && strstr(tensor->name, ".weight");
+    const bool is_integers = tensor->type >= GGML_TYPE_I8 && tensor->type <= GGML_TYPE_I64;
+    return tensor->ne[0] >= 32 && tensor->ne[1] > 1 && !tw_ggml.is_empty(tensor) && !is_integers &&
+           strstr(tensor->name, ".weight");
 }
 
 static tw_matrix_shape shape_of(const tw_model *model, const struct ggml_tensor *tensor) {
@@ -229,7 +231,7 @@ static bool note_shape(reading *self, const struct ggml_tensor *tensor, tw_error
     if (layer_of(tensor) == model->typical_layer && is_matrix(tensor) && model->matrix_count < TW_MAX_MATRICES) {
         model->matrices[model->matrix_count++] = shape_of(model, tensor);
     }
-    if (strcmp(tensor->name, self->output_name) == 0) {
+    if (strcmp(tensor->name, self->output_name) == 0 && is_matrix(tensor)) {
         count_in(model, &model->layers[model->layer_count], tensor);
         model->output = shape_of(model, tensor);
         model->vocabulary = model->output.rows;

@@ -112,7 +112,7 @@ def test_local_devices_take_part(cluster, model):
 def test_experts_go_to_the_cpu_beside_a_small_gpu(cluster, model):
     path = model("MOE", experts=16)
     # Only the CPU can hold the experts, and it cannot hold the whole layers.
-    worker = cluster.worker("--device", "Mock0,CPU", "--memory", "3M,20M", env=mock())
+    worker = cluster.worker("--device", "Mock0,CPU", "--memory", "3M,19M", env=mock())
     planned = plan(cluster, path, [worker], "--workers-only", *SMALL_BATCHES)
     assert planned["stages"][0]["experts"] == {"device": "RPC1", "layers": list(range(6))}
     remote = llama.logits(cluster, path, [worker], "-ngl", 7, *planned["flags"][2:])
@@ -127,7 +127,7 @@ def test_experts_go_to_the_cpu_beside_a_small_gpu(cluster, model):
     ("preset", "caps", "options", "backend"),
     [
         ("DENSE", (6, 7), ("-c", 1024, "-ub", 128), {}),
-        ("DENSE", (16, 16), ("-c", 1024, "-ub", 256), {"refuse": "FLASH_ATTN_EXT"}),
+        ("DENSE", (11, 11), ("-c", 1024, "-ub", 256), {"refuse": "FLASH_ATTN_EXT"}),
         ("ROWS_896", (16, 16), (*SMALL_BATCHES, "-ctk", "q8_0", "-ctv", "q8_0"), {}),
         ("RECURRENT", (4, 4), SMALL_BATCHES, {}),
     ],
