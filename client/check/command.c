@@ -27,6 +27,10 @@ typedef struct {
     json_t *faults;
 } findings;
 
+static size_t count_declined(const findings *found) {
+    return found->counts[TW_DECLINED] + found->counts[TW_UNCHECKED];
+}
+
 static bool open_reference(tw_contestant *reference, tw_error *error) {
     static const tw_engine_options options = {.threads = 1};
     char path[PATH_MAX];
@@ -86,8 +90,7 @@ static void print_findings(const tw_member *member, const findings *found, const
     if (wrong) {
         printf("WRONG in %s; ", found->ops + 2);
     }
-    printf("%zu passed, %zu failed, %zu declined\n", found->counts[TW_PASSED], wrong,
-           found->counts[TW_DECLINED] + found->counts[TW_UNCHECKED]);
+    printf("%zu passed, %zu failed, %zu declined\n", found->counts[TW_PASSED], wrong, count_declined(found));
     for (size_t i = 0; i < TW_MIN(wrong, SHOWN_FAULTS); i++) {
         printf("  %s\n", json_string_value(json_object_get(json_array_get(found->faults, i), "fault")));
     }
@@ -117,8 +120,8 @@ static void check_member(inspection *self, const tw_member *member) {
                           json_pack("{s:s,s:s,s:s,s:s,s:I,s:I,s:o,s:s?}", "name", member->name, "worker",
                                     member->stream->link->address.text, "device", info->name, "description",
                                     info->description, "passed", (json_int_t)found.counts[TW_PASSED], "declined",
-                                    (json_int_t)(found.counts[TW_DECLINED] + found.counts[TW_UNCHECKED]), "faults",
-                                    found.faults, "error", *trouble ? trouble : NULL));
+                                    (json_int_t)count_declined(&found), "faults", found.faults, "error",
+                                    *trouble ? trouble : NULL));
 }
 
 static void check_members(inspection *self, const tw_members *members) {

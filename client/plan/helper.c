@@ -102,5 +102,5 @@ int main(void) {
         return EXIT_FAILURE;
     }
     survey->succeeded = work(survey, &survey->error);
-    return EXIT_SUCCESS;
+    _exit(EXIT_SUCCESS); // the exit handlers of drivers and thread pools could only spoil the result
 }

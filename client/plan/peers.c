@@ -9,7 +9,7 @@
 #include "core/clock.h"
 #include "core/text.h"
 
-#define PATIENCE (10 * TW_MILLISECOND)
+#define PATIENCE (20 * TW_MILLISECOND)
 #define MORE_ROUNDS 4
 #define SHORTEST 1e-6
 
@@ -44,10 +44,10 @@ static bool play(void *context, tw_error *error) {
     return self->ends[0].engine->read(self->ends[0].device, self->buffers[0], &first, &word, error);
 }
 
-static bool time_rally(rally *self, uint64_t size, int rounds, double *seconds, tw_error *error) {
+static bool time_rally(rally *self, uint64_t size, int rounds, tw_run_times *times, tw_error *error) {
     self->size = size;
     self->rounds = rounds;
-    return tw_time_action(play, self, 3, PATIENCE, seconds, error);
+    return tw_time_action(play, self, PATIENCE, times, error);
 }
 
 // Differences leave out the ways between the client and the two.
@@ -58,13 +58,13 @@ static bool measure(tw_stream *const streams[2], uint64_t bulk, tw_hop *hop, tw_
         going = tw_remote_contestant(&self.ends[end], streams[end], error) &&
                 self.ends[end].engine->allocate(self.ends[end].device, bulk, &self.buffers[end], error);
     }
-    double once, often, large;
+    tw_run_times once, often, large;
     going = going && time_rally(&self, sizeof(int32_t), 1, &once, error) &&
             time_rally(&self, sizeof(int32_t), 1 + MORE_ROUNDS, &often, error) &&
             time_rally(&self, bulk, 1, &large, error);
     if (going) {
-        *hop =
-            (tw_hop){fmax(often - once, SHORTEST) / (2 * MORE_ROUNDS), fmax(large - once, SHORTEST) / 2 / (double)bulk};
+        *hop = (tw_hop){fmax(often.quickest - once.quickest, SHORTEST) / (2 * MORE_ROUNDS),
+                        fmax(large.quickest - once.quickest, SHORTEST) / 2 / (double)bulk};
     }
     for (int end = 0; end < 2 && self.ends[end].device; end++) {
         if (self.buffers[end]) {

@@ -70,24 +70,24 @@ static bool exchange(void *context, tw_error *error) {
 }
 
 // The first run is not counted: it compiles kernels and rearranges weights.
-static bool time_exchange(rig *self, uint64_t sent, uint64_t received, int64_t patience, double *seconds,
+static bool time_exchange(rig *self, uint64_t sent, uint64_t received, int64_t patience, tw_run_times *times,
                           tw_error *error) {
     self->sent = sent;
     self->received = received;
-    return exchange(self, error) && tw_time_action(exchange, self, 3, patience, seconds, error);
+    return exchange(self, error) && tw_time_action(exchange, self, patience, times, error);
 }
 
 static bool measure_reach(tw_contestant on, uint64_t memory, tw_reach *reach, tw_error *error) {
     const uint64_t word = sizeof(int32_t), bulk = TW_MAX(TW_MIN(TW_BULK_BYTES, memory / word * word), word);
     rig self = {.on = on, .bulk = tw_alloc_zeroed(bulk, 1)};
-    double trip, up, down;
+    tw_run_times trip, up, down;
     const bool measured = (self.bulk || tw_fail_memory(error)) && furnish(&self, TW_MOCKUP_RESULTS, bulk, error) &&
                           time_exchange(&self, word, word, LINK_PATIENCE, &trip, error) &&
                           time_exchange(&self, bulk, word, LINK_PATIENCE, &up, error) &&
                           time_exchange(&self, word, bulk, LINK_PATIENCE, &down, error);
     if (measured) {
-        reach->up = (tw_hop){trip / 2, fmax(up - trip, SHORTEST) / (double)bulk};
-        reach->down = (tw_hop){trip / 2, fmax(down - trip, SHORTEST) / (double)bulk};
+        reach->up = (tw_hop){trip.median / 2, fmax(up.quickest - trip.quickest, SHORTEST) / (double)bulk};
+        reach->down = (tw_hop){trip.median / 2, fmax(down.quickest - trip.quickest, SHORTEST) / (double)bulk};
     }
     dismantle(&self);
     return measured;
@@ -155,6 +155,7 @@ typedef struct {
 static bool time_mockup(const subject *of, tw_mockup *mockup, bool built, int64_t patience, double *seconds,
                         tw_error *error) {
     rig self = {.on = of->on};
+    tw_run_times times;
     uint64_t last = 0;
     for (size_t i = 0; i < mockup->graph.count; i++) {
         last = TW_MAX(last, mockup->graph.tensors[i].buffer);
@@ -166,9 +167,9 @@ static bool time_mockup(const subject *of, tw_mockup *mockup, bool built, int64_
     const uint64_t index_bytes = mockup->sizes[TW_MOCKUP_INDICES];
     going = going && (!index_bytes || write_indices(&self, index_bytes, of->model->experts_used, error)) &&
             of->on.engine->compile(of->on.device, &mockup->graph, self.buffers, &self.program, error) &&
-            time_exchange(&self, sizeof(int32_t), sizeof(int32_t), patience, seconds, error);
+            time_exchange(&self, sizeof(int32_t), sizeof(int32_t), patience, &times, error);
     if (going) {
-        *seconds = fmax(*seconds - of->round_trip, SHORTEST);
+        *seconds = fmax(times.median - of->round_trip, SHORTEST);
     }
     dismantle(&self);
     tw_graph_free(&mockup->graph);

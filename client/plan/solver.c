@@ -31,7 +31,7 @@ static void explore(search *self, double low, double high, double least_pass) {
     const double further = (double)(problem->demand->passes[problem->goal] - 1);
     const bool is_content = self->effort == TW_ANY_THAT_FITS && self->best->fits;
     tw_placement found;
-    high = further ? fmin(high, (self->best_time - least_pass) / further) : high;
+    high = further > 0 ? fmin(high, (self->best_time - least_pass) / further) : high;
     if (is_content || high < low || !tw_chains_solve(self->chains, high, &found)) {
         return;
     }
@@ -42,7 +42,7 @@ static void explore(search *self, double low, double high, double least_pass) {
         self->best->placement = found;
     }
     high = timing.busiest * (1 - self->precision);
-    if (further && high > low) {
+    if (further > 0 && high > low) {
         explore(self, low, (low + high) / 2, timing.pass);
         explore(self, (low + high) / 2, high, timing.pass);
     }

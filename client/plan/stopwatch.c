@@ -2,10 +2,10 @@
 
 #include "core/clock.h"
 
+#define FEWEST_RUNS 3
 #define MOST_RUNS 25
 
-bool tw_time_action(tw_timed_action *act, void *context, size_t least, int64_t patience, double *seconds,
-                    tw_error *error) {
+bool tw_time_action(tw_timed_action *act, void *context, int64_t patience, tw_run_times *times, tw_error *error) {
     int64_t sorted[MOST_RUNS];
     size_t count = 0;
     const int64_t deadline = tw_now() + patience;
@@ -20,8 +20,8 @@ bool tw_time_action(tw_timed_action *act, void *context, size_t least, int64_t p
             sorted[at] = sorted[at - 1];
         }
         sorted[at] = taken;
-    } while (count < MOST_RUNS && (count < least || tw_now() < deadline));
+    } while (count < MOST_RUNS && (count < FEWEST_RUNS || tw_now() < deadline));
     const int64_t median = sorted[(count - 1) / 2];
-    *seconds = (double)median / TW_SECOND;
+    *times = (tw_run_times){(double)sorted[0] / TW_SECOND, (double)median / TW_SECOND};
     return true;
 }

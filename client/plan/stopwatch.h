@@ -4,6 +4,11 @@
 
 typedef bool tw_timed_action(void *context, tw_error *error);
 
-// The median of up to 25 runs, in seconds: as many as fit in `patience`, but at least `least`.
-TW_MUST_CHECK bool tw_time_action(tw_timed_action *act, void *context, size_t least, int64_t patience, double *seconds,
+// Seconds. Noise only ever adds, so a small difference between two actions shows best in their quickest runs.
+typedef struct {
+    double quickest, median;
+} tw_run_times;
+
+// Runs it 3 to 25 times, as `patience` allows.
+TW_MUST_CHECK bool tw_time_action(tw_timed_action *act, void *context, int64_t patience, tw_run_times *times,
                                   tw_error *error);
