@@ -5,7 +5,7 @@ import os
 import tempfile
 from pathlib import Path
 
-from tests.bench import accuracy, cpu, loading, recovery, speed, vulkan
+from tests.bench import accuracy, cpu, loading, planning, recovery, speed, vulkan
 from tests.bench.rig import Settings
 from tests.cluster import ROOT
 
@@ -26,6 +26,8 @@ BENCHMARKS = {
         recovery.recovery_cost,
         recovery.recovery_time,
         recovery.recovery_memory,
+        planning.plan,
+        planning.solver,
         accuracy.activations,
         accuracy.engines,
         vulkan.vulkan,
