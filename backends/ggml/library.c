@@ -76,7 +76,7 @@ static void start_openmp_quietly(void *library) {
 static bool load_from_system(tw_error *error) {
     void *library = dlopen(FILE_NAMES[0], RTLD_NOW);
     if (!library) {
-        return tw_fail(error, TW_NOT_FOUND, "no llama.cpp was found; name one with --ggml DIR, or run deploy/setup");
+        return tw_fail(error, TW_NOT_FOUND, "no llama.cpp was found; name one with --ggml DIR or $LLAMA_PREFIX");
     }
     if (!bind_and_listen(library, error)) {
         return false;

@@ -56,7 +56,7 @@ spec:
             exec: {command: [server-computes]}
             periodSeconds: 60
             timeoutSeconds: 30
-            failureThreshold: 2
+            failureThreshold: 5 # leaves time to rebuild a restarted worker
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
