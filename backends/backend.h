@@ -9,6 +9,7 @@
 #include "core/model_listing.h"
 
 #define TW_BORROWED_ALIGNMENT 64
+#define TW_EPOCH_SHIFT 48 // in a slot
 
 typedef struct tw_device tw_device;
 typedef struct tw_buffer tw_buffer;
@@ -99,6 +100,7 @@ typedef struct {
 
     // Optional. Hands the bytes of a region to the engine's device `to`, without the host's memory in between; or
     // leaves `posted` false, for the caller to carry them. That device collects them on its own thread.
+    // Bits from TW_EPOCH_SHIFT up number an epoch, and what was posted in another will never be collected.
     bool (*post)(tw_device *device, tw_buffer *buffer, const tw_region *region, size_t to, uint64_t slot, bool *posted,
                  tw_error *error);
     bool (*collect)(tw_device *device, tw_buffer *buffer, const tw_region *region, uint64_t slot, tw_error *error);

@@ -71,12 +71,15 @@ void tw_gpu_parcels_leave(void) {
 
 // ---- Sending
 
-static parcel *take_empty(size_t sender) {
+static parcel *take_empty(size_t sender, uint64_t slot) {
     parcel *found = NULL;
     pthread_mutex_lock(&lock);
     for (size_t i = 0; !found && i < PARCELS_EACH; i++) {
-        if (parcels[sender][i].state == EMPTY) {
-            found = &parcels[sender][i];
+        parcel *next = &parcels[sender][i];
+        if (next->state == EMPTY || (next->state == POSTED && (next->slot ^ slot) >> TW_EPOCH_SHIFT)) {
+            free(next->proof);
+            next->proof = NULL;
+            found = next;
             found->state = IN_HAND;
         }
     }
@@ -110,7 +113,7 @@ bool tw_gpu_post(tw_device *device, tw_buffer *buffer, const tw_region *region, 
     }
     const int passed = proofs_passed[device->index][to];
     const bool is_possible = tw_gpu_allows_peer_copies() && passed != GARBLES && region->size <= LARGEST_PARCEL;
-    parcel *held = is_possible ? take_empty(device->index) : NULL;
+    parcel *held = is_possible ? take_empty(device->index, slot) : NULL;
     if (!held) {
         return true;
     }

@@ -146,24 +146,27 @@ static void reconnect(pump *self, const tw_error *trouble, bool was_silent) {
 
 static bool watch_connection(pump *self, bool ended, tw_error *error) {
     tw_link *link = self->link;
-    const bool can_resume = link->session && link->phase != TW_LINK_GREETING && !(self->suspended && !ended);
+    const bool can_resume = link->session && link->phase != TW_LINK_GREETING;
+    const int64_t limit = can_resume ? tw_longest_absence(link->settings) : link->settings->timeout;
+    const bool is_late = link->silence >= limit;
     if (ended) {
         tw_error_set(error, TW_UNAVAILABLE, "the connection was lost: the worker was stopped, or the network failed");
-    } else if (can_resume && (link->silence - self->silence_when_dialled >= self->patience ||
-                              link->silence >= tw_longest_absence(link->settings))) {
+    } else if (can_resume && !self->suspended &&
+               (is_late || link->silence - self->silence_when_dialled >= self->patience)) {
         tw_error_set(error, TW_UNAVAILABLE, "the connection has fallen silent");
-    } else if (link->silence >= link->settings->timeout) {
+    } else if (is_late) {
         tw_error_set(error, TW_UNAVAILABLE, "%s for %g s (TENSORWIRE_TIMEOUT)",
                      self->suspended ? "its executor has been suspended" : "no sign of life",
-                     (double)link->settings->timeout / (double)TW_SECOND);
+                     (double)limit / (double)TW_SECOND);
+        return tw_link_lose(link, TW_LOST_CONTACT, error);
     } else {
         return true;
     }
-    if (can_resume) {
-        reconnect(self, error, !ended);
-        return true;
+    if (!can_resume) {
+        return tw_link_lose(link, TW_LOST_CONTACT, error);
     }
-    return link->phase == TW_LINK_GREETING ? tw_link_lose(link, TW_LOST_CONTACT, error) : false;
+    reconnect(self, error, !ended);
+    return true;
 }
 
 // Sleeps until there is something to do, and deals with all but sending.

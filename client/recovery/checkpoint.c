@@ -12,6 +12,11 @@
 #define RUNS_PER_CAPTURE 2048
 #define RUNS_PER_ROUND (1 << 17)
 
+// Rounds are not replayed, so if they are what ends an executor, each rebuild succeeds and the next round ends it
+// again.
+#define MOST_SUSPICION 12
+#define SUSPICION_OF_CRASH 4
+
 // While the program is at work, fetching takes a tenth of a link's time, in pieces that delay a result by little; and
 // on average as many bytes as cost the client about 2% of a core.
 #define LINK_SHARE 10
@@ -50,6 +55,7 @@ static struct {
     bool is_behind; // something has happened since the last checkpoint began
     bool has_round;
     bool takes_all;
+    int suspicion; // rises with each round that ends in a loss, until a checkpoint is complete
     double allowance;
     int64_t allowance_at;
     uint64_t checkpoints, bytes_fetched;
@@ -138,6 +144,9 @@ static bool begin_transfer(tw_mirror *mirror) {
 
 bool tw_checkpoint_begin(tw_error *error) {
     assert(!self.has_round);
+    if (self.suspicion >= MOST_SUSPICION) {
+        return tw_fail(error, TW_UNAVAILABLE, "workers keep failing while checkpoints are taken");
+    }
     if (!tw_mirrors_are_at_rest()) {
         self.due = tw_now() + TW_MIN(self.interval, 10 * TW_MILLISECOND);
         return true;
@@ -250,7 +259,8 @@ static void end_round(void) {
     }
     if (self.takes_all) {
         tw_journal_commit();
-        tw_origins_forget();
+        tw_origins_forget_if_idle();
+        self.suspicion = 0;
         tw_log(TW_LOG_DEBUG, "checkpoint %" PRIu64 " is complete", ++self.checkpoints);
     }
     self.has_round = false;
@@ -275,7 +285,8 @@ bool tw_checkpoint_advance(int64_t *due, tw_error *error) {
     return true;
 }
 
-void tw_checkpoint_abandon(void) {
+void tw_checkpoint_abandon(bool after_crash) {
+    self.suspicion += !self.has_round ? 0 : after_crash ? SUSPICION_OF_CRASH : 1;
     for (tw_mirror *mirror = NULL; (mirror = tw_mirror_after(mirror));) {
         for (size_t handle = 0; handle < mirror->now.buffer_capacity; handle++) {
             if (mirror->now.buffers[handle].image) {

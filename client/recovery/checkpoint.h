@@ -19,7 +19,7 @@ TW_MUST_CHECK bool tw_checkpoint_begin(tw_error *error);
 TW_MUST_CHECK bool tw_checkpoint_advance(int64_t *due, tw_error *error);
 
 // With no pump at work: undoes all since the last checkpoint.
-void tw_checkpoint_abandon(void);
+void tw_checkpoint_abandon(bool after_crash);
 
 // Lets go of the round's buffers for good. A Fetch may still be under way.
 void tw_checkpoint_close(void);

@@ -15,6 +15,7 @@
 
 static tw_model_lister *lister;
 static uint8_t *chunk;
+static bool was_busy;
 static size_t file_count;
 static struct {
     tw_model_file *file;
@@ -94,6 +95,7 @@ static bool find_among(size_t first, tw_entry *entry) {
 }
 
 void tw_origins_trace(tw_entry *entry) {
+    was_busy |= entry->upload.is_weights;
     if (!entry->upload.is_weights || entry->upload.source.file || !(chunk || (chunk = tw_alloc(TW_CHUNK_BYTES))) ||
         find_among(0, entry)) {
         return;
@@ -110,4 +112,11 @@ void tw_origins_forget(void) {
     }
     free(chunk);
     chunk = NULL;
+}
+
+void tw_origins_forget_if_idle(void) {
+    if (!was_busy) {
+        tw_origins_forget();
+    }
+    was_busy = false;
 }

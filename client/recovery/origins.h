@@ -11,3 +11,6 @@ void tw_origins_start(tw_model_lister *list_model);
 // held until tw_origins_forget().
 void tw_origins_trace(tw_entry *entry);
 void tw_origins_forget(void);
+
+// Only if no weights have come since the last call. The program may close its file before the last of them are traced.
+void tw_origins_forget_if_idle(void);

@@ -97,7 +97,7 @@ void tw_rebuild_take_stock(void) {
     FOR_EACH_LINK(link) {
         tw_link_join_pump(link);
     }
-    bool was_refused = false;
+    bool was_refused = false, has_crashed = false;
     tw_link *refuser = self.has_begun ? self.restoration.refuser : NULL;
     if (refuser) {
         refuser->loss = TW_LOST_CONTACT;
@@ -112,13 +112,14 @@ void tw_rebuild_take_stock(void) {
             note_loss(link);
         }
         was_refused |= self.has_begun && link->loss == TW_LOST_CONTACT;
+        has_crashed |= link->loss == TW_CRASHED;
         tw_pump_empty(link, &self.owed);
     }
     self.began_at = self.has_begun ? self.began_at : tw_now();
     self.attempts = self.has_begun ? self.attempts + !was_refused : 0;
     self.has_begun = true;
     sort_requests(&self.owed);
-    tw_checkpoint_abandon();
+    tw_checkpoint_abandon(has_crashed);
     tw_sleep(was_refused ? REFUSAL_PAUSE : 0);
 }
 
@@ -171,7 +172,7 @@ static bool is_worth_trying(tw_link *link, const tw_error *obstacle) {
 // The worker that it was; and once that has stayed away, in turns with it each spare, and the one that the user named.
 static const tw_address *choose_place(const tw_link *link, standing *own) {
     if (!spares.count || !own->away_since || tw_now() - own->away_since < tw_longest_absence(settings) ||
-        own->turn++ % 2) {
+        own->turn++ % 2 == 0) {
         return &own->old_place;
     }
     const bool has_moved = strcmp(own->old_place.text, link->address.text) != 0;
@@ -264,7 +265,7 @@ void tw_rebuild_conclude(void) {
     char workers[256] = "";
     int64_t since = self.began_at;
     FOR_EACH_LINK(link) {
-        assert(link->has_pump && link->loss == TW_NOT_LOST);
+        assert(link->has_pump);
         const bool is_at_home = strcmp(link->place.text, link->address.text) == 0;
         if (link->troubled_at) {
             since = TW_MIN(since, link->troubled_at);

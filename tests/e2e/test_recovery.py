@@ -119,6 +119,14 @@ def test_another_engine_may_take_over_with_a_warning(cluster, model):
     assert "tokens may differ" in client.succeed().log
 
 
+def test_a_spare_takes_over_from_a_frozen_executor(cluster, model):
+    host, spare = Host(cluster), cluster.worker()
+    env = {"TENSORWIRE_TIMEOUT": 4.5, "TENSORWIRE_SPARES": spare.address}
+    client = generating(cluster, model("DENSE"), [cluster.worker(env=PACED), host], env=env)
+    host.signal_executors(signal.SIGSTOP)
+    assert f"on the spare {spare.address}" in assert_undisturbed(cluster, model("DENSE"), client)
+
+
 def test_a_worker_that_stays_away_is_a_sticky_failure(cluster, model):
     workers = cluster.workers(2)
     server = llama.Server(cluster, model("DENSE"), workers, "--cache-ram", 0, env={"TENSORWIRE_TIMEOUT": 1})

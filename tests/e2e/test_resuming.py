@@ -48,6 +48,16 @@ def test_a_rewound_session_has_only_the_buffers_that_it_retains(cluster):
                 s.read(4, buffer=2)
 
 
+def test_a_rewind_gives_back_the_room_for_early_deliveries(cluster):
+    worker = cluster.worker()
+    for attempt in (1, 2):
+        with Session(cluster, worker, hello={**TICKET, "attempt": attempt}) as s:
+            s.do({"retain": {}})
+            assert not s.allocate(1, 70 << 20)
+            early, awaited = {"region": s.region(70 << 20), "slot": 1}, {"region": s.region(4), "slot": 0}
+            s.do({"send": early}, {"send": awaited}, {"receive": awaited})
+
+
 def test_a_late_hello_does_not_take_the_session(cluster):
     worker = cluster.worker()
     with Session(cluster, worker, hello={**TICKET, "attempt": 5}) as s, reconnect(cluster, worker, attempt=4) as late:

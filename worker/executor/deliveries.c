@@ -66,7 +66,7 @@ static bool send_chunk(tw_lane *lane, const Tw__Send *send, tw_chunk_reader *rea
 
 // A rewound session uses its slots again, and the engine may still hold what was posted before.
 static uint64_t engines_slot(const tw_lane *lane, uint64_t slot) {
-    return slot ^ (uint64_t)tw_channel_epoch_of(lane->channel, lane->number) << 48;
+    return slot ^ (uint64_t)tw_channel_epoch_of(lane->channel, lane->number) << TW_EPOCH_SHIFT;
 }
 
 // Between two devices of one engine, the engine may carry the bytes itself. An empty delivery then says so.
@@ -114,7 +114,8 @@ static bool apply(tw_lane *lane, receipt *into, Tw__Encoding encoding, const uin
     const tw_region *whole = &into->whole;
     if (encoded_size == 0 && into->done == 0 && lane->engine->collect) {
         into->done = whole->size;
-        return lane->engine->collect(lane->device, lane->buffers[whole->tensor.buffer], whole, engines_slot(lane, into->slot), error);
+        return lane->engine->collect(lane->device, lane->buffers[whole->tensor.buffer], whole,
+                                     engines_slot(lane, into->slot), error);
     }
     const uint64_t skip = into->done;
     const size_t size = TW_MIN(whole->size - skip, TW_CHUNK_BYTES);
@@ -204,5 +205,6 @@ void tw_drop_deliveries(tw_lane *lane) {
     while (lane->early_deliveries.count) {
         free(tw_list_pop(&lane->early_deliveries));
     }
+    lane->early_cost = 0;
     tw_arena_free(&lane->delivery_arena);
 }
