@@ -138,5 +138,7 @@ bool tw_parse_wishes(tw_wishes *wishes, const tw_wish_texts *texts, tw_error *er
         parse_type(texts->key_type, "-ctk", &shape->key_type, error) &&
         parse_type(texts->value_type, "-ctv", &shape->value_type, error);
     wishes->threads = (int)threads;
+    // llama-bench's contexts can be tiny, and llama.cpp cuts the micro-batch to the context before rounding that up.
+    shape->micro_batch = texts->is_for_bench ? TW_MIN(shape->micro_batch, shape->context) : shape->micro_batch;
     return parsed;
 }

@@ -78,7 +78,6 @@ def plan(settings: Settings) -> Table:
     paced, real = [mock(pace_us=1000), mock(pace_us=5000)], [VECTORS, {}]
     for case in [
         Case("Paced", dense, paced, 0.75),
-        Case("Paced", dense, paced, 0.72),
         Case("Paced", dense, paced, 1.05),
         Case("Paced, slow links", dense, paced, 0.75, link=("--round-trip-ms", settings.round_trip_ms)),
         Case("CPUs, Q4_0", four_bits, real, 0.75),

@@ -77,6 +77,12 @@ def test_run_fills_the_fast_worker_first(cluster, model):
     assert devices[:6].count("RPC1") == 5 and devices[:6].count("RPC0") == 1
 
 
+def test_llama_bench_loads_into_the_last_mib(cluster, model):
+    places = [cluster.worker("--memory", "5M", env=pace) for pace in (SLOW, FAST)]
+    command = ("llama-bench", "-m", model("DENSE", layers=12), "--rpc", rpc(places), "-p", 4, "-n", 2, "-r", 1, "-v")
+    assert assigned(tensorwire(cluster, "run", "--plan", "--workers-only", *command).succeed())[:12].count("RPC1") == 7
+
+
 def test_prompts_are_spread_over_workers(cluster, model):
     places = cluster.workers(2, env=mock(pace_us=1000))
     options = ("--workers-only", "-ub", 64)
