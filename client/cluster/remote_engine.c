@@ -141,7 +141,7 @@ static bool query(tw_device *device, const tw_graph *graph, tw_support *support,
                                                                  : TW_SUPPORT_NONE;
     *slack = answer.slack;
     // Callers set aside as much of their own memory.
-    return answered && (*slack <= 16 * TW_GIB || tw_fail(error, TW_INVALID, "it wants absurd room for a tensor"));
+    return answered && (*slack <= 256 * TW_MIB || tw_fail(error, TW_INVALID, "it wants absurd room for a tensor"));
 }
 
 static bool compile(tw_device *device, const tw_graph *graph, tw_buffer *const *buffers, tw_program **program,

@@ -122,7 +122,7 @@ static bool check_products(tw_contestant on, tw_mockup *mockup, tw_error *error)
             return tw_fail(error, TW_UNSUPPORTED, "it cannot multiply by the model's %s weights",
                            tw_known_type((tw_type)graph->tensors[node->src[0]].type)->name);
         }
-        most = TW_MAX(most, TW_MIN(slack, 1024 * TW_GIB));
+        most = TW_MAX(most, slack);
     }
     for (tw_tensor *node = graph->tensors; node < graph->tensors + graph->count; node++) {
         node->slack = node->op == TW_OP_NONE ? node->slack : most;
