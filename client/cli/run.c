@@ -115,14 +115,15 @@ static void become(const char *path, char **arguments, const tw_llama_flags *fla
     while (arguments[count]) {
         count++;
     }
-    char **all = tw_alloc_zeroed(count + TW_MAX_FLAG_WORDS + 1, sizeof *all);
+    char **all = flags ? tw_alloc_zeroed(count + flags->count + 1, sizeof *all) : NULL;
     if (all) {
         memcpy(all, arguments, count * sizeof *all);
-        if (flags) {
-            memcpy(all + count, flags->words, flags->count * sizeof *all);
-        }
-        execv(path, all);
+        memcpy(all + count, flags->words, flags->count * sizeof *all);
+    } else if (flags) {
+        (void)tw_fail_memory(error);
+        return;
     }
+    execv(path, all ? all : arguments);
     tw_error_set_errno(error, "cannot run %s", path);
     free(all);
 }

@@ -3,6 +3,7 @@ whose reports of leaks and bad accesses fail the `cluster` fixture."""
 
 import itertools
 import mmap
+import os
 import shutil
 import struct
 
@@ -14,6 +15,8 @@ from tests.e2e.wire import Session, SessionEnded
 
 RIGHT, REPORTED_FAILURE, WORKER_LOST = 0, 4, 69
 NEVER = 1 << 40
+# CI fails every fifth allocation of a session, and TW_THOROUGH=1 each.
+THOROUGH = bool(os.environ.get("TW_THOROUGH"))
 
 
 @pytest.fixture
@@ -26,9 +29,9 @@ def plan(cluster):
         return mmap.mmap(file.fileno(), 0)
 
 
-def sweep(plan, lasting, attempt):
-    """Returns how many allocations there were."""
-    for turn in itertools.count(1):
+def sweep(plan, lasting, attempt, step=1):
+    """Returns about how many allocations there were."""
+    for turn in itertools.count(1, step):
         struct.pack_into("qq", plan, 0, turn, lasting)
         attempt()
         untouched = struct.unpack_from("q", plan)[0] > 0
@@ -37,8 +40,9 @@ def sweep(plan, lasting, attempt):
             return turn - 1
 
 
-@pytest.mark.parametrize("lasting", [False, True])
-def test_a_session(cluster, matrices, plan, lasting):
+@pytest.mark.parametrize(("lasting", "recovery"), [(False, 1), (True, 0), *[(True, 1), (False, 0)] * THOROUGH])
+def test_a_session(cluster, matrices, plan, lasting, recovery):
+    cluster.environment |= {"TENSORWIRE_RECOVERY": recovery, "TENSORWIRE_TIMEOUT": 2, "TENSORWIRE_CHECKPOINT": 0.01}
     # Unconfined, so that LeakSanitizer can inspect the executors.
     workers = [cluster.worker("--no-sandbox"), cluster.worker("--no-sandbox", env=mock(refuse="MUL_MAT"))]
     statuses = []
@@ -50,7 +54,7 @@ def test_a_session(cluster, matrices, plan, lasting):
         assert statuses[-1] in (RIGHT, REPORTED_FAILURE, WORKER_LOST), client.log
         wait_for(lambda: not any(worker.executors for worker in workers), "the executors to end")
 
-    assert sweep(plan, lasting, attempt) > 100
+    assert sweep(plan, lasting, attempt, step=1 if THOROUGH else 5) > 100
     assert statuses[-1] == RIGHT and WORKER_LOST in statuses
     assert not any("signal" in worker.log for worker in workers)
     assert [worker.stop() for worker in workers] == [0, 0]

@@ -40,7 +40,9 @@ def test_sixteen_clients_get_right_results_while_others_are_killed(cluster, matr
         wait_for(lambda: clients[-1].output or not clients[-1].running, "its first round")
         clients[-1].popen.send_signal(signal.SIGSTOP)
     assert len(worker.executors) == 16
-    victims = [llama.workload(cluster, matrices, [worker], rounds=10**9) for _ in range(8)]
+    victims = [
+        llama.workload(cluster, matrices, [worker], rounds=10**9, env={"TENSORWIRE_TIMEOUT": 3}) for _ in range(8)
+    ]
     for client in clients:
         client.popen.send_signal(signal.SIGCONT)
     for victim in victims:
