@@ -99,6 +99,12 @@ def test_a_distant_worker_loses_to_a_slower_one_nearby(cluster, model):
     assert [link["between"] for link in planned["links"]] == [[far.address, near.address]]
 
 
+def test_a_link_that_needs_the_client_is_marked(cluster, model):
+    places = [*cluster.workers(2, env=FAST), cluster.worker("--advertise", f"127.0.0.1:{free_port()}", env=FAST)]
+    links = plan(cluster, model("DENSE"), places, "--workers-only")["links"]
+    assert [link["relayed"] for link in links] == [False, True, True]
+
+
 def test_the_output_layer_stays_home_behind_a_thin_link(cluster, model):
     path = model("DENSE", vocabulary=32000, weight_type="Q8_0")
     thin = cluster.relay(cluster.worker().port, "--mbit", 40)
