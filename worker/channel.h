@@ -47,8 +47,8 @@ TW_MUST_CHECK bool tw_channel_sleep(tw_channel *channel, size_t device, uint32_t
 void tw_channel_end(tw_channel *channel);
 bool tw_channel_is_ending(const tw_channel *channel);
 
-// Tells the lanes to drop their work and all but their buffers, and to announce themselves again. Returns the new epoch.
-// Nothing may be put in their rings until they have, and output of earlier epochs is void.
+// Tells the lanes to drop their work and all but their buffers, and to announce themselves again. Returns the new
+// epoch. Nothing may be put in their rings until they have, and output of earlier epochs is void.
 uint32_t tw_channel_rewind(tw_channel *channel);
 
 // Whether the channel is ending, or has been rewound since the lane last caught up.

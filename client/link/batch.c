@@ -45,7 +45,7 @@ static bool add_request(tw_batch *batch) {
     tw_list_pop(&stream->unsent);
     const bool reads = request->kind == TW_REQUEST_READ || request->kind == TW_REQUEST_FETCH;
     tw_list *awaiting = request->kind == TW_REQUEST_QUESTION  ? &stream->questions
-                        : reads    ? &stream->reads
+                        : reads                               ? &stream->reads
                         : request->kind == TW_REQUEST_RECEIVE ? &stream->receives
                                                               : NULL;
     if (awaiting) {

@@ -187,10 +187,9 @@ static bool take_successor(tw_stream *stream, const Tw__Ready *ready, tw_error *
     }
     stream->is_another_model = strcmp(had->description, has->description) != 0 || strcmp(had->ggml, has->ggml) != 0;
     const bool pads_alike = has->exact_sizes || (!had->exact_sizes && !stream->is_another_model);
-    const bool fits =
-        ((has->alignment <= had->alignment && pads_alike && has->opaque_weights <= had->opaque_weights) ||
-         tw_fail(error, TW_UNSUPPORTED, "its %s lays tensors out in another way", has->name)) &&
-        understands(&had->vocabulary, &has->vocabulary, error);
+    const bool fits = ((has->alignment <= had->alignment && pads_alike && has->opaque_weights <= had->opaque_weights) ||
+                       tw_fail(error, TW_UNSUPPORTED, "its %s lays tensors out in another way", has->name)) &&
+                      understands(&had->vocabulary, &has->vocabulary, error);
     free(has);
     return fits || tw_link_lose(stream->link, TW_LOST_CONTACT, error);
 }

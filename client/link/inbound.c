@@ -49,7 +49,8 @@ static bool take_read_bytes(tw_stream *stream, const uint8_t *bytes, size_t size
 // A reply comes just before the bytes of a Fetch, and is all that an empty one gets.
 static void notice_fetch(tw_stream *stream, uint64_t completed) {
     const tw_request *next = tw_list_first(&stream->reads);
-    if (next && next->kind == TW_REQUEST_FETCH && next->sequence == completed + 1 && next->read.left == next->read.size) {
+    if (next && next->kind == TW_REQUEST_FETCH && next->sequence == completed + 1 &&
+        next->read.left == next->read.size) {
         stream->fetch_began = tw_now();
         if (next->read.size == 0) {
             finish_read(stream);
@@ -123,7 +124,11 @@ static bool take_reply(tw_link *link, const Tw__Reply *reply, const uint8_t *pay
 
 static bool take_failure(tw_link *link, const Tw__Failure *failure, tw_error *error) {
     tw_error_set(error, TW_UNAVAILABLE, "%s", failure->message);
-    return tw_link_lose(link, link->phase == TW_LINK_GREETING ? TW_LOST_CONTACT : failure->interrupted ? TW_INTERRUPTED : TW_CRASHED, error);
+    return tw_link_lose(link,
+                        link->phase == TW_LINK_GREETING ? TW_LOST_CONTACT
+                        : failure->interrupted          ? TW_INTERRUPTED
+                                                        : TW_CRASHED,
+                        error);
 }
 
 static bool take_route_state(tw_link *link, const Tw__RouteState *state, tw_error *error) {

@@ -13,9 +13,9 @@
 #include "client/link/trace.h"
 #include "client/recovery/recovery.h"
 #include "core/log.h"
-#include "core/thread.h"
 #include "core/memory.h"
 #include "core/text.h"
+#include "core/thread.h"
 
 #define CONNECT_TIMEOUT (5 * TW_SECOND)
 #define STARTING_GRACE (1500 * TW_MILLISECOND) // a worker started a moment ago may not have its port or key yet

@@ -153,8 +153,9 @@ void tw_stream_empty(tw_stream *stream, tw_list *owed) {
 void tw_stream_reset_buffer(tw_stream *stream, uint32_t buffer) {
     Tw__Release release = TW__RELEASE__INIT;
     release.buffer = buffer;
-    tw_request *request =
-        tw_recovery_is_on() ? tw_request_new(stream, TW_REQUEST_RESET, &TW_COMMAND(RELEASE, release, &release), 0) : NULL;
+    tw_request *request = tw_recovery_is_on()
+                              ? tw_request_new(stream, TW_REQUEST_RESET, &TW_COMMAND(RELEASE, release, &release), 0)
+                              : NULL;
     if (request) {
         tw_recovery_enter();
         tw_recovery_record(stream, request);

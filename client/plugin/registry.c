@@ -64,7 +64,8 @@ static void prepare_first_link(void) {
     // Our threads may still be hashing while the program runs its exit handlers.
     OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, NULL);
     if (settings.recovery && !tw_recovery_start(&settings, tw_gguf_list_tensors, &error)) {
-        tw_stop(error.code == TW_INVALID || error.code == TW_NOT_FOUND ? TW_EXIT_BAD_SETUP : TW_EXIT_WORKER_LOST, &error);
+        tw_stop(error.code == TW_INVALID || error.code == TW_NOT_FOUND ? TW_EXIT_BAD_SETUP : TW_EXIT_WORKER_LOST,
+                &error);
     }
     tw_remember_terminal();
     owner = getpid();

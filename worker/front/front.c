@@ -171,7 +171,8 @@ static int64_t attend(front *self, size_t seat, bool bell_rang, bool signalled, 
         tw_session_watch_executor(session);
     }
     const int64_t due = tw_session_pump(session, bell_rang);
-    if (self->drain_deadline && (tw_session_is_idle(session) || tw_session_away_since(session) || tw_now() >= self->drain_deadline)) {
+    if (self->drain_deadline &&
+        (tw_session_is_idle(session) || tw_session_away_since(session) || tw_now() >= self->drain_deadline)) {
         tw_session_interrupt(session, SHUTTING_DOWN);
     }
     if (tw_session_is_over(session)) {

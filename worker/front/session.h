@@ -4,9 +4,9 @@
 //     `--------`--> ENDING --> OVER
 //
 // A client that gave a ticket is AWAY once its connection has ended, until it comes back, its grace runs out, or its
-// memory is claimed. A session also ends when its client leaves or breaks a rule, or when its executor gives up or dies.
-// While ENDING it takes no input, passes on what the executor had finished, and then tells the client why. It is OVER
-// when that is done, the executor has been reaped and no route is dialling.
+// memory is claimed. A session also ends when its client leaves or breaks a rule, or when its executor gives up or
+// dies. While ENDING it takes no input, passes on what the executor had finished, and then tells the client why. It is
+// OVER when that is done, the executor has been reaped and no route is dialling.
 #pragma once
 
 #include "proto/listener.h"
