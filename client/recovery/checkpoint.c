@@ -259,7 +259,7 @@ static void end_round(void) {
     }
     if (self.takes_all) {
         tw_journal_commit();
-        tw_origins_forget_if_idle();
+        tw_origins_forget(false);
         self.suspicion = 0;
         tw_log(TW_LOG_DEBUG, "checkpoint %" PRIu64 " is complete", ++self.checkpoints);
     }

@@ -14,6 +14,7 @@
 #define MAX_FILES 256
 
 static tw_model_lister *lister;
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; // of all below
 static uint8_t *chunk;
 static bool was_busy;
 static size_t file_count;
@@ -75,9 +76,9 @@ static void look_at_open_files(void) {
     }
 }
 
-static bool find_among(size_t first, tw_entry *entry) {
+static void find(tw_entry *entry) {
     const tw_upload *upload = &entry->upload;
-    for (size_t i = first; i < file_count; i++) {
+    for (size_t i = 0; i < file_count; i++) {
         tw_file_range source = {.file = files[i].file, .row_size = upload->whole.size};
         tw_error ignored;
         if (!tw_map_get(&files[i].offsets, key_of(upload->whole.tensor.name), &source.offset)) {
@@ -88,35 +89,45 @@ static bool find_among(size_t first, tw_entry *entry) {
             memcmp(chunk, entry->bytes, entry->payload_size) == 0) {
             entry->upload.source = source;
             entry->payload_size = 0;
-            return true;
+            return;
         }
     }
-    return false;
+}
+
+static bool is_untraced(const tw_upload *upload) {
+    return upload->is_weights && !upload->source.file;
+}
+
+void tw_origins_notice(const tw_upload *upload) {
+    if (is_untraced(upload) && upload->first == 0) {
+        pthread_mutex_lock(&lock);
+        was_busy = true;
+        look_at_open_files();
+        pthread_mutex_unlock(&lock);
+    }
 }
 
 void tw_origins_trace(tw_entry *entry) {
-    was_busy |= entry->upload.is_weights;
-    if (!entry->upload.is_weights || entry->upload.source.file || !(chunk || (chunk = tw_alloc(TW_CHUNK_BYTES))) ||
-        find_among(0, entry)) {
-        return;
+    if (is_untraced(&entry->upload)) {
+        pthread_mutex_lock(&lock);
+        was_busy = true;
+        if (chunk || (chunk = tw_alloc(TW_CHUNK_BYTES))) {
+            find(entry);
+        }
+        pthread_mutex_unlock(&lock);
     }
-    const size_t known = file_count;
-    look_at_open_files();
-    find_among(known, entry);
 }
 
-void tw_origins_forget(void) {
-    for (; file_count; file_count--) {
-        tw_model_file_release(files[file_count - 1].file);
-        tw_map_free(&files[file_count - 1].offsets);
-    }
-    free(chunk);
-    chunk = NULL;
-}
-
-void tw_origins_forget_if_idle(void) {
-    if (!was_busy) {
-        tw_origins_forget();
+void tw_origins_forget(bool even_if_busy) {
+    pthread_mutex_lock(&lock);
+    if (even_if_busy || !was_busy) {
+        for (; file_count; file_count--) {
+            tw_model_file_release(files[file_count - 1].file);
+            tw_map_free(&files[file_count - 1].offsets);
+        }
+        free(chunk);
+        chunk = NULL;
     }
     was_busy = false;
+    pthread_mutex_unlock(&lock);
 }

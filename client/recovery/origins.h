@@ -7,10 +7,11 @@
 
 void tw_origins_start(tw_model_lister *list_model);
 
-// If a file holds the very bytes of an upload of weights, the entry gets that file in place of its payload. The file is
-// held until tw_origins_forget().
-void tw_origins_trace(tw_entry *entry);
-void tw_origins_forget(void);
+// On the program's thread, since it may have closed the file by the time that the upload is traced.
+void tw_origins_notice(const tw_upload *upload);
 
-// Only if no weights have come since the last call. The program may close its file before the last of them are traced.
-void tw_origins_forget_if_idle(void);
+// If a file holds the very bytes of an upload of weights, the entry gets that file in place of its payload.
+void tw_origins_trace(tw_entry *entry);
+
+// Lets go of the files. They are busy if weights have come since the last call.
+void tw_origins_forget(bool even_if_busy);

@@ -79,6 +79,9 @@ static void share(tw_stream *stream, tw_request *request) {
     if (obstacle.code || stopping) {
         return;
     }
+    if (request->kind == TW_REQUEST_UPLOAD) {
+        tw_origins_notice(&request->upload);
+    }
     request->holders++;
     request->stream = stream;
     *recorded_end = request;
@@ -247,7 +250,7 @@ static void *keep(void *argument) {
         if (obstacle.code) {
             tw_checkpoint_close();
             tw_journal_close();
-            tw_origins_forget();
+            tw_origins_forget(true);
             tw_mirrors_forget();
         }
         due = is_active || recorded || due != NEVER ? TW_MIN(due, tw_now() + ROUNDS_INTERVAL) : NEVER;

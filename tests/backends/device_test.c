@@ -1,5 +1,6 @@
 // The device that TW_DEVICE names, against its reference: every conformance case, whole graphs, and its memory.
-// TW_CASES=short takes one type of each case, and TW_CASES=matrices those that tensor cores would compute.
+// TW_CASES=short takes one type of each case, and TW_CASES=matrices those that tensor cores would compute. They
+// combine.
 #include <string.h>
 
 #include "backends/conformance/inputs.h"
@@ -45,7 +46,8 @@ static bool takes_matrices(const tw_case *chosen) {
 
 static bool is_wanted(const tw_case *chosen) {
     const char *wanted = getenv("TW_CASES");
-    return !wanted || (strcmp(wanted, "short") == 0 ? chosen->in_short_form : takes_matrices(chosen));
+    return !wanted || ((!strstr(wanted, "short") || chosen->in_short_form) &&
+                       (!strstr(wanted, "matrices") || takes_matrices(chosen)));
 }
 
 static void every_case_agrees_with_the_reference(void) {

@@ -14,6 +14,7 @@ from tests.cluster import BUILD, LLAMA, Process, free_port, rpc, wait_for
 PROMPT = "The quick brown fox jumps over the lazy dog, twice."
 ON_WORKERS = ("--fit", "off", "-ngl", 99)
 MIB = 1 << 20
+WHOLE_OUTPUT = {"LD_PRELOAD": BUILD / "lib/liblinger.so"}
 WORKER_LOST = 69
 DECODE_FAILED = 1  # llama.cpp's own status, when it was told in time
 GREEDY = {"temperature": 0, "ignore_eos": True, "cache_prompt": False, "return_tokens": True}
@@ -22,7 +23,7 @@ GREEDY = {"temperature": 0, "ignore_eos": True, "cache_prompt": False, "return_t
 def start(cluster, program, model, places, *options, env=None):
     """With no places, a plain local run that Tensorwire has no part in."""
     command = [LLAMA / "bin" / program, "-m", model, "-t", 1]
-    env = {"LD_PRELOAD": BUILD / "lib/liblinger.so", **(env or {})}
+    env = {**WHOLE_OUTPUT, **(env or {})}
     if not places:
         return cluster.start(*command, *options, env=env)
     placement = ("-ngl", 99) if program == "llama-bench" else ON_WORKERS

@@ -37,12 +37,11 @@ def pack(generator, folder, pattern):
 def assert_runs_a_model(cluster, prefix, model):
     """On two of the installation's workers, with the answer of a local run."""
     workers = [cluster.start_worker("-H", "127.0.0.1", "-p", 0, "-t", 1, build=prefix).listening() for _ in range(2)]
-    greedy = ("-m", model, "-t", 1, "-p", llama.PROMPT, "-n", 8, "--temp", 0, "--ignore-eos", "-no-cnv")
-    remote = cluster.start(
-        prefix / "bin/tensorwire", "run", "llama-completion", *greedy, "--rpc", rpc(workers), *llama.ON_WORKERS
-    ).succeed()
+    greedy = ("-p", llama.PROMPT, "-n", 8, "--temp", 0, "--ignore-eos", "-no-cnv")
+    command = ("run", "llama-completion", "-m", model, "-t", 1, *greedy, "--rpc", rpc(workers), *llama.ON_WORKERS)
+    remote = cluster.start(prefix / "bin/tensorwire", *command, env=llama.WHOLE_OUTPUT).succeed()
     assert [counts["runs"] >= 8 for counts in remote.counts()] == [True, True]
-    assert remote.output == cluster.start(LLAMA / "bin/llama-completion", *greedy).succeed().output
+    assert remote.output == llama.generate(cluster, model, [], 8).succeed().output
 
 
 @pytest.fixture(scope="module")

@@ -15,7 +15,9 @@ SHORT = {} if os.environ.get("TW_THOROUGH") else {"TW_CASES": "short"}
 STAGED = lavapipe(lanes=4, validated=True, dots=1, mapping=0, allocation="64K", piece="1M")
 MAPPED = lavapipe(lanes=8, validated=True) | SHORT
 WIDE = lavapipe(lanes=16, validated=True, dots=1, mapping=0) | spy(transfer_queue=1, log=1) | SHORT
-MATRICES = lavapipe(lanes=8, newer=True, validated=True, dots=1, matrices=1) | {"TW_CASES": "matrices"}
+MATRICES = lavapipe(lanes=8, newer=True, validated=True, dots=1, matrices=1) | {
+    "TW_CASES": "short,matrices" if SHORT else "matrices"
+}
 
 
 def run(cluster, program, env):

@@ -144,7 +144,19 @@ def test_self_test(cluster, device, env, reference):
 def test_a_build_without_ggml_or_any_toolkit_gives_a_working_worker(cluster, model):
     source, build = cluster.folder / "source", cluster.folder / "build"
     source.mkdir()
-    for name in ["CMakeLists.txt", "backends", "client", "core", "proto", "shaders", "worker"]:
+    for name in [
+        "CMakeLists.txt",
+        "backends",
+        "client",
+        "core",
+        "deploy",
+        "docs",
+        "proto",
+        "shaders",
+        "worker",
+        "LICENSE",
+        "README.md",
+    ]:
         (source / name).symlink_to(ROOT / name)
     hidden = f"-DCMAKE_IGNORE_PATH=/usr/include;/usr/local/include;{LLAMA}/include"
     options = (hidden, "-DCMAKE_DISABLE_FIND_PACKAGE_CUDAToolkit=ON")
