@@ -16,8 +16,8 @@ typedef struct {
     size_t next;
 } tw_indices;
 
-// After tw_indices_forget() for the same bytes. A tensor that cannot be kept is merely not known.
-void tw_indices_learn(tw_indices *indices, const tw_entry *upload);
+// For an upload, after tw_indices_forget() for the same bytes. A tensor that cannot be kept is merely not known.
+void tw_indices_learn(tw_indices *indices, const tw_entry *entry);
 
 // Those that overlap the extent.
 void tw_indices_forget(tw_indices *indices, tw_extent changed);

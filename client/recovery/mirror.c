@@ -1,6 +1,5 @@
 #include "client/recovery/mirror.h"
 
-#include <assert.h>
 #include <string.h>
 
 #include "proto/convert.h"
@@ -239,8 +238,7 @@ static bool apply_command(tw_mirror *self, const Tw__Command *command, const tw_
         }
         return true;
     default:
-        assert(!"the mirror must know every command that changes a device");
-        return true;
+        return tw_fail(error, TW_UNSUPPORTED, "what command %d does to a device is not known", (int)command->body_case);
     }
 }
 
