@@ -84,6 +84,7 @@ size_t tw_batch_seal(tw_batch *batch, uint8_t envelope[TW_ENVELOPE_BYTES]) {
     message.sequence = stream->last_sequence + 1 - batch->count;
     message.count = batch->count;
     message.commands = (ProtobufCBinaryData){batch->commands_size, batch->commands};
+    message.received = stream->link->session ? tw_receipts_acknowledge(&stream->link->receipts).received : 0;
     message.tracing = tw_trace_is_on() ? &tracing : NULL;
     // A worker in the middle of a token's path has nothing to say, and saying it would delay the activations.
     stream->cost_unacknowledged += tw_cost(batch->commands_size, batch->payload_size);

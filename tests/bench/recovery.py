@@ -1,17 +1,22 @@
 """What recovery costs while nothing goes wrong, and how soon generation goes on when something has."""
 
-import json
+import contextlib
+import os
+import select
 import signal
 import statistics
 import time
+from collections.abc import Sequence
+from dataclasses import dataclass
 
-from tests.bench.rig import SLOWEST, Settings, Table, Target, in_turns, medians, new_cluster
+from tests.bench.rig import Settings, Table, Target, new_cluster
 from tests.bench.speed import small_model
 from tests.cluster import LLAMA, VECTORS, Argument, Cluster, Process, Worker, memory_of, rpc, wait_for
 from tests.fixtures import models
 
 CONTEXT_WORDS = 2000
 MIB = 1 << 20
+TURN = 0.2  # Seconds; too short for a client to take it for a lull.
 
 
 def _complete(cluster: Cluster, workers: list[Worker], *options: Argument) -> Process:
@@ -19,26 +24,63 @@ def _complete(cluster: Cluster, workers: list[Worker], *options: Argument) -> Pr
     return cluster.client(LLAMA / "bin/llama-completion", "--rpc", rpc(workers), *greedy, *options)
 
 
+@dataclass
+class _Contender:
+    client: Process
+    workers: list[Worker]
+    seconds: float = 0
+
+    def send(self, how: signal.Signals) -> None:
+        for pid in [self.client.pid, *(pid for worker in self.workers for pid in (worker.pid, *worker.executors))]:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, how)
+
+    def take_turn(self) -> None:
+        self.send(signal.SIGCONT)
+        start = time.monotonic()
+        watch = os.pidfd_open(self.client.pid)
+        has_ended = select.select([watch], [], [], TURN)[0]
+        self.seconds += time.monotonic() - start
+        os.close(watch)
+        if has_ended:
+            self.client.succeed()
+        else:
+            self.send(signal.SIGSTOP)
+
+
 def recovery_cost(settings: Settings) -> Table:
-    """Each run lasts for several checkpoints. The ratio is the median of the turns' own."""
-    table = Table("Recovery on against off, on 3 workers", ["Tokens/s", "Off", "On", "Ratio"])
+    """A machine's speed can drift by more than is to be measured. So both contenders are started at once, each with
+    workers of its own, and are frozen in turns. Half of the clock's time is then theirs, hence the longer interval."""
+    table = Table("Recovery on against off, on 3 workers", ["Seconds for", "Off", "On", "Speed"])
     with new_cluster() as cluster:
-        addresses = [worker.address for worker in cluster.workers(3, "--threads", settings.threads, env=VECTORS)]
-        targets = {"0": Target(cluster, addresses), "1": Target(cluster, addresses)}
+        groups = [cluster.workers(3, "--threads", settings.threads, env=VECTORS) for _ in range(2)]
+
+        def race(options: Sequence[Argument], number: int) -> list[float]:
+            contenders = {}
+            for recovery in (number % 2, 1 - number % 2):
+                workers = groups[(recovery + number // 2) % 2]
+                env = {"TENSORWIRE_RECOVERY": recovery, "TENSORWIRE_CHECKPOINT": 4}
+                target = Target(cluster, [worker.address for worker in workers])
+                client = target.start(small_model(settings), *options, "--no-warmup", env=env)
+                contenders[recovery] = _Contender(client, workers)
+                contenders[recovery].send(signal.SIGSTOP)
+            while running := [each for each in contenders.values() if each.client.popen.returncode is None]:
+                for contender in running:
+                    contender.take_turn()
+            return [contenders[recovery].seconds for recovery in (0, 1)]
+
+        race(("-p", 0, "-n", 1), 0)  # fills the cache
         for work, options in [
-            ("Prompt of 2,048", ("-p", 2048, "-n", 0, "-r", 2, "-fa", 1)),
-            ("Decode", ("-p", 0, "-n", 768, "-r", 1, "-fa", 1)),
-            ("Decode, `-fa 0`", ("-p", 0, "-n", 768, "-r", 1, "-fa", 0)),
+            ("3 prompts of 2,048", ("-p", 2048, "-n", 0, "-r", 3, "-fa", 1)),
+            ("1,024 tokens", ("-p", 0, "-n", 1024, "-r", 1, "-fa", 1)),
+            ("1,024 tokens, `-fa 0`", ("-p", 0, "-n", 1024, "-r", 1, "-fa", 0)),
         ]:
-
-            def measure(target: Target, options: tuple[Argument, ...] = options) -> float:
-                env = {"TENSORWIRE_RECOVERY": int(target is targets["1"])}
-                run = target.start(small_model(settings), *options, "--no-warmup", env=env).succeed(SLOWEST)
-                return float(json.loads(run.output)[0]["avg_ts"])
-
-            samples = in_turns(settings.rounds, targets, measure)
-            ratio = statistics.median(on / off for on, off in zip(samples["1"], samples["0"], strict=True))
-            table.rows.append([work, *(f"{speed:.1f}" for speed in medians(samples).values()), f"{ratio:.3f}"])
+            races = [race(options, number) for number in range(settings.rounds)]
+            ratios = [off / on for off, on in races]
+            medians = [f"{statistics.median(seconds):.2f}" for seconds in zip(*races, strict=True)]
+            table.rows.append(
+                [work, *medians, f"{statistics.median(ratios):.3f}× ({min(ratios):.3f} to {max(ratios):.3f})"]
+            )
     return table
 
 

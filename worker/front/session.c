@@ -236,6 +236,11 @@ static bool take_batch(tw_session *session, const Tw__Batch *batch, tw_frames *f
                        lane->next_sequence);
     }
     lane->next_sequence += batch->count;
+    // With each token's logits forgotten before the next, their memory is used again while it is warm.
+    tw_backlog *backlog = &session->line.backlog;
+    if (batch->received > backlog->forgotten && !tw_backlog_acknowledge(backlog, batch->received, error)) {
+        return false;
+    }
     return pass_on(session, batch->device, &lane->batches, frames, error);
 }
 
