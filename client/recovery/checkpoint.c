@@ -22,8 +22,9 @@
 #define LINK_SHARE 10
 #define SHORTEST_FETCH (5 * TW_MILLISECOND)
 #define LONGEST_FETCH (50 * TW_MILLISECOND)
+#define MOST_CREDIT (500 * TW_MILLISECOND)
 #define SMALLEST_FETCH (64 * TW_KIB)
-#define LARGEST_FETCH (2 * TW_MIB)
+#define LARGEST_FETCH (4 * TW_MIB)
 #define BYTES_PER_SECOND (8.0 * TW_MIB)
 #define BURST_BYTES (64.0 * TW_MIB)
 #define IDLE_TIME (500 * TW_MILLISECOND)
@@ -44,6 +45,7 @@ typedef struct tw_transfer {
     uint8_t *bytes; // of the Fetch under way, or NULL
     uint64_t size;
     int64_t asked_at;
+    int64_t credit; // link time that it may take without a rest
     int64_t rests_until;
     double rate; // of its link, in bytes per nanosecond
 } transfer;
@@ -166,8 +168,7 @@ bool tw_checkpoint_begin(tw_error *error) {
 
 static bool start_fetch(tw_stream *stream, transfer *own, bool is_idle, tw_error *error) {
     const int64_t now = tw_now();
-    const int64_t duration =
-        is_idle ? LONGEST_FETCH : TW_MIN(TW_MAX((now - own->asked_at) / LINK_SHARE, SHORTEST_FETCH), LONGEST_FETCH);
+    const int64_t duration = is_idle ? LONGEST_FETCH : TW_MIN(TW_MAX(own->credit, SHORTEST_FETCH), LONGEST_FETCH);
     const uint64_t size = (uint64_t)TW_MIN(own->rate * (double)duration, LARGEST_FETCH);
     Tw__Fetch fetch = TW__FETCH__INIT;
     fetch.size = own->size = TW_MIN(TW_MAX(size, SMALLEST_FETCH), own->unfetched);
@@ -203,7 +204,10 @@ static bool finish_fetch(const tw_stream *stream, transfer *own, tw_error *error
     if (own->size >= SMALLEST_FETCH) {
         own->rate = TW_MIN((double)own->size / (double)duration, 4.0 * (double)own->size / SHORTEST_FETCH);
     }
-    own->rests_until = stream->fetch_ended + (LINK_SHARE - 1) * TW_MIN(duration, 2 * LONGEST_FETCH);
+    // Waiting behind a prompt earns a share too, so that its checkpoint follows it closely.
+    own->credit += (stream->fetch_ended - own->asked_at) / LINK_SHARE - TW_MIN(duration, 2 * LONGEST_FETCH);
+    own->rests_until = stream->fetch_ended + LINK_SHARE * TW_MAX(-own->credit, 0);
+    own->credit = TW_MIN(TW_MAX(own->credit, 0), MOST_CREDIT);
     own->is_pending = own->unfetched != 0;
     self.bytes_fetched += own->size;
     free(own->bytes);
@@ -232,7 +236,7 @@ static void end_transfer(transfer *own) {
     tw_state_free(&own->cut);
     tw_bytes_free(&own->pieces);
     free(own->bytes);
-    *own = (transfer){.asked_at = own->asked_at, .rests_until = own->rests_until, .rate = own->rate};
+    *own = (transfer){.rests_until = own->rests_until, .rate = own->rate};
 }
 
 static void commit(tw_mirror *mirror) {

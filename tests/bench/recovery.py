@@ -103,26 +103,31 @@ def recovery_time(settings: Settings) -> Table:
     table = Table("From a restarted worker's return to the next token", ["Killed", "Median", "Slowest"])
     with new_cluster() as cluster:
         workers = cluster.workers(3, "--threads", settings.threads, env=VECTORS)
-        for moment, delay in [("At the first token", 0), ("1 s later", 1), ("2.5 s later", 2.5), ("5 s later", 5)]:
+        for moment, delay in [("At the first token", 0), *((f"{delay} s later", delay) for delay in (0.2, 1, 2, 5))]:
             seconds = [_time_to_resume(cluster, settings, workers, delay) for _ in range(settings.rounds)]
             table.rows.append([moment, f"{statistics.median(seconds):.1f} s", f"{max(seconds):.1f} s"])
     return table
 
 
+def _memory_by_fifths(cluster: Cluster, settings: Settings, workers: list[Worker]) -> list[str]:
+    options = ("-m", settings.write_model(models.DENSE), "-p", "Hello", "-n", 50_000, "-c", 1024, "--context-shift")
+    client = _complete(cluster, workers, *options)
+    samples = []
+    while client.running:
+        samples.append(memory_of(client.pid))
+        time.sleep(0.05)
+    if min(counts["runs"] for counts in client.succeed().counts()) < 50_000:
+        raise RuntimeError("generation ended early")
+    fifth = len(samples) // 5
+    return [f"{max(samples[part * fifth : (part + 1) * fifth]) / MIB:.1f}" for part in range(5)]
+
+
 def recovery_memory(settings: Settings) -> Table:
-    """A small model generates without end, shifting its context."""
-    table = Table("The client's memory over 50,000 tokens", ["Part of the run", "Peak"])
+    """A small model generates 50,000 tokens, shifting its context."""
+    table = Table("The client's peak MiB in each fifth of a long run", ["Recovery", *map(str, range(1, 6))])
     with new_cluster() as cluster:
-        path = settings.write_model(models.DENSE)
-        options = ("-m", path, "-p", "Hello", "-n", 50_000, "-c", 1024, "--context-shift")
-        client = _complete(cluster, cluster.workers(3, env=VECTORS), *options)
-        samples = []
-        while client.running:
-            samples.append(memory_of(client.pid))
-            time.sleep(0.05)
-        if min(counts["runs"] for counts in client.succeed().counts()) < 50_000:
-            raise RuntimeError("generation ended early")
-        for fifth in range(5):
-            peak = max(samples[fifth * len(samples) // 5 : (fifth + 1) * len(samples) // 5])
-            table.rows.append([f"Fifth {fifth + 1}", f"{peak / MIB:.1f} MiB"])
+        workers = cluster.workers(3, env=VECTORS)
+        for recovery, name in enumerate(["Off", "On"]):
+            cluster.environment["TENSORWIRE_RECOVERY"] = recovery
+            table.rows.append([name, *_memory_by_fifths(cluster, settings, workers)])
     return table
