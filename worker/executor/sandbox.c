@@ -165,7 +165,7 @@ static bool add_rules(scmp_filter_ctx filter) {
     added &= forbid(filter, "socket", EPERM, &SCMP_A0(SCMP_CMP_NE, AF_UNIX, 0));
     added &= forbid(filter, "connect", ENOENT, NULL);
     // Other ways to have a signal sent to another process, and to type into the terminal that standard error may be.
-    added &= forbid(filter, "prlimit64", EPERM, &SCMP_A0(SCMP_CMP_NE, 0));
+    added &= forbid(filter, "prlimit64", EPERM, &SCMP_A0(SCMP_CMP_NE, 0, 0));
     for (size_t i = 0; i < TW_COUNT(FORBIDDEN_REQUESTS); i++) {
         added &= forbid(filter, FORBIDDEN_REQUESTS[i].call, EPERM,
                         &SCMP_A1(SCMP_CMP_MASKED_EQ, UINT32_MAX, FORBIDDEN_REQUESTS[i].request));
