@@ -57,6 +57,14 @@ uint8_t *tw_bytes_extend(tw_bytes *bytes, size_t size) {
     return bytes->data + wanted - size;
 }
 
+bool tw_bytes_append(tw_bytes *bytes, const void *data, size_t size) {
+    uint8_t *room = tw_bytes_extend(bytes, size);
+    if (room) {
+        memcpy(room, data, size);
+    }
+    return room != NULL;
+}
+
 void tw_bytes_free(tw_bytes *bytes) {
     free(bytes->data);
     *bytes = (tw_bytes){0};

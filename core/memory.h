@@ -25,4 +25,7 @@ typedef struct {
 // Adds `size` bytes and returns them, or NULL.
 TW_MUST_CHECK uint8_t *tw_bytes_extend(tw_bytes *bytes, size_t size);
 
+// False when memory runs out.
+TW_MUST_CHECK bool tw_bytes_append(tw_bytes *bytes, const void *data, size_t size);
+
 void tw_bytes_free(tw_bytes *bytes);

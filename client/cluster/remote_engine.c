@@ -156,11 +156,9 @@ static bool compile(tw_device *device, const tw_graph *graph, tw_buffer *const *
     tw_bytes definition = {0};
     const bool encoded = translate_graph(device, graph, buffers, &theirs, error) &&
                          tw_definition_encode(&device->coder, &definition, &theirs, NULL, error);
-    for (size_t sent = 0; encoded && sent < definition.size; sent += define.payload_size) {
-        define.payload_size = (uint32_t)TW_MIN(definition.size - sent, TW_CHUNK_BYTES);
-        define.more = sent + define.payload_size < definition.size;
-        tw_stream_command(device->stream, &TW_COMMAND(DEFINE, define, &define), definition.data + sent,
-                          define.payload_size);
+    for (size_t sent = 0; encoded && sent < definition.size;) {
+        const uint8_t *part = tw_definition_next_part(&definition, &sent, &define);
+        tw_stream_command(device->stream, &TW_COMMAND(DEFINE, define, &define), part, define.payload_size);
     }
     if (encoded) {
         *program = &device->programs[define.program];

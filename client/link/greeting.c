@@ -15,16 +15,18 @@
 #define MAX_ALIGNMENT TW_MIB
 #define LONGEST_PAUSE (200 * TW_MILLISECOND)
 
-bool tw_dial(tw_link *link, const tw_address *place, int64_t timeout, tw_error *error) {
-    tw_keyring keyring = {.insecure = link->settings->insecure};
+bool tw_load_client_keys(tw_keyring *keyring, const tw_settings *settings, tw_error *error) {
+    *keyring = (tw_keyring){.insecure = settings->insecure};
     char path[PATH_MAX];
-    // Without a key file, dialling still tells "nothing listens there" from "it wants a key".
-    if (!keyring.insecure &&
-        (!tw_key_path(path, NULL, error) || (!tw_keyring_load(&keyring, path, error) && error->code != TW_NOT_FOUND))) {
-        return false;
-    }
+    return keyring->insecure ||
+           (tw_key_path(path, NULL, error) && (tw_keyring_load(keyring, path, error) || error->code == TW_NOT_FOUND));
+}
+
+bool tw_dial(tw_link *link, const tw_address *place, int64_t timeout, tw_error *error) {
+    tw_keyring keyring;
     tw_connection connection;
-    if (!tw_connection_open(&connection, link->context, place, &keyring, 0, timeout, error)) {
+    if (!tw_load_client_keys(&keyring, link->settings, error) ||
+        !tw_connection_open(&connection, link->context, place, &keyring, 0, timeout, error)) {
         return false;
     }
     tw_connection_close(&link->connection);

@@ -5,6 +5,9 @@
 
 #define TW_REDIAL_TIMEOUT (3 * TW_SECOND)
 
+// Without a key file the keyring is empty, and dialling still tells "nothing listens there" from "it wants a key".
+TW_MUST_CHECK bool tw_load_client_keys(tw_keyring *keyring, const tw_settings *settings, tw_error *error);
+
 // Makes one try. If it succeeds, the link has the new connection in place of its old one.
 TW_MUST_CHECK bool tw_dial(tw_link *link, const tw_address *place, int64_t timeout, tw_error *error);
 

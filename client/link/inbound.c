@@ -66,7 +66,7 @@ static bool take_answer(tw_stream *stream, const Tw__Answer *given, tw_error *er
     tw_answer answer = {1, "", given->support, given->slack, given->free_bytes, given->total_bytes};
     tw_format(answer.refusal, sizeof answer.refusal, "%s", given->refusal);
     if (question->allocates && !*given->refusal) {
-        tw_recovery_record_outcome(stream, question);
+        tw_recovery_record_outcome(question);
     }
     pthread_mutex_lock(&stream->link->lock);
     if (!stream->link->failed) {

@@ -116,11 +116,9 @@ static bool stage(tw_mirror *mirror, tw_image *image) {
         if (!tw_image_stage(image, room, &run)) {
             break;
         }
-        piece *added = (piece *)tw_bytes_extend(&own->pieces, sizeof *added);
-        if (!added) {
+        if (!tw_bytes_append(&own->pieces, &(piece){image, run}, sizeof(piece))) {
             return false;
         }
-        *added = (piece){image, run};
         own->unfetched += run.size;
     }
     for (size_t at = first; at < count; at += RUNS_PER_CAPTURE) {

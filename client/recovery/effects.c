@@ -1,7 +1,5 @@
 #include "client/recovery/effects.h"
 
-#include <string.h>
-
 typedef struct {
     tw_effects *effects;
     const tw_graph *graph;
@@ -85,11 +83,7 @@ static bool add_node(analysis *self, int32_t index) {
 }
 
 static bool note_buffer(tw_effects *effects, uint64_t buffer) {
-    if (tw_effects_use_buffer(effects, buffer)) {
-        return true;
-    }
-    uint8_t *room = tw_bytes_extend(&effects->buffers, sizeof buffer);
-    return room && memcpy(room, &buffer, sizeof buffer);
+    return tw_effects_use_buffer(effects, buffer) || tw_bytes_append(&effects->buffers, &buffer, sizeof buffer);
 }
 
 static int compare(const void *left, const void *right) {

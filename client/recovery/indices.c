@@ -28,9 +28,7 @@ void tw_indices_learn(tw_indices *indices, const tw_entry *entry) {
     tw_extent *known = &indices->tensors[indices->next].extent;
     const bool continues =
         known->buffer == whole->tensor.buffer && known->start == start && known->size == entry->upload.first;
-    uint8_t *room = continues ? tw_bytes_extend(&indices->tensors[indices->next].values, entry->payload_size) : NULL;
-    if (room) {
-        memcpy(room, entry->bytes, entry->payload_size);
+    if (continues && tw_bytes_append(&indices->tensors[indices->next].values, entry->bytes, entry->payload_size)) {
         known->size += entry->payload_size;
     }
 }
@@ -52,11 +50,7 @@ void tw_indices_free(tw_indices *indices) {
 }
 
 static bool add_run(tw_bytes *runs, uint64_t start, uint64_t end) {
-    tw_run *room = (tw_run *)tw_bytes_extend(runs, sizeof *room);
-    if (room) {
-        *room = (tw_run){start, end - start};
-    }
-    return room != NULL;
+    return tw_bytes_append(runs, &(tw_run){start, end - start}, sizeof(tw_run));
 }
 
 // A transposed cache has an index for each element, in no useful order. Marking blocks sorts and merges them.

@@ -1,7 +1,5 @@
 #include "client/recovery/mirror.h"
 
-#include <string.h>
-
 #include "proto/convert.h"
 #include "proto/definition.h"
 
@@ -163,11 +161,9 @@ static bool learn_program(tw_mirror *self, tw_known_program *program, const tw_k
 
 static bool define(tw_mirror *self, const Tw__Define *define, const uint8_t *part, tw_error *error) {
     unfinished += (self->definition.size == 0) - !define->more;
-    uint8_t *room = tw_bytes_extend(&self->definition, define->payload_size);
-    if (!room) {
+    if (!tw_bytes_append(&self->definition, part, define->payload_size)) {
         return tw_fail_memory(error);
     }
-    memcpy(room, part, define->payload_size);
     if (define->more) {
         return true;
     }

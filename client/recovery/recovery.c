@@ -75,7 +75,7 @@ void tw_recovery_adopt(tw_link *link) {
     }
 }
 
-static void share(tw_stream *stream, tw_request *request) {
+static void share(tw_request *request) {
     if (obstacle.code || stopping) {
         return;
     }
@@ -83,7 +83,6 @@ static void share(tw_stream *stream, tw_request *request) {
         tw_origins_notice(&request->upload);
     }
     request->holders++;
-    request->stream = stream;
     *recorded_end = request;
     recorded_end = &request->next_recorded;
     recorded_bytes += tw_request_memory(request);
@@ -100,16 +99,16 @@ void tw_recovery_record(tw_stream *stream, tw_request *request) {
     request->serial = ++last_serial;
     request->stream = stream;
     if (request->kind != TW_REQUEST_READ && request->kind != TW_REQUEST_QUESTION) {
-        share(stream, request);
+        share(request);
     }
 }
 
 // Nothing uses a buffer before the program has heard of it, so this is early enough.
-void tw_recovery_record_outcome(tw_stream *stream, tw_request *question) {
+void tw_recovery_record_outcome(tw_request *question) {
     if (question->serial) {
         pthread_mutex_lock(&gate);
         question->serial = ++last_serial;
-        share(stream, question);
+        share(question);
         pthread_mutex_unlock(&gate);
     }
 }

@@ -26,6 +26,6 @@ void tw_recovery_record(tw_stream *stream, tw_request *request);
 
 // For pumps: an allocation has succeeded; a Fetch has ended; a link is lost. The last halts all links, or returns
 // false.
-void tw_recovery_record_outcome(tw_stream *stream, tw_request *question);
+void tw_recovery_record_outcome(tw_request *question);
 void tw_recovery_wake(void);
 TW_MUST_CHECK bool tw_recovery_request_rebuild(void);

@@ -6,6 +6,7 @@
 
 #include "client/cli/arguments.h"
 #include "client/cli/commands.h"
+#include "client/link/greeting.h"
 #include "client/status/inquiry.h"
 #include "client/status/print.h"
 #include "core/log.h"
@@ -110,18 +111,6 @@ static bool run(board *self, tw_error *error) {
     return going;
 }
 
-// Without a key file, dialling still tells "nothing listens there" from "it wants a key".
-static bool load_keys(board *self, tw_error *error) {
-    self->keyring.insecure = self->arguments.settings.insecure;
-    if (self->keyring.insecure) {
-        tw_log(TW_LOG_WARN, "--insecure: the workers' answers are plain text, and anyone could have sent them");
-        return true;
-    }
-    char path[PATH_MAX];
-    return tw_key_path(path, NULL, error) &&
-           (tw_keyring_load(&self->keyring, path, error) || error->code == TW_NOT_FOUND);
-}
-
 static int complain(const tw_error *error, int status) {
     tw_log(TW_LOG_ERROR, "%s", error->message);
     return status;
@@ -135,7 +124,10 @@ static int perform(board *self, char **words) {
         return complain(&error, TW_EXIT_USAGE);
     }
     self->watching = watch != NULL;
-    if (!load_keys(self, &error)) {
+    if (self->arguments.settings.insecure) {
+        tw_log(TW_LOG_WARN, "--insecure: the workers' answers are plain text, and anyone could have sent them");
+    }
+    if (!tw_load_client_keys(&self->keyring, &self->arguments.settings, &error)) {
         return complain(&error, TW_EXIT_BAD_SETUP);
     }
     // A terminal then gets each table at once, and does not flicker.

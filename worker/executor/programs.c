@@ -1,6 +1,5 @@
 // The client decides which programs the worker keeps, so the two never disagree about what a number means.
 #include <inttypes.h>
-#include <string.h>
 
 #include "core/clock.h"
 #include "core/text.h"
@@ -54,11 +53,9 @@ bool tw_do_define(tw_lane *lane, const Tw__Define *define, tw_error *error) {
     if (!part) {
         return false;
     }
-    uint8_t *room = tw_bytes_extend(&lane->definition, define->payload_size);
-    if (!room) {
+    if (!tw_bytes_append(&lane->definition, part, define->payload_size)) {
         return tw_fail_memory(error);
     }
-    memcpy(room, part, define->payload_size);
     if (define->more) {
         return true;
     }
