@@ -1,5 +1,7 @@
 #include "backends/coverage.h"
 
+#include "core/forms.h"
+
 // Kinds of type, as bits.
 enum {
     FLOAT = 1,
@@ -94,6 +96,7 @@ static unsigned kind_of(uint32_t type) {
 // The kernels define revision 1 of each op, with all of its parameters. No op is dependable: most decline I32.
 void tw_native_learn_words(void) {
     tw_vocabulary_init(&vocabulary);
+    vocabulary.forms = TW_FORM_STRIDED_SCALE | TW_FORM_SET_BF16_ROWS;
     for (uint32_t op = 0; op < TW_KNOWN_OPS; op++) {
         vocabulary.ops[op].revision = DEFINITIONS[op].result || op == TW_OP_NONE || tw_op_is_view(op);
     }

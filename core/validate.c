@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "core/forms.h"
 #include "core/rules/node.h"
 #include "core/rules/shape.h"
 
@@ -77,17 +78,17 @@ static bool check_references(const tw_graph *graph, int32_t index, tw_error *err
     return true;
 }
 
-static bool check_op(const tw_tensor *tensor, const tw_vocabulary *vocabulary, tw_error *error) {
+static bool check_op(const tw_graph *graph, const tw_tensor *tensor, const tw_vocabulary *vocabulary, tw_error *error) {
     if (tensor->op >= vocabulary->op_count || !vocabulary->ops[tensor->op].revision) {
         return tw_fail(error, TW_UNSUPPORTED, "unknown op %" PRIu32, tensor->op);
     }
     const tw_op_info *op = &vocabulary->ops[tensor->op];
-    for (uint32_t word = op->params; word < TW_MAX_PARAMS; word++) {
-        if (tensor->params[word]) {
-            return tw_fail(error, TW_UNSUPPORTED, "%s has no parameter %" PRIu32, op->name, word);
-        }
+    const int word = tw_find_unknown_param(tensor->op, op, tensor->params);
+    if (word >= 0) {
+        return tw_fail(error, TW_UNSUPPORTED, "%s has no parameter %d", op->name, word);
     }
-    return true;
+    const uint32_t lacking = tw_node_forms(tensor->op, tensor, graph->tensors, vocabulary) & ~vocabulary->forms;
+    return !lacking || tw_fail(error, TW_UNSUPPORTED, "there is no %s %s", op->name, tw_form_text(lacking));
 }
 
 bool tw_validate_graph(const tw_graph *graph, const tw_vocabulary *vocabulary, const tw_buffer_sizes *buffers,
@@ -100,7 +101,7 @@ bool tw_validate_graph(const tw_graph *graph, const tw_vocabulary *vocabulary, c
         uint64_t span;
         if (!check_shape(tensor, vocabulary, &span, error) ||
             (buffers && !check_storage(tensor, span, buffers, error)) || !check_references(graph, index, error) ||
-            !check_op(tensor, vocabulary, error) || !tw_check_node(graph, index, vocabulary, !buffers, error)) {
+            !check_op(graph, tensor, vocabulary, error) || !tw_check_node(graph, index, vocabulary, !buffers, error)) {
             return tw_fail_within(error, "tensor %" PRId32 " '%s'", index, tensor->name);
         }
     }

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "core/forms.h"
+
 static const tw_op_info KNOWN_OPS[] = {
 #define TW_OP(identifier, name, revision, params) {name, revision, params, false},
 #include "core/ops.def"
@@ -20,6 +22,7 @@ void tw_vocabulary_init(tw_vocabulary *vocabulary) {
     memcpy(vocabulary->types, KNOWN_TYPES, sizeof KNOWN_TYPES);
     vocabulary->op_count = TW_KNOWN_OPS;
     vocabulary->type_count = TW_KNOWN_TYPES;
+    vocabulary->forms = TW_ALL_FORMS;
 }
 
 const tw_op_info *tw_known_op(tw_op op) {

@@ -40,9 +40,10 @@ typedef struct {
     tw_type_info types[TW_MAX_TYPES];
     uint32_t op_count;
     uint32_t type_count;
+    uint32_t forms; // of core/forms.h
 } tw_vocabulary;
 
-// All known ops at their newest revision, and all known types.
+// All known ops at their newest revision and in all their forms, and all known types.
 void tw_vocabulary_init(tw_vocabulary *vocabulary);
 
 const tw_op_info *tw_known_op(tw_op op);
@@ -61,7 +62,7 @@ static inline bool tw_op_is_view(uint32_t op) {
 }
 
 static inline bool tw_op_is_gated_unit(uint32_t op) {
-    return op >= TW_OP_REGLU && op <= TW_OP_GEGLU_QUICK;
+    return op >= TW_OP_REGLU && op <= TW_OP_SWIGLU_CLAMP;
 }
 
 static inline bool tw_op_changes_sources(uint32_t op) {

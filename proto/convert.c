@@ -129,6 +129,7 @@ bool tw_graph_from_message(tw_graph *graph, const Tw__Graph *message, tw_error *
 }
 
 void tw_vocabulary_to_message(Tw__Ready *ready, tw_vocabulary_message *storage, const tw_vocabulary *vocabulary) {
+    ready->forms = vocabulary->forms;
     ready->n_ops = vocabulary->op_count;
     ready->ops = storage->op_list;
     for (size_t i = 0; i < ready->n_ops; i++) {
@@ -157,6 +158,7 @@ bool tw_vocabulary_from_message(tw_vocabulary *vocabulary, const Tw__Ready *read
         return tw_fail(error, TW_EXHAUSTED, "%zu ops and %zu types are past the limits of %d and %d", ready->n_ops,
                        ready->n_types, TW_MAX_OPS, TW_MAX_TYPES);
     }
+    vocabulary->forms = ready->forms;
     vocabulary->op_count = (uint32_t)ready->n_ops;
     for (size_t i = 0; i < ready->n_ops; i++) {
         const Tw__Op *op = ready->ops[i];

@@ -1,10 +1,35 @@
 // Parameter words and their values, where both the rules and the kernels need them.
 #pragma once
 
+// The coarsest format that a kernel may use for a sum or for a source.
+typedef enum {
+    TW_PRECISION_ANY = 0,
+    TW_PRECISION_F32 = 10,
+    TW_PRECISION_BF16 = 15,
+    TW_PRECISION_F16 = 20,
+    TW_PRECISION_Q8 = 30,
+    TW_PRECISION_Q4 = 40
+} tw_precision;
+
+// The words of MUL_MAT and MUL_MAT_ID.
+enum {
+    TW_MATMUL_PRECISION = 0, // of its sums
+    TW_MATMUL_HINT = 1,
+    TW_MATMUL_INPUT_PRECISION = 3 // of the second source
+};
+
+// Two words of FLASH_ATTN_EXT, and one of its sources.
+enum {
+    TW_ATTENTION_PRECISION = 3,
+    TW_ATTENTION_MOST_KEYS = 4, // a hint: no row of the mask admits more keys
+    TW_ATTENTION_KV_ROWS = 5
+};
+
 // The words of ROPE.
 enum {
     TW_ROPE_DIMS = 1,
     TW_ROPE_MODE = 2,
+    TW_ROPE_EXACT_BOUNDS = 3,
     TW_ROPE_CONTEXT = 4,
     TW_ROPE_BASE, // this one and the next five are floats
     TW_ROPE_COMPRESSION,

@@ -77,6 +77,7 @@ const tw_signature tw_signatures[TW_KNOWN_OPS] = {
     [TW_OP_SWIGLU_OAI] = GATED_UNIT,
     [TW_OP_GEGLU_ERF] = GATED_UNIT,
     [TW_OP_GEGLU_QUICK] = GATED_UNIT,
+    [TW_OP_SWIGLU_CLAMP] = GATED_UNIT,
 
     [TW_OP_GROUP_NORM] = {tw_rule_group_norm, TW_SAME, {TW_ANY}},
     [TW_OP_DIAG_MASK_INF] = {tw_rule_diagonal_mask, TW_SAME, {TW_ANY}},
@@ -86,6 +87,7 @@ const tw_signature tw_signatures[TW_KNOWN_OPS] = {
     [TW_OP_TIMESTEP_EMBEDDING] = {tw_rule_timestep_embedding, F32_PACKED, {TW_FLOAT}},
 
     [TW_OP_SILU_BACK] = GRADIENT,
+    [TW_OP_SIGMOID_BACK] = GRADIENT,
     [TW_OP_RMS_NORM_BACK] = GRADIENT,
     [TW_OP_SOFT_MAX_BACK] = GRADIENT,
     [TW_OP_CROSS_ENTROPY_LOSS] = {tw_rule_total, TW_SAME, {TW_ANY, TW_SAME}},

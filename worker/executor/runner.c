@@ -38,6 +38,7 @@ struct tw_routine {
 void tw_offer_vocabulary(const tw_offer *offer, tw_vocabulary *vocabulary) {
     const tw_vocabulary *own = offer->engine->vocabulary();
     *vocabulary = *tw_offer_ggml(offer)->vocabulary();
+    vocabulary->forms |= own->forms;
     for (size_t op = 0; op < TW_KNOWN_OPS; op++) {
         tw_op_info *theirs = &vocabulary->ops[op];
         if (own->ops[op].revision) {
