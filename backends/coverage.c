@@ -101,7 +101,9 @@ void tw_native_learn_words(void) {
         vocabulary.ops[op].revision = DEFINITIONS[op].result || op == TW_OP_NONE || tw_op_is_view(op);
     }
     for (uint32_t type = 0; type < TW_KNOWN_TYPES; type++) {
-        vocabulary.types[type].block_elements = kind_of(type) ? vocabulary.types[type].block_elements : 0;
+        // No kernel takes I8, but checkpoints name a buffer's bytes with it.
+        const bool is_known = kind_of(type) || type == TW_TYPE_I8;
+        vocabulary.types[type].block_elements = is_known ? vocabulary.types[type].block_elements : 0;
     }
 }
 

@@ -150,6 +150,24 @@ void tw_stream_empty(tw_stream *stream, tw_list *owed) {
     stream->cost_sent = stream->cost_unacknowledged = stream->credit = 0;
 }
 
+tw_tensor tw_stream_whole_buffer(const tw_stream *stream, uint32_t buffer, uint64_t size, uint32_t usage) {
+    tw_tensor tensor;
+    tw_tensor_init(&tensor);
+    tensor.buffer = buffer;
+    tensor.usage = usage;
+    // The native engines of the first release have no type of one byte. ggml pads its buffers to an even size.
+    const tw_vocabulary *vocabulary = &stream->info.vocabulary;
+    const int bytes = tw_vocabulary_find_type(vocabulary, "i8");
+    const bool has_bytes = bytes >= 0 && vocabulary->types[bytes].block_elements;
+    const uint64_t width = has_bytes ? 1 : 2;
+    tensor.type = (uint32_t)(has_bytes ? bytes : tw_vocabulary_find_type(vocabulary, "f16"));
+    for (size_t dim = 0; dim < TW_MAX_DIMS; dim++) {
+        tensor.ne[dim] = dim == 0 ? (int64_t)(size / width) : 1;
+        tensor.nb[dim] = dim == 0 ? width : size;
+    }
+    return tensor;
+}
+
 void tw_stream_reset_buffer(tw_stream *stream, uint32_t buffer) {
     Tw__Release release = TW__RELEASE__INIT;
     release.buffer = buffer;

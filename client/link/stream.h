@@ -86,6 +86,10 @@ TW_MUST_CHECK bool tw_stream_ask(tw_stream *stream, const Tw__Command *command, 
 // bytes are copied or, if it is a read-only mapping of a file, read from that file later.
 void tw_stream_write(tw_stream *stream, const tw_region *region, const void *data, size_t rows, size_t stride);
 
+// A buffer's bytes as one tensor, in a type that the device has. Engines remember the tensors that they have met, so it
+// is always the same one.
+tw_tensor tw_stream_whole_buffer(const tw_stream *stream, uint32_t buffer, uint64_t size, uint32_t usage);
+
 // Says that the buffer's contents are undefined from here on, so that no checkpoint need save them.
 void tw_stream_reset_buffer(tw_stream *stream, uint32_t buffer);
 

@@ -281,15 +281,6 @@ void tw_mirrors_forget(void) {
 }
 
 tw_region tw_mirror_region(const tw_mirror *mirror, const tw_image *image, tw_run run) {
-    tw_region region = {.start = run.start, .size = run.size};
-    tw_tensor *tensor = &region.tensor;
-    tw_tensor_init(tensor);
-    tensor->type = (uint32_t)tw_vocabulary_find_type(&mirror->stream->info.vocabulary, "i8");
-    tensor->usage = image->usage;
-    tensor->buffer = image->handle;
-    for (size_t dim = 0; dim < TW_MAX_DIMS; dim++) {
-        tensor->ne[dim] = dim == 0 ? (int64_t)image->size : 1;
-        tensor->nb[dim] = dim == 0 ? 1 : image->size;
-    }
-    return region;
+    return (tw_region){tw_stream_whole_buffer(mirror->stream, image->handle, image->size, image->usage), run.start,
+                       run.size};
 }

@@ -46,7 +46,7 @@ bool tw_mirrors_are_at_rest(void);
 // Lets go of all buffers and programs.
 void tw_mirrors_forget(void);
 
-// The buffer's bytes as one tensor. Engines remember the tensors that they have met, so it is always the same.
+// A run of the buffer's bytes, whatever tensors lie there.
 tw_region tw_mirror_region(const tw_mirror *mirror, const tw_image *image, tw_run run);
 
 // `copy` must be zeroed. Free it in any case.
