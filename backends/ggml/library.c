@@ -11,9 +11,18 @@
 #include "core/log.h"
 #include "core/text.h"
 
+#define NEWEST_SONAME 9
+
+// Where installations, build trees and distributions keep libraries, as patterns.
 static const char *const FOLDERS[] = {
-    "lib", "lib64", "bin", ".", "build/bin", "src", "lib/x86_64-linux-gnu", "lib/aarch64-linux-gnu"};
-static const char *const FILE_NAMES[] = {"libggml.so.0", "libggml.so"};
+    "lib", "lib64", "bin", ".", "build/bin", "src", "lib/*-linux-gnu", "lib/*-linux-gnu/ggml", "lib/*-linux-gnu/llama"};
+
+// One file of a llama.cpp.
+typedef struct {
+    char folder[PATH_MAX];
+    char suffix[8]; // ".so.1"
+    char path[PATH_MAX];
+} found_library;
 
 static void forward_log(enum ggml_log_level level, const char *text, void *context) {
     (void)context;
@@ -24,11 +33,43 @@ static void forward_log(enum ggml_log_level level, const char *text, void *conte
     }
 }
 
-static bool find_library(char folder[PATH_MAX], char path[PATH_MAX], const char *prefix) {
+// Calls `visit` with each match until it returns true. `folder` is no pattern, whatever characters it has.
+static bool find_files(const char *folder, const char *pattern, bool (*visit)(const char *path, void *context),
+                       void *context) {
+    char whole[2 * PATH_MAX] = "";
+    for (const char *letter = folder; *letter; letter++) {
+        tw_append(whole, sizeof whole, strchr("*?[\\", *letter) ? "\\%c" : "%c", *letter);
+    }
+    glob_t found;
+    if (!tw_append(whole, sizeof whole, "/%s", pattern) || glob(whole, 0, NULL, &found) != 0) {
+        return false;
+    }
+    bool done = false;
+    for (size_t i = 0; i < found.gl_pathc && !done; i++) {
+        done = visit(found.gl_pathv[i], context);
+    }
+    globfree(&found);
+    return done;
+}
+
+static bool keep_if_readable(const char *path, void *context) {
+    found_library *library = context;
+    return access(path, R_OK) == 0 && tw_format(library->path, sizeof library->path, "%s", path) &&
+           tw_format(library->folder, sizeof library->folder, "%.*s", (int)(strrchr(path, '/') - path), path);
+}
+
+// ".so.9" down to ".so.0", and ".so" for -1.
+static void make_suffix(found_library *library, int soname) {
+    tw_format(library->suffix, sizeof library->suffix, soname < 0 ? ".so" : ".so.%d", soname);
+}
+
+static bool find_library(found_library *library, const char *prefix, const char *name) {
     for (size_t i = 0; i < TW_COUNT(FOLDERS); i++) {
-        tw_format(folder, PATH_MAX, "%s/%s", prefix, FOLDERS[i]);
-        for (size_t j = 0; j < TW_COUNT(FILE_NAMES); j++) {
-            if (tw_format(path, PATH_MAX, "%s/%s", folder, FILE_NAMES[j]) && access(path, R_OK) == 0) {
+        for (int soname = NEWEST_SONAME; soname >= -1; soname--) {
+            char pattern[64];
+            make_suffix(library, soname);
+            tw_format(pattern, sizeof pattern, "%s/%s%s", FOLDERS[i], name, library->suffix);
+            if (find_files(prefix, pattern, keep_if_readable, library)) {
                 return true;
             }
         }
@@ -36,16 +77,23 @@ static bool find_library(char folder[PATH_MAX], char path[PATH_MAX], const char 
     return false;
 }
 
-// `cmake --install` leaves libggml without a run path, so it finds its parts only if they are loaded already.
-static void load_parts(const char *folder, const char *name_pattern) {
-    char pattern[PATH_MAX];
-    glob_t found;
-    if (tw_format(pattern, sizeof pattern, "%s/%s", folder, name_pattern) && glob(pattern, 0, NULL, &found) == 0) {
-        for (size_t i = 0; i < found.gl_pathc; i++) {
-            dlopen(found.gl_pathv[i], RTLD_NOW);
-        }
-        globfree(&found);
+static bool load_part(const char *path, void *context) {
+    (void)context;
+    dlopen(path, RTLD_NOW);
+    return false;
+}
+
+// `cmake --install` and pip leave libggml without a run path, so it finds its parts only if they are loaded already.
+static void *open_library(const found_library *library) {
+    static const char *const PARTS[] = {"libggml-base", "libggml-*"};
+    void *handle = dlopen(library->path, RTLD_NOW);
+    for (size_t i = 0; !handle && i < TW_COUNT(PARTS); i++) {
+        char pattern[32];
+        tw_format(pattern, sizeof pattern, "%s%s", PARTS[i], library->suffix);
+        find_files(library->folder, pattern, load_part, NULL);
+        handle = dlopen(library->path, RTLD_NOW);
     }
+    return handle;
 }
 
 static bool bind_and_listen(void *library, tw_error *error) {
@@ -73,47 +121,57 @@ static void start_openmp_quietly(void *library) {
     }
 }
 
-static bool load_from_system(tw_error *error) {
-    void *library = dlopen(FILE_NAMES[0], RTLD_NOW);
-    if (!library) {
-        return tw_fail(error, TW_NOT_FOUND, "no llama.cpp was found; name one with --ggml DIR or $LLAMA_PREFIX");
+static void *open_from_system(tw_error *error) {
+    found_library library;
+    for (int soname = NEWEST_SONAME; soname >= 0; soname--) {
+        make_suffix(&library, soname);
+        tw_format(library.path, sizeof library.path, "libggml%s", library.suffix);
+        void *handle = dlopen(library.path, RTLD_NOW);
+        if (handle) {
+            return handle;
+        }
     }
-    if (!bind_and_listen(library, error)) {
-        return false;
+    tw_error_set(error, TW_NOT_FOUND, "no llama.cpp was found; name one with --ggml DIR or $LLAMA_PREFIX");
+    return NULL;
+}
+
+// Where ggml is a package of its own, as in Homebrew, libllama leads to it.
+static void *open_from_prefix(found_library *library, const char *prefix, tw_error *error) {
+    if (!find_library(library, prefix, "libggml") && !find_library(library, prefix, "libllama")) {
+        tw_error_set(error, TW_NOT_FOUND,
+                     "there is no libggml.so under %s; name a llama.cpp built with shared libraries with --ggml DIR",
+                     prefix);
+        return NULL;
     }
-    tw_ggml.backend_load_all();
-    start_openmp_quietly(library);
-    return true;
+    void *handle = open_library(library);
+    if (!handle) {
+        tw_error_set(error, TW_UNSUPPORTED, "cannot load %s", dlerror());
+    }
+    return handle;
+}
+
+// Backends built as modules lie beside the library, beside the programs, or in a folder that a distribution has
+// compiled into ggml. Every build has one for the CPU.
+static void load_backends(const char *prefix, const found_library *library) {
+    if (prefix) {
+        char programs[PATH_MAX];
+        tw_ggml.backend_load_all_from_path(library->folder);
+        if (!tw_ggml.backend_reg_by_name("CPU") && tw_format(programs, sizeof programs, "%s/bin", prefix)) {
+            tw_ggml.backend_load_all_from_path(programs);
+        }
+    }
+    if (!prefix || !tw_ggml.backend_reg_by_name("CPU")) {
+        tw_ggml.backend_load_all();
+    }
 }
 
 bool tw_ggml_load_library(const char *prefix, tw_error *error) {
-    if (!prefix) {
-        return load_from_system(error);
-    }
-    char folder[PATH_MAX];
-    char path[PATH_MAX];
-    if (!find_library(folder, path, prefix)) {
-        return tw_fail(error, TW_NOT_FOUND,
-                       "there is no libggml.so under %s; name a llama.cpp built with shared libraries with --ggml DIR",
-                       prefix);
-    }
-    void *library = dlopen(path, RTLD_NOW);
-    if (!library) {
-        load_parts(folder, "libggml-base.so*");
-        load_parts(folder, "libggml-*.so*");
-        library = dlopen(path, RTLD_NOW);
-    }
-    if (!library) {
-        return tw_fail(error, TW_UNSUPPORTED, "cannot load %s", dlerror());
-    }
-    if (!bind_and_listen(library, error)) {
+    found_library library;
+    void *handle = prefix ? open_from_prefix(&library, prefix, error) : open_from_system(error);
+    if (!handle || !bind_and_listen(handle, error)) {
         return false;
     }
-    // Backends built as modules lie beside the library, or beside the programs.
-    tw_ggml.backend_load_all_from_path(folder);
-    if (!tw_ggml.backend_reg_by_name("CPU") && tw_format(folder, sizeof folder, "%s/bin", prefix)) {
-        tw_ggml.backend_load_all_from_path(folder);
-    }
-    start_openmp_quietly(library);
+    load_backends(prefix, &library);
+    start_openmp_quietly(handle);
     return true;
 }
