@@ -23,15 +23,26 @@ if(NOT GGML_INCLUDE_DIR)
     return()
 endif()
 
-add_library(plugin SHARED
+add_library(plugin MODULE
     plugin/abilities.c plugin/backend.c plugin/buffer.c plugin/capture.c plugin/entry.c plugin/fatal.c
-    plugin/programs.c plugin/registry.c plugin/remote.c plugin/words.c)
+    plugin/placement.c plugin/process.c plugin/programs.c plugin/read_ahead.c plugin/registry.c plugin/remote.c
+    plugin/transfers.c plugin/words.c)
 target_link_libraries(plugin PRIVATE tw_client tw_ggml_bridge)
-# It has threads, so it must never be unloaded.
-target_link_options(plugin PRIVATE LINKER:-z,nodelete LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/plugin/exports.map)
-set_target_properties(plugin PROPERTIES OUTPUT_NAME tensorwire)
+set_target_properties(plugin PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${TW_PRIVATE_DIRECTORY})
+
+add_library(loader SHARED plugin/loader.c plugin/process.c)
+target_include_directories(loader SYSTEM PRIVATE ${GGML_INCLUDE_DIR})
+target_link_libraries(loader PRIVATE tw_core ${CMAKE_DL_LIBS})
+set_target_properties(loader PROPERTIES OUTPUT_NAME tensorwire)
+add_dependencies(loader plugin)
+
+# The plugin has threads, and ggml keeps pointers into both, so neither may ever be unloaded.
+foreach(library plugin loader)
+    target_link_options(${library} PRIVATE
+        LINKER:-z,nodelete LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/plugin/${library}.map)
+endforeach()
 
 add_executable(plan-helper plan/gguf.c plan/helper.c ${PROJECT_SOURCE_DIR}/worker/executor/machine.c)
 target_link_libraries(plan-helper PRIVATE tw_planning tw_ggml_engine)
 set_target_properties(plan-helper PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${TW_PRIVATE_DIRECTORY})
-add_dependencies(tensorwire plan-helper plugin)
+add_dependencies(tensorwire plan-helper loader)

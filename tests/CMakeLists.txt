@@ -32,8 +32,8 @@ endif()
 
 add_library(linger MODULE tools/linger.c)
 
-add_library(mock-backend MODULE tools/mock_backend.c)
-target_link_libraries(mock-backend PRIVATE real_ggml)
+add_library(mock-backend MODULE tools/mock_backend.c ${PROJECT_SOURCE_DIR}/client/plugin/process.c)
+target_link_libraries(mock-backend PRIVATE tw_ggml_bridge)
 
 # It stays out of the folder where rpc-worker looks for engines. Tests copy it into installations of their own.
 add_library(fake-gpu MODULE tools/fake_gpu.c)

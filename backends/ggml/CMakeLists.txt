@@ -1,10 +1,11 @@
 # What the engine and the client's plugin both need to talk to a ggml.
-add_library(tw_ggml_bridge STATIC bridge/api.c bridge/dialect.c bridge/probe.c)
+add_library(tw_ggml_bridge STATIC
+    bridge/api.c bridge/constructors.c bridge/dialect.c bridge/graph.c bridge/layout.c bridge/objects.c)
 target_include_directories(tw_ggml_bridge SYSTEM PUBLIC ${GGML_INCLUDE_DIR})
 target_link_libraries(tw_ggml_bridge PUBLIC tw_core ${CMAKE_DL_LIBS})
 
 # The planner times the client's own devices with it too.
-add_library(tw_ggml_engine OBJECT buffer.c device.c engine.c fallback.c library.c program.c words.c)
+add_library(tw_ggml_engine OBJECT buffer.c device.c engine.c fallback.c library.c program.c skipping.c words.c)
 target_link_libraries(tw_ggml_engine PUBLIC tw_ggml_bridge)
 
 add_library(engine-ggml MODULE)

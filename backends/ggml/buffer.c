@@ -4,6 +4,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
+#include "backends/ggml/bridge/objects.h"
 #include "backends/ggml/words.h"
 #include "core/map.h"
 #include "core/text.h"
@@ -91,8 +92,8 @@ static uint64_t tensor_key(const struct ggml_tensor *tensor) {
 
 static bool remember_extra(tw_buffer *buffer, const struct ggml_tensor *tensor, tw_error *error) {
     // Scratch tensors come in endless shapes, and without an extra they have nothing worth keeping.
-    if (!buffer->ggml->calls.init_tensor ||
-        (!tensor->extra && buffer->ggml->usage == GGML_BACKEND_BUFFER_USAGE_COMPUTE)) {
+    if (!tw_ggml_has_init_tensor(buffer->ggml) ||
+        (!tensor->extra && tw_ggml.backend_buffer_get_usage(buffer->ggml) == GGML_BACKEND_BUFFER_USAGE_COMPUTE)) {
         return true;
     }
     if (buffer->extras.count >= MAX_REMEMBERED_TENSORS) {
@@ -102,10 +103,10 @@ static bool remember_extra(tw_buffer *buffer, const struct ggml_tensor *tensor, 
 }
 
 bool tw_ggml_place(tw_buffer *buffer, struct ggml_tensor *tensor, const tw_tensor *from, tw_error *error) {
-    buffer->ggml->usage = USAGES[from->usage];
+    tw_ggml.backend_buffer_set_usage(buffer->ggml, USAGES[from->usage]);
     tensor->buffer = buffer->ggml;
     tensor->data = buffer->base + from->offset;
-    if (!buffer->ggml->calls.init_tensor) {
+    if (!tw_ggml_has_init_tensor(buffer->ggml)) {
         return true;
     }
     uint64_t extra;
@@ -115,8 +116,9 @@ bool tw_ggml_place(tw_buffer *buffer, struct ggml_tensor *tensor, const tw_tenso
     }
     // Initialising may clear the padding after a leaf.
     if (!tensor->view_src && from->op == TW_OP_NONE && !(from->flags & TW_TENSOR_DERIVED) &&
-        !tw_range_fits(from->offset, tw_ggml.backend_buft_get_alloc_size(buffer->ggml->type, tensor),
-                       buffer->ggml->size)) {
+        !tw_range_fits(from->offset,
+                       tw_ggml.backend_buft_get_alloc_size(tw_ggml.backend_buffer_get_type(buffer->ggml), tensor),
+                       tw_ggml.backend_buffer_get_size(buffer->ggml))) {
         return tw_fail(error, TW_INVALID, "the padding of tensor '%s' is past the end of its buffer", from->name);
     }
     if (tw_ggml.backend_buffer_init_tensor(buffer->ggml, tensor) != GGML_STATUS_SUCCESS) {
@@ -160,7 +162,7 @@ bool tw_ggml_fill(tw_device *device, tw_buffer *buffer, const tw_region *region,
     if (!reach(device, buffer, region, &tensor, error)) {
         return false;
     }
-    if (buffer->ggml->calls.memset_tensor) {
+    if (tw_ggml_has_memset_tensor(buffer->ggml)) {
         tw_ggml.backend_tensor_memset(&tensor, value, region->start, region->size);
         return true;
     }

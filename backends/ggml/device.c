@@ -3,6 +3,7 @@
 #include <ctype.h>
 #include <string.h>
 
+#include "backends/ggml/bridge/objects.h"
 #include "core/text.h"
 
 // Backends that store a tensor's bytes as given. Any other may rearrange weights as they are written.
@@ -20,7 +21,8 @@ static const char *backend_name(ggml_backend_dev_t device) {
 }
 
 static void *backend_function(ggml_backend_t backend, const char *name) {
-    return tw_ggml.backend_reg_get_proc_address(tw_ggml.backend_dev_backend_reg(backend->device), name);
+    return tw_ggml.backend_reg_get_proc_address(tw_ggml.backend_dev_backend_reg(tw_ggml.backend_get_device(backend)),
+                                                name);
 }
 
 bool tw_ggml_find_devices(const tw_engine_options *options, tw_error *error) {
@@ -75,7 +77,7 @@ void tw_ggml_describe(size_t index, tw_device_info *info) {
     *info = (tw_device_info){
         .kind = kind_of(device),
         .is_cpu = buffer_type == tw_ggml.backend_cpu_buffer_type(),
-        .exact_sizes = !buffer_type->get_alloc_size,
+        .exact_sizes = !tw_ggml_has_alloc_size(buffer_type),
         .whole_writes = !tw_ggml.backend_buft_is_host(buffer_type),
         .alignment = TW_MAX(tw_ggml.backend_buft_get_alignment(buffer_type), sizeof(int64_t)),
         .max_buffer = tw_ggml.backend_buft_get_max_size(buffer_type),

@@ -34,3 +34,11 @@ void tw_ggml_memory(size_t index, uint64_t *free_bytes, uint64_t *total_bytes);
 TW_MUST_CHECK bool tw_ggml_open(size_t index, tw_device **device, tw_error *error);
 void tw_ggml_close(tw_device *device);
 void tw_ggml_wait(tw_device *device);
+
+static inline bool tw_ggml_backend_supports(ggml_backend_t backend, const struct ggml_tensor *node) {
+    return tw_ggml.backend_dev_supports_op(tw_ggml.backend_get_device(backend), node);
+}
+
+static inline const char *tw_ggml_device_name(ggml_backend_t backend) {
+    return tw_ggml.backend_dev_name(tw_ggml.backend_get_device(backend));
+}

@@ -1,6 +1,7 @@
 #include "backends/ggml/fallback.h"
 
 #include "backends/ggml/bridge/dialect.h"
+#include "backends/ggml/bridge/graph.h"
 #include "core/text.h"
 
 #define STAGING_ALIGNMENT 64
@@ -36,8 +37,8 @@ bool tw_ggml_cpu_supports(const tw_device *device, uint32_t op, const struct ggm
         tw_ggml.blck_size(node->src[0]->type) > 1) {
         return false;
     }
-    const int release = first_release_for(op, node);
-    return (!release || tw_ggml_is_at_least(release)) && tw_ggml.backend_dev_supports_op(device->cpu->device, node);
+    const int minor = first_release_for(op, node);
+    return (!minor || tw_ggml_is_at_least(TW_GGML_RELEASE(0, minor))) && tw_ggml_backend_supports(device->cpu, node);
 }
 
 static size_t staged_size(const struct ggml_tensor *tensor) {
@@ -45,7 +46,7 @@ static size_t staged_size(const struct ggml_tensor *tensor) {
 }
 
 static bool reserve_staging(tw_device *device, size_t size, tw_error *error) {
-    if (!device->staging || device->staging->size < size) {
+    if (!device->staging || tw_ggml.backend_buffer_get_size(device->staging) < size) {
         tw_ggml.backend_buffer_free(device->staging);
         device->staging = tw_ggml.backend_buft_alloc_buffer(tw_ggml.backend_cpu_buffer_type(), TW_MAX(size, 1));
     }
@@ -85,8 +86,9 @@ bool tw_ggml_compute_staged(tw_device *device, uint32_t op, struct ggml_tensor *
         result->src[i] = originals[i] ? &copies[i] : NULL;
     }
 
-    struct ggml_cgraph graph = {.n_nodes = 1, .nodes = &result};
-    if (tw_ggml.backend_graph_compute_async(device->cpu, &graph) != GGML_STATUS_SUCCESS) {
+    tw_ggml_fragment fragment;
+    tw_ggml_fragment_init(&fragment, NULL, &result, 1, 0);
+    if (tw_ggml.backend_graph_compute_async(device->cpu, tw_ggml_graph_of(&fragment)) != GGML_STATUS_SUCCESS) {
         return tw_fail(error, TW_UNAVAILABLE, "the CPU failed to compute '%s'", node->name);
     }
     for (size_t i = tw_op_changes_sources(op) ? 0 : TW_MAX_SOURCES; i < OPERANDS; i++) {

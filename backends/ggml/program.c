@@ -2,22 +2,28 @@
 
 #include <stdatomic.h>
 
+#include "backends/ggml/bridge/graph.h"
 #include "backends/ggml/buffer.h"
 #include "backends/ggml/fallback.h"
+#include "backends/ggml/skipping.h"
 #include "backends/ggml/words.h"
 #include "core/log.h"
 
 // A run of nodes for one backend.
 typedef struct {
     ggml_backend_t backend; // NULL for a single node that is staged through host memory
-    uint32_t op;            // of that node
-    struct ggml_cgraph graph;
+    bool screens_ids;       // of its single node, as skipping.h describes
+    uint32_t op;            // of its first node
+    struct ggml_tensor **nodes;
+    int node_count;
+    tw_ggml_fragment fragment;
 } segment;
 
 struct tw_program {
     struct ggml_tensor *tensors;
     struct ggml_context *context; // holds `whole`
     struct ggml_cgraph *whole;    // the node list and use counts that segments share
+    int node_count;
     segment *segments;
     size_t segment_count;
     size_t segment_capacity;
@@ -41,7 +47,7 @@ static struct ggml_tensor *translate_graph(const tw_graph *graph) {
 
 static bool device_supports(const tw_device *device, uint32_t op, const struct ggml_tensor *node) {
     return device->backend == device->cpu ? tw_ggml_cpu_supports(device, op, node)
-                                          : tw_ggml.backend_dev_supports_op(device->backend->device, node);
+                                          : tw_ggml_backend_supports(device->backend, node);
 }
 
 bool tw_ggml_query(tw_device *device, const tw_graph *graph, tw_support *support, uint64_t *slack, tw_error *error) {
@@ -62,9 +68,8 @@ bool tw_ggml_query(tw_device *device, const tw_graph *graph, tw_support *support
 static void warn_about_fallback(tw_device *device, const tw_tensor *node, const char *reason) {
     if (!device->warned_about[node->op]) {
         device->warned_about[node->op] = true;
-        tw_log(TW_LOG_WARN, "%s %s %s ('%s'), which runs on the CPU instead",
-               tw_ggml.backend_dev_name(device->backend->device), reason, tw_ggml_vocabulary()->ops[node->op].name,
-               node->name);
+        tw_log(TW_LOG_WARN, "%s %s %s ('%s'), which runs on the CPU instead", tw_ggml_device_name(device->backend),
+               reason, tw_ggml_vocabulary()->ops[node->op].name, node->name);
     }
 }
 
@@ -73,7 +78,7 @@ static bool choose_backend(tw_device *device, const tw_tensor *from, const struc
                            ggml_backend_t *backend, tw_error *error) {
     for (size_t i = 0; i < device->accelerator_count; i++) {
         *backend = device->accelerators[i];
-        if (tw_ggml.backend_dev_supports_op((*backend)->device, node)) {
+        if (tw_ggml_backend_supports(*backend, node)) {
             return true;
         }
     }
@@ -84,16 +89,16 @@ static bool choose_backend(tw_device *device, const tw_tensor *from, const struc
     }
     if (!tw_ggml_cpu_supports(device, from->op, node)) {
         return tw_fail(error, TW_UNSUPPORTED, "neither %s nor the worker's CPU can compute %s for '%s'",
-                       tw_ggml.backend_dev_name(device->backend->device), tw_ggml_vocabulary()->ops[from->op].name,
-                       from->name);
+                       tw_ggml_device_name(device->backend), tw_ggml_vocabulary()->ops[from->op].name, from->name);
     }
     warn_about_fallback(device, from, accepted ? "lacks scratch space for" : "refuses");
     *backend = device->in_host_memory ? device->cpu : NULL;
     return true;
 }
 
-static bool add_node(tw_device *device, tw_program *program, const tw_tensor *from, struct ggml_tensor *node,
-                     tw_error *error) {
+static bool add_node(tw_device *device, tw_program *program, const tw_graph *graph, size_t index, tw_error *error) {
+    const tw_tensor *from = &graph->tensors[index];
+    struct ggml_tensor *node = &program->tensors[index];
     segment *last = program->segment_count ? &program->segments[program->segment_count - 1] : NULL;
     ggml_backend_t backend;
     if (tw_op_is_view(from->op)) {
@@ -111,23 +116,20 @@ static bool add_node(tw_device *device, tw_program *program, const tw_tensor *fr
             node->src[slot]->extra = node->extra;
         }
     }
-    struct ggml_cgraph *whole = program->whole;
-    if (!last || !backend || last->backend != backend) {
+    struct ggml_tensor **place = tw_ggml.graph_nodes(program->whole) + program->node_count++;
+    const bool screens_ids = tw_ggml_must_screen_ids(graph, from);
+    if (!last || !backend || last->backend != backend || screens_ids || last->screens_ids) {
         segment *grown =
             tw_grow(program->segments, &program->segment_capacity, program->segment_count + 1, sizeof *grown);
         if (!grown) {
             return tw_fail_memory(error);
         }
-        static _Atomic uint64_t uids_given;
         program->segments = grown;
         last = &grown[program->segment_count++];
-        *last = (segment){backend, from->op, *whole};
-        last->graph.size = last->graph.n_nodes = 0;
-        last->graph.nodes += whole->n_nodes;
-        last->graph.uid = ++uids_given;
+        *last = (segment){.backend = backend, .screens_ids = screens_ids, .op = from->op, .nodes = place};
     }
-    whole->nodes[whole->n_nodes++] = node;
-    last->graph.n_nodes++;
+    *place = node;
+    last->node_count++;
     return true;
 }
 
@@ -146,9 +148,14 @@ static bool build(tw_device *device, tw_program *program, const tw_graph *graph,
         struct ggml_tensor *tensor = &program->tensors[i];
         tw_ggml_set_use_count(program->whole, tensor, (int32_t)TW_MIN(from->uses, INT32_MAX));
         if ((from->buffer != TW_NO_BUFFER && !tw_ggml_place(buffers[from->buffer], tensor, from, error)) ||
-            (from->op != TW_OP_NONE && !add_node(device, program, from, tensor, error))) {
+            (from->op != TW_OP_NONE && !add_node(device, program, graph, i, error))) {
             return false;
         }
+    }
+    static _Atomic uint64_t uids_given;
+    for (size_t i = 0; i < program->segment_count; i++) {
+        segment *part = &program->segments[i];
+        tw_ggml_fragment_init(&part->fragment, program->whole, part->nodes, part->node_count, ++uids_given);
     }
     return true;
 }
@@ -169,26 +176,36 @@ bool tw_ggml_compile(tw_device *device, const tw_graph *graph, tw_buffer *const 
 
 static bool run_segment(tw_device *device, segment *part, tw_error *error) {
     if (!part->backend) {
-        return tw_ggml_compute_staged(device, part->op, part->graph.nodes[0], error);
+        return tw_ggml_compute_staged(device, part->op, part->nodes[0], error);
     }
     const bool on_device = part->backend == device->backend;
     if (!on_device) {
         tw_ggml_wait(device);
     }
-    const enum ggml_status status = tw_ggml.backend_graph_compute_async(part->backend, &part->graph);
+    const enum ggml_status status =
+        tw_ggml.backend_graph_compute_async(part->backend, tw_ggml_graph_of(&part->fragment));
     if (!on_device) {
         tw_ggml.backend_synchronize(part->backend);
     }
     device->busy |= on_device;
     return status == GGML_STATUS_SUCCESS ||
-           tw_fail(error, TW_UNAVAILABLE, "%s failed to compute a graph (%s)",
-                   tw_ggml.backend_dev_name(part->backend->device),
+           tw_fail(error, TW_UNAVAILABLE, "%s failed to compute a graph (%s)", tw_ggml_device_name(part->backend),
                    status == GGML_STATUS_ALLOC_FAILED ? "out of memory" : "see the worker's log");
+}
+
+static bool run_with_screened_ids(tw_device *device, segment *part, tw_error *error) {
+    tw_ggml_skips skips = {0};
+    tw_ggml_wait(device);
+    const bool ran = tw_ggml_replace_skips(&skips, part->op, part->nodes[0], error) && run_segment(device, part, error);
+    tw_ggml_wait(device);
+    tw_ggml_restore_skips(&skips, part->nodes[0]);
+    return ran;
 }
 
 bool tw_ggml_run(tw_device *device, tw_program *program, tw_error *error) {
     for (size_t i = 0; i < program->segment_count; i++) {
-        if (!run_segment(device, &program->segments[i], error)) {
+        segment *part = &program->segments[i];
+        if (!(part->screens_ids ? run_with_screened_ids : run_segment)(device, part, error)) {
             return false;
         }
     }

@@ -63,7 +63,7 @@ static void learn_family(enum ggml_op op) {
             return;
         }
         learn_op(op, member);
-        if (is_last(name, unary ? "TRUNC" : "GEGLU_QUICK")) {
+        if (is_last(name, unary ? "TRUNC" : tw_ggml_find("ggml_swiglu_clamp") ? "SWIGLU_CLAMP" : "GEGLU_QUICK")) {
             return;
         }
     }
@@ -99,7 +99,9 @@ static void learn_type(enum ggml_type type, const struct ggml_type_traits *trait
 }
 
 static void learn_types(void) {
-    const char *last_known = tw_ggml_is_at_least(16) ? "q2_0" : "q1_0";
+    const char *last_known = tw_ggml_is_at_least(TW_GGML_RELEASE(1, 0))    ? "f8_e4m3"
+                             : tw_ggml_is_at_least(TW_GGML_RELEASE(0, 16)) ? "q2_0"
+                                                                           : "q1_0";
     for (enum ggml_type type = 0; type < TW_MAX_TYPES; type++) {
         const struct ggml_type_traits *traits = tw_ggml.get_type_traits(type);
         const bool retired = traits->blck_size == 0 && traits->type_size == 0;
@@ -123,6 +125,7 @@ void tw_ggml_learn_words(void) {
     for (size_t type = 0; type < TW_KNOWN_TYPES; type++) {
         vocabulary.types[type].block_elements = 0;
     }
+    vocabulary.forms = tw_ggml_forms() | TW_FORM_SKIPPED_IDS; // which skipping.h provides where ggml does not
     learn_ops();
     learn_types();
 }
@@ -142,7 +145,7 @@ void tw_ggml_translate(struct ggml_tensor *tensor, const tw_tensor *from) {
                     (from->flags & TW_TENSOR_OUTPUT ? GGML_TENSOR_FLAG_OUTPUT : 0);
     if (from->op != TW_OP_NONE) {
         tensor->flags |= GGML_TENSOR_FLAG_COMPUTE;
-        tw_ggml_params_from_wire(tensor, from->params, ggml_ops[from->op].member);
+        tw_ggml_params_from_wire(tensor, from->op, from->params, ggml_ops[from->op].member);
     } else if (from->flags & TW_TENSOR_DERIVED) {
         // Fusions assume that a tensor without an op never shares memory with a result.
         tensor->op = ggml_ops[TW_OP_DUP].op;

@@ -5,9 +5,12 @@
 
 #include <string.h>
 
+#include "client/plugin/fatal.h"
+#include "client/plugin/process.h"
 #include "client/plugin/remote.h"
 #include "core/log.h"
 #include "core/memory.h"
+#include "core/rules/rules.h"
 #include "proto/convert.h"
 
 #define OPERANDS (TW_MAX_SOURCES + 1)
@@ -27,6 +30,7 @@ typedef struct {
     tw_op known;
     bool plain; // nothing but F32 and I32, in contiguous rows
     bool quantized;
+    uint32_t forms;
     uint64_t key;
 } question;
 
@@ -45,6 +49,7 @@ static uint64_t key_of(const question *asked) {
         params_in_use |= (uint32_t)(node->params[at] != 0) << at;
     }
     key = tw_hash(key + asked->plain, &params_in_use, sizeof params_in_use);
+    key = tw_hash(key, &asked->forms, sizeof asked->forms);
 
     const tw_tensor *sources = asked->tensors;
     if (asked->known == TW_OP_FLASH_ATTN_EXT && asked->count > 3) {
@@ -84,11 +89,14 @@ static bool phrase(tw_remote *remote, question *asked, const struct ggml_tensor 
         }
     }
     tw_tensor *last = &asked->tensors[asked->count];
-    if (!add_operand(remote, asked, node, &declined) ||
-        (asked->known != TW_OP_NONE && !tw_describe_op(remote, last, node, &declined))) {
+    if (!add_operand(remote, asked, node, &declined)) {
         return false;
     }
     memcpy(last->src, sources, sizeof sources);
+    if (asked->known != TW_OP_NONE && !tw_describe_op(remote, last, asked->tensors, node, &declined)) {
+        return false;
+    }
+    asked->forms = tw_node_forms(asked->known, last, asked->tensors, &tw_remote_info_of(remote)->vocabulary);
     asked->key = key_of(asked);
     return true;
 }
@@ -175,29 +183,93 @@ static const ability *recall_or_ask(tw_remote *remote, question *asked, bool abo
     return answer ? answer : ask(remote, asked);
 }
 
-static bool supports(tw_remote *remote, question *asked) {
+// A newer ggml may give an op one more source, or make one optional. Only the worker can say what it makes of that.
+static bool has_usual_sources(const question *asked) {
+    bool usual = asked->known != TW_KNOWN_OPS;
+    for (size_t slot = 0; usual && slot < TW_MAX_SOURCES; slot++) {
+        const unsigned operand = tw_signatures[asked->known].sources[slot];
+        usual = node_of(asked)->src[slot] == TW_NO_TENSOR ? !operand || operand & TW_OPTIONAL : operand;
+    }
+    return usual;
+}
+
+static bool is_op(const struct ggml_tensor *tensor, const char *name) {
+    return strcmp(tw_ggml.op_name(tensor->op), name) == 0;
+}
+
+// Ids that a sort has produced are never -1. Nor are those of the made-up node with which llama.cpp asks where to put
+// weights, which lie in an empty buffer meanwhile.
+static bool may_skip_ids(const question *asked, const struct ggml_tensor *node) {
+    if ((asked->known != TW_OP_MUL_MAT_ID && asked->known != TW_OP_ADD_ID) || !tw_ggml_may_skip_ids()) {
+        return false;
+    }
+    const struct ggml_tensor *weights = node->src[asked->known == TW_OP_ADD_ID], *ids = node->src[2];
+    while (ids->src[0] && (is_op(ids, "VIEW") || is_op(ids, "RESHAPE") || is_op(ids, "CONT"))) {
+        ids = ids->src[0];
+    }
+    return !is_op(ids, "ARGSORT") && !is_op(ids, "TOP_K") &&
+           !(weights->buffer && tw_ggml.backend_buffer_get_size(weights->buffer) == 0);
+}
+
+static bool supports(tw_remote *remote, question *asked, const struct ggml_tensor *from) {
     const tw_tensor *node = node_of(asked);
     if (asked->known == TW_OP_NONE || tw_op_is_view(asked->known) || tw_tensor_is_empty(node)) {
         return true;
     }
-    // llama.cpp has another way to compute attention, which on the device beats flash attention on the worker's CPU.
-    if (asked->known == TW_OP_FLASH_ATTN_EXT) {
-        return recall_or_ask(remote, asked, false)->support == TW__SUPPORT__SUPPORT_DEVICE;
+    const tw_vocabulary *theirs = &tw_remote_info_of(remote)->vocabulary;
+    const tw_op_info *op = &theirs->ops[node->op];
+    if (!(theirs->forms & TW_FORM_SKIPPED_IDS) && may_skip_ids(asked, from)) {
+        tw_warn_about_lack(remote, "%s %s", op->name, tw_form_text(TW_FORM_SKIPPED_IDS));
+        return false;
     }
-    return (asked->plain && tw_remote_info_of(remote)->vocabulary.ops[node->op].dependable) ||
-           recall_or_ask(remote, asked, false)->support != TW__SUPPORT__SUPPORT_NONE;
+    // llama.cpp has another way to compute attention, which on the device beats flash attention on the worker's CPU.
+    const bool is_attention = asked->known == TW_OP_FLASH_ATTN_EXT;
+    if (!is_attention && asked->plain && op->dependable && has_usual_sources(asked)) {
+        return true;
+    }
+    const Tw__Support support = recall_or_ask(remote, asked, false)->support;
+    if (support == TW__SUPPORT__SUPPORT_NONE) {
+        tw_warn_about_lack(remote, "%s for some types or shapes", op->name);
+    }
+    return is_attention ? support == TW__SUPPORT__SUPPORT_DEVICE : support != TW__SUPPORT__SUPPORT_NONE;
+}
+
+// placement.c reports all the types of weights in one warning, but only a preloaded plugin gets to see them.
+static void warn_about_types(tw_remote *remote, const question *asked, const struct ggml_tensor *node) {
+    const bool reads_weights =
+        asked->known == TW_OP_MUL_MAT || asked->known == TW_OP_MUL_MAT_ID || asked->known == TW_OP_GET_ROWS;
+    const size_t first = reads_weights && tw_variable_names_us("LD_PRELOAD");
+    for (size_t slot = first; asked->known != TW_OP_NONE && slot <= TW_MAX_SOURCES; slot++) {
+        const struct ggml_tensor *operand = slot < TW_MAX_SOURCES ? node->src[slot] : node;
+        if (operand && tw_lacks_type(remote, operand->type)) {
+            tw_warn_about_lack(remote, "the type %s", tw_ggml.type_name(operand->type));
+        }
+    }
 }
 
 bool tw_remote_supports(tw_remote *remote, const struct ggml_tensor *node) {
     question asked;
+    tw_stop_if_forked();
     pthread_mutex_lock(&remote->lock);
-    const bool supported = phrase(remote, &asked, node) && supports(remote, &asked);
+    const bool phrased = phrase(remote, &asked, node), supported = phrased && supports(remote, &asked, node);
+    if (!phrased) {
+        warn_about_types(remote, &asked, node);
+    }
     pthread_mutex_unlock(&remote->lock);
     return supported;
 }
 
+bool tw_remote_has_declined_type(tw_remote *remote, enum ggml_type type) {
+    pthread_mutex_lock(&remote->lock);
+    const bool declined = tw_lacks_type(remote, type);
+    pthread_mutex_unlock(&remote->lock);
+    return declined;
+}
+
+// A node that gets less room than its device wants runs on the worker's CPU.
 static bool may_need_slack(tw_remote *remote, const struct ggml_tensor *tensor) {
-    return !tw_remote_info_of(remote)->exact_sizes && !tensor->view_src && !tw_ggml.is_empty(tensor);
+    return !tw_remote_info_of(remote)->exact_sizes && !tensor->view_src && !tw_ggml.is_empty(tensor) &&
+           tw_ggml_allows_slack(tensor);
 }
 
 uint64_t tw_remote_slack(tw_remote *remote, const struct ggml_tensor *tensor) {
@@ -205,6 +277,7 @@ uint64_t tw_remote_slack(tw_remote *remote, const struct ggml_tensor *tensor) {
         return 0;
     }
     question asked;
+    tw_stop_if_forked();
     pthread_mutex_lock(&remote->lock);
     const uint64_t slack = phrase(remote, &asked, tensor) ? recall_or_ask(remote, &asked, true)->slack : 0;
     pthread_mutex_unlock(&remote->lock);

@@ -14,6 +14,9 @@ typedef struct {
 
 bool tw_remote_supports(tw_remote *remote, const struct ggml_tensor *node);
 
+// Whether a node has been declined because the worker lacks this type.
+bool tw_remote_has_declined_type(tw_remote *remote, enum ggml_type type);
+
 // The bytes to set aside after the tensor.
 uint64_t tw_remote_slack(tw_remote *remote, const struct ggml_tensor *tensor);
 

@@ -1,18 +1,26 @@
 // ggml's streams and events. All backends of a device share its one ordered stream, and a copy between devices has its
 // place in both, so order needs no waiting. Synchronizing waits only for reads into the program's memory.
 #include "client/plugin/buffer.h"
+#include "client/plugin/fatal.h"
+#include "client/plugin/transfers.h"
 #include "core/log.h"
 #include "core/memory.h"
 
 typedef struct {
-    struct ggml_backend backend;
+    tw_ggml_object backend;
     tw_remote *remote;
     tw_reader *reader;
     _Atomic uint64_t last_read; // a ticket
+
+    // The scheduler of ggml 1.0 prefetches results for the CPU: it reads, records an event, and runs the next graph. It
+    // does not always wait for that event, and then reuses the memory. So the run that follows such reads completes
+    // them.
+    _Atomic bool has_read_since_run;
+    _Atomic uint64_t prefetched; // a ticket, or 0
 } stream_handle;
 
 typedef struct {
-    struct ggml_backend_event event;
+    tw_ggml_object event;
     tw_reader *_Atomic reader;
     _Atomic uint64_t last_read;
 } event_handle;
@@ -21,7 +29,7 @@ static ggml_guid guid = {0x7e, 0x45, 0x0b, 0x91, 0x3c, 0xd2, 0x4f, 0x6a,
                          0xa8, 0x17, 0x5d, 0xe0, 0x29, 0xb4, 0xc3, 0x68};
 
 static stream_handle *handle_of(ggml_backend_t backend) {
-    return backend->context;
+    return (stream_handle *)backend;
 }
 
 static const char *get_name(ggml_backend_t backend) {
@@ -29,11 +37,16 @@ static const char *get_name(ggml_backend_t backend) {
 }
 
 static void synchronize(ggml_backend_t backend) {
-    tw_await_read(handle_of(backend)->remote, handle_of(backend)->reader, handle_of(backend)->last_read);
+    const stream_handle *handle = handle_of(backend);
+    if (!tw_is_forked_child()) {
+        tw_await_read(handle->remote->stream, handle->reader, handle->last_read);
+    }
 }
 
 static void free_backend(ggml_backend_t backend) {
-    tw_reader_close(handle_of(backend)->remote->stream, handle_of(backend)->reader);
+    if (!tw_is_forked_child()) {
+        tw_reader_close(handle_of(backend)->remote->stream, handle_of(backend)->reader);
+    }
     free(handle_of(backend));
 }
 
@@ -49,9 +62,11 @@ static void set_tensor(ggml_backend_t backend, struct ggml_tensor *tensor, const
 
 static void get_tensor(ggml_backend_t backend, const struct ggml_tensor *tensor, void *data, size_t offset,
                        size_t size) {
+    stream_handle *handle = handle_of(backend);
     ggml_backend_buffer_t buffer = tw_buffer_of(tensor);
-    if (size && buffer && tw_remote_of(buffer) == handle_of(backend)->remote) {
-        handle_of(backend)->last_read = tw_read_tensor(handle_of(backend)->reader, tensor, data, offset, size);
+    if (size && buffer && tw_own_buffer(buffer)->remote == handle->remote) {
+        handle->last_read = tw_start_read(handle->reader, tensor, data, offset, size);
+        handle->has_read_since_run = true;
     } else {
         tw_ggml.backend_tensor_get(tensor, data, offset, size);
     }
@@ -65,12 +80,20 @@ static bool copy_tensor(ggml_backend_t from_backend, ggml_backend_t to_backend, 
 }
 
 static enum ggml_status compute(ggml_backend_t backend, struct ggml_cgraph *graph) {
-    tw_remote *remote = handle_of(backend)->remote;
+    stream_handle *handle = handle_of(backend);
+    tw_remote *remote = handle->remote;
     tw_link *link = remote->stream->link;
     tw_error error;
+    tw_stop_if_forked();
     pthread_mutex_lock(&remote->lock);
     const bool queued = tw_programs_run(remote, graph, &error);
     pthread_mutex_unlock(&remote->lock);
+    tw_read_ahead_drop(remote->read_ahead);
+    handle->has_read_since_run = false;
+    const uint64_t prefetched = atomic_exchange(&handle->prefetched, 0);
+    if (prefetched) {
+        tw_await_read(remote->stream, handle->reader, prefetched);
+    }
     if (!queued) {
         tw_log(TW_LOG_ERROR, "worker %s: %s", link->address.text, error.message);
     }
@@ -78,30 +101,34 @@ static enum ggml_status compute(ggml_backend_t backend, struct ggml_cgraph *grap
 }
 
 static void record_event(ggml_backend_t backend, ggml_backend_event_t event) {
-    event_handle *mark = event->context;
-    mark->reader = handle_of(backend)->reader;
-    mark->last_read = handle_of(backend)->last_read;
+    stream_handle *handle = handle_of(backend);
+    event_handle *mark = (event_handle *)event;
+    mark->reader = handle->reader;
+    mark->last_read = handle->last_read;
+    if (handle->has_read_since_run) {
+        handle->prefetched = mark->last_read;
+    }
 }
 
 static void wait_for_event(ggml_backend_t backend, ggml_backend_event_t event) {
-    (void)backend;
     // Another kind of device knows nothing of our order.
-    if (event->device->event_new != tw_event_new) {
-        event->device->event_synchronize(event->device, event);
+    if (tw_ggml.backend_dev_backend_reg(tw_ggml_event_device(event)) !=
+        tw_ggml.backend_dev_backend_reg(tw_device_of(handle_of(backend)->remote))) {
+        tw_ggml.backend_event_synchronize(event);
     }
 }
 
 ggml_backend_t tw_backend_new(ggml_backend_dev_t device, const char *parameters) {
     (void)parameters;
+    tw_stop_if_forked();
     stream_handle *handle = tw_new(stream_handle);
-    tw_remote *remote = device->context;
+    tw_remote *remote = (tw_remote *)device;
     if (!handle || !(handle->reader = tw_reader_open(remote->stream))) {
         free(handle);
         return NULL;
     }
     handle->remote = remote;
-    handle->backend = (struct ggml_backend){
-        .guid = &guid,
+    static const tw_ggml_backend_calls calls = {
         .get_name = get_name,
         .free = free_backend,
         .set_tensor_async = set_tensor,
@@ -111,30 +138,27 @@ ggml_backend_t tw_backend_new(ggml_backend_dev_t device, const char *parameters)
         .graph_compute = compute,
         .event_record = record_event,
         .event_wait = wait_for_event,
-        .device = device,
-        .context = handle,
     };
-    return &handle->backend;
+    return tw_ggml_make_backend(&handle->backend, &calls, device, &guid);
 }
 
 bool tw_backend_is_ours(ggml_backend_t backend) {
-    return backend && backend->guid == &guid;
+    return backend && tw_ggml.backend_guid && tw_ggml.backend_guid(backend) == &guid;
 }
 
 ggml_backend_event_t tw_event_new(ggml_backend_dev_t device) {
     event_handle *handle = tw_new(event_handle);
-    if (handle) {
-        handle->event = (struct ggml_backend_event){device, handle};
-    }
-    return handle ? &handle->event : NULL;
+    return handle ? tw_ggml_make_event(&handle->event, device) : NULL;
 }
 
 void tw_event_free(ggml_backend_dev_t device, ggml_backend_event_t event) {
     (void)device;
-    free(event->context);
+    free(event);
 }
 
 void tw_event_synchronize(ggml_backend_dev_t device, ggml_backend_event_t event) {
-    const event_handle *mark = event->context;
-    tw_await_read(device->context, mark->reader, mark->last_read);
+    const event_handle *mark = (event_handle *)event;
+    if (!tw_is_forked_child()) {
+        tw_await_read(((tw_remote *)device)->stream, mark->reader, mark->last_read);
+    }
 }

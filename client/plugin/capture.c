@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "backends/ggml/bridge/graph.h"
 #include "client/plugin/buffer.h"
 
 typedef struct {
@@ -17,7 +18,7 @@ static ggml_backend_buffer_t home_of(const context *self, const struct ggml_tens
         tensor = tensor->src[0];
     }
     ggml_backend_buffer_t buffer = tw_buffer_of(tensor);
-    return buffer && tw_remote_of(buffer) == self->remote ? buffer : NULL;
+    return buffer && tw_own_buffer(buffer)->remote == self->remote ? buffer : NULL;
 }
 
 static bool index_of(context *self, const struct ggml_tensor *tensor, int32_t *index);
@@ -76,19 +77,22 @@ static bool index_of(context *self, const struct ggml_tensor *tensor, int32_t *i
 static uint64_t slack_of(context *self, const tw_tensor *node, const struct ggml_tensor *from) {
     const uint64_t slack = tw_remote_known_slack(self->remote, from);
     const uint64_t end = slack ? node->offset + tw_ggml.nbytes(from) : 0;
-    const uint64_t size = slack ? home_of(self, from)->size : 0;
+    const uint64_t size = slack ? tw_own_buffer(home_of(self, from))->size : 0;
     return TW_MIN(slack, size - TW_MIN(size, end));
 }
 
 static bool capture_node(context *self, const struct ggml_cgraph *graph, const struct ggml_tensor *from) {
     tw_tensor node;
-    if (!describe(self, &node, from) || !tw_describe_op(self->remote, &node, from, self->error)) {
+    if (!describe(self, &node, from)) {
         return false;
     }
     for (size_t slot = 0; slot < TW_MAX_SOURCES; slot++) {
         if (from->src[slot] && from->src[slot] != from && !index_of(self, from->src[slot], &node.src[slot])) {
             return false;
         }
+    }
+    if (!tw_describe_op(self->remote, &node, self->capture->graph.tensors, from, self->error)) {
+        return false;
     }
     for (size_t slot = 0; slot < TW_MAX_SOURCES; slot++) {
         node.src[slot] = from->src[slot] == from ? (int32_t)self->capture->graph.count : node.src[slot];
@@ -104,12 +108,13 @@ static bool matters(context *self, const struct ggml_tensor *node) {
            (home_of(self, node) || !tw_op_is_view(tw_identify_op(self->remote, node)));
 }
 
-bool tw_capture_graph(tw_capture *capture, tw_remote *remote, const struct ggml_cgraph *graph, tw_error *error) {
+bool tw_capture_graph(tw_capture *capture, tw_remote *remote, struct ggml_cgraph *graph, tw_error *error) {
     context self = {capture, remote, error};
     capture->graph.count = 0;
     tw_map_clear(&capture->indices);
-    for (int i = 0; i < graph->n_nodes; i++) {
-        if (matters(&self, graph->nodes[i]) && !capture_node(&self, graph, graph->nodes[i])) {
+    struct ggml_tensor **nodes = tw_ggml.graph_nodes(graph);
+    for (int i = 0, count = tw_ggml.graph_n_nodes(graph); i < count; i++) {
+        if (matters(&self, nodes[i]) && !capture_node(&self, graph, nodes[i])) {
             return false;
         }
     }

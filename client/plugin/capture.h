@@ -11,5 +11,4 @@ typedef struct {
 } tw_capture;
 
 // Needs the remote's lock.
-TW_MUST_CHECK bool tw_capture_graph(tw_capture *capture, tw_remote *remote, const struct ggml_cgraph *graph,
-                                    tw_error *error);
+TW_MUST_CHECK bool tw_capture_graph(tw_capture *capture, tw_remote *remote, struct ggml_cgraph *graph, tw_error *error);

@@ -1,12 +1,8 @@
-// The ways into the plugin. Which one a program takes depends on how its ggml was built:
-//
-//   - backends linked in: the constructor registers us, since nothing else would before llama.cpp parses --rpc;
-//   - backends as modules, or ggml loaded later: ggml finds ggml_backend_init() through GGML_BACKEND_PATH;
-//   - upstream's RPC backend linked in: being preloaded, our ggml_backend_rpc_* functions take the place of its own.
-#include <stdlib.h>
-#include <string.h>
+#include "client/plugin/entry.h"
 
 #include "client/plugin/fatal.h"
+#include "client/plugin/placement.h"
+#include "client/plugin/process.h"
 #include "client/plugin/registry.h"
 #include "client/plugin/remote.h"
 
@@ -25,24 +21,15 @@ static ggml_backend_reg_t displace_upstream(void) {
     return ours;
 }
 
-TW_EXPORT ggml_backend_reg_t ggml_backend_init(void) {
-    return displace_upstream();
+static ggml_backend_reg_t init_as_module(void) {
+    return tw_ggml_offer_as_module(displace_upstream());
 }
 
-static bool is_named_in(const char *variable) {
-    const char *value = getenv(variable);
-    return value && strstr(value, "libtensorwire.so");
-}
-
-// A preloaded library also lands in shells and other children that have no ggml. There it does nothing.
-__attribute__((constructor)) static void register_with_ggml(void) {
-    if (!is_named_in("LD_PRELOAD") || !tw_find_loaded_ggml()) {
-        return;
-    }
+static void attach(void) {
     ggml_backend_reg_t ours = tw_registry();
     // Programs load their modules only if they find the registry empty, so it must stay empty or be complete.
     if (tw_ggml.backend_reg_count() == 0) {
-        if (is_named_in("GGML_BACKEND_PATH")) {
+        if (tw_variable_names_us("GGML_BACKEND_PATH")) {
             return;
         }
         tw_ggml.backend_load_all();
@@ -51,39 +38,37 @@ __attribute__((constructor)) static void register_with_ggml(void) {
     tw_ggml.backend_register(ours);
 }
 
-// ---- ggml-rpc.h, for programs that call it directly
-
 static ggml_backend_dev_t find_device(const char *endpoint, uint32_t index) {
     ggml_backend_reg_t worker = tw_registry_add_worker(endpoint);
-    return worker ? worker->get_device(worker, index) : NULL;
+    return worker ? tw_ggml.backend_reg_dev_get(worker, index) : NULL;
 }
 
-TW_EXPORT ggml_backend_reg_t ggml_backend_rpc_reg(void) {
-    return tw_registry();
-}
-
-TW_EXPORT ggml_backend_reg_t ggml_backend_rpc_add_server(const char *endpoint) {
-    return tw_registry_add_worker(endpoint);
-}
-
-TW_EXPORT ggml_backend_t ggml_backend_rpc_init(const char *endpoint, uint32_t device) {
+static ggml_backend_t init_backend(const char *endpoint, uint32_t device) {
     ggml_backend_dev_t found = find_device(endpoint, device);
     return found ? tw_backend_new(found, NULL) : NULL;
 }
 
-TW_EXPORT bool ggml_backend_is_rpc(ggml_backend_t backend) {
-    return tw_backend_is_ours(backend);
+static ggml_backend_buffer_type_t buffer_type(const char *endpoint, uint32_t device) {
+    ggml_backend_dev_t found = find_device(endpoint, device);
+    return found ? tw_ggml.backend_dev_buffer_type(found) : NULL;
 }
 
-TW_EXPORT ggml_backend_buffer_type_t ggml_backend_rpc_buffer_type(const char *endpoint, uint32_t device) {
+static void device_memory(const char *endpoint, uint32_t device, size_t *free_bytes, size_t *total_bytes) {
     ggml_backend_dev_t found = find_device(endpoint, device);
-    return found ? found->get_buffer_type(found) : NULL;
-}
-
-TW_EXPORT void ggml_backend_rpc_get_device_memory(const char *endpoint, uint32_t device, size_t *free, size_t *total) {
-    ggml_backend_dev_t found = find_device(endpoint, device);
-    *free = *total = 0;
+    *free_bytes = *total_bytes = 0;
     if (found) {
-        found->get_memory(found, free, total);
+        tw_ggml.backend_dev_memory(found, free_bytes, total_bytes);
     }
 }
+
+const tw_plugin_entries tw_plugin = {
+    .attach = attach,
+    .review_graph = tw_review_placement,
+    .init_as_module = init_as_module,
+    .registry = tw_registry,
+    .add_server = tw_registry_add_worker,
+    .init_backend = init_backend,
+    .is_ours = tw_backend_is_ours,
+    .buffer_type = buffer_type,
+    .device_memory = device_memory,
+};

@@ -2,17 +2,25 @@
 
 #include <pthread.h>
 #include <stdio.h>
+#include <string.h>
 #include <termios.h>
 #include <unistd.h>
 
+#include "backends/ggml/bridge/api.h"
 #include "client/link/trace.h"
 #include "client/settings.h"
 #include "core/log.h"
 
 static struct termios terminal_mode;
 static bool has_terminal;
+static bool is_forked_child;
 
-void tw_remember_terminal(void) {
+static void note_fork(void) {
+    is_forked_child = true;
+}
+
+void tw_fatal_start(void) {
+    pthread_atfork(NULL, NULL, note_fork);
     has_terminal = tcgetattr(STDIN_FILENO, &terminal_mode) == 0;
 }
 
@@ -35,4 +43,52 @@ void tw_stop_for_lost_worker(const tw_error *error) {
     tw_error conclusion = *error;
     tw_error_prefix(&conclusion, "cannot go on");
     tw_stop(TW_EXIT_WORKER_LOST, &conclusion);
+}
+
+void tw_await_read(tw_stream *stream, tw_reader *reader, uint64_t ticket) {
+    tw_error error;
+    if (!tw_stream_await_read(stream, reader, ticket, &error)) {
+        tw_stop_for_lost_worker(&error);
+    }
+}
+
+bool tw_is_forked_child(void) {
+    return is_forked_child;
+}
+
+// The terminal, the trace and what waits in stdout are the parent's.
+void tw_stop_if_forked(void) {
+    if (is_forked_child) {
+        tw_log(TW_LOG_ERROR, "a forked child cannot use its parent's workers. Start the child as a program of its own "
+                             "(in Python, with multiprocessing's 'spawn'), or fork before llama.cpp is initialised");
+        _exit(TW_EXIT_BAD_SETUP);
+    }
+}
+
+// ---- The scheduler's limit. It is chosen when ggml is built, and only the failed assertion tells that it was passed.
+
+static ggml_abort_callback_t earlier_callback;
+static size_t devices_on_workers;
+
+static void explain_abort(const char *message) {
+    if (strstr(message, "GGML_SCHED_MAX_BACKENDS")) {
+        tw_error error;
+        tw_error_set(&error, TW_EXHAUSTED,
+                     "the workers have %zu devices, which with this machine's own are more than llama.cpp can use: its "
+                     "scheduler takes %d unless it was built for more. Name fewer workers, pick some devices with "
+                     "--device, or build llama.cpp with -DCMAKE_CXX_FLAGS=-DGGML_SCHED_MAX_BACKENDS=%zu",
+                     devices_on_workers, TW_USUAL_SCHEDULER_LIMIT, devices_on_workers + TW_USUAL_SCHEDULER_LIMIT);
+        tw_stop(TW_EXIT_BAD_SETUP, &error);
+    }
+    if (earlier_callback) {
+        earlier_callback(message);
+    } else {
+        fprintf(stderr, "%s\n", message);
+    }
+}
+
+void tw_explain_scheduler_limit(size_t remote_devices) {
+    devices_on_workers = remote_devices;
+    const ggml_abort_callback_t replaced = tw_ggml.set_abort_callback(explain_abort);
+    earlier_callback = replaced == explain_abort ? earlier_callback : replaced;
 }

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "backends/ggml/bridge/graph.h"
 #include "client/plugin/remote.h"
 #include "proto/definition.h"
 
@@ -125,9 +126,9 @@ static tw_program_entry *find_by_uid(tw_programs *programs, uint64_t uid) {
     return NULL;
 }
 
-bool tw_programs_run(tw_remote *remote, const struct ggml_cgraph *graph, tw_error *error) {
+bool tw_programs_run(tw_remote *remote, struct ggml_cgraph *graph, tw_error *error) {
     tw_programs *programs = &remote->programs;
-    tw_program_entry *entry = find_by_uid(programs, graph->uid);
+    tw_program_entry *entry = find_by_uid(programs, tw_ggml_graph_uid(graph));
     if (!entry) {
         if (!tw_capture_graph(&programs->capture, remote, graph, error)) {
             return false;
@@ -139,7 +140,7 @@ bool tw_programs_run(tw_remote *remote, const struct ggml_cgraph *graph, tw_erro
             return false;
         }
     }
-    entry->uid = graph->uid;
+    entry->uid = tw_ggml_graph_uid(graph);
     entry->used_at = ++programs->clock;
     Tw__Program run = TW__PROGRAM__INIT;
     run.program = number_of(programs, entry);

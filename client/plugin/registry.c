@@ -1,22 +1,22 @@
 #include "client/plugin/registry.h"
 
-#include <dlfcn.h>
-#include <link.h>
 #include <openssl/crypto.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "client/link/trace.h"
 #include "client/plugin/fatal.h"
-#include "client/plugin/remote.h"
+#include "client/plugin/process.h"
 #include "client/recovery/recovery.h"
 #include "client/worker_list.h"
 #include "core/log.h"
 #include "core/text.h"
+#include "core/thread.h"
+
+#define GOODBYE_TIME TW_SECOND
 
 // A registry lists a run of `remotes`.
 typedef struct {
-    struct ggml_backend_reg ggml;
+    tw_ggml_object ggml;
     char name[TW_MAX_HOST + 16];
     size_t first;
     size_t count;
@@ -24,22 +24,22 @@ typedef struct {
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static tw_settings settings;
-static pid_t owner; // of the links; a forked child has none of their threads
+static bool has_links;
 static tw_remote *remotes[TW_MAX_WORKERS * TW_MAX_DEVICES];
-static size_t remote_count;
+static _Atomic size_t remote_count;
 static registry registries[TW_MAX_WORKERS + 1]; // "RPC" itself, then one per link
 
 static const char *get_name(ggml_backend_reg_t ggml) {
-    return ((registry *)ggml->context)->name;
+    return ((registry *)ggml)->name;
 }
 
 static size_t get_device_count(ggml_backend_reg_t ggml) {
-    return ((registry *)ggml->context)->count;
+    return ((registry *)ggml)->count;
 }
 
 static ggml_backend_dev_t get_device(ggml_backend_reg_t ggml, size_t index) {
-    const registry *self = ggml->context;
-    return index < self->count ? &remotes[self->first + index]->device : NULL;
+    const registry *self = (registry *)ggml;
+    return index < self->count ? tw_device_of(remotes[self->first + index]) : NULL;
 }
 
 static void *get_function(ggml_backend_reg_t ggml, const char *name) {
@@ -48,8 +48,7 @@ static void *get_function(ggml_backend_reg_t ggml, const char *name) {
 }
 
 static void init_registry(registry *self) {
-    self->ggml =
-        (struct ggml_backend_reg){TW_GGML_API_VERSION, get_name, get_device_count, get_device, get_function, self};
+    tw_ggml_make_registry(&self->ggml, &(tw_ggml_registry_calls){get_name, get_device_count, get_device, get_function});
     self->first = remote_count;
 }
 
@@ -67,8 +66,8 @@ static void prepare_first_link(void) {
         tw_stop(error.code == TW_INVALID || error.code == TW_NOT_FOUND ? TW_EXIT_BAD_SETUP : TW_EXIT_WORKER_LOST,
                 &error);
     }
-    tw_remember_terminal();
-    owner = getpid();
+    tw_fatal_start();
+    has_links = true;
 }
 
 static registry *add_worker(const char *text) {
@@ -78,7 +77,7 @@ static registry *add_worker(const char *text) {
     if (!tw_address_parse(&address, text, TW_DEFAULT_PORT, &error)) {
         tw_stop(TW_EXIT_BAD_SETUP, &error);
     }
-    if (!owner) {
+    if (!has_links) {
         prepare_first_link();
     }
     if (!tw_link_open(&link, &address, &settings, tw_ggml_identify().text, &error)) {
@@ -90,9 +89,14 @@ static registry *add_worker(const char *text) {
         tw_format(self->name, sizeof self->name, "RPC[%s]", address.text);
     }
     for (; self->count < link->stream_count; self->count++, remote_count++) {
-        if (!(remotes[remote_count] = tw_remote_new(link->streams[self->count], remote_count, &registries[0].ggml))) {
+        if (!(remotes[remote_count] =
+                  tw_remote_new(link->streams[self->count], remote_count, (ggml_backend_reg_t)&registries[0]))) {
             tw_stop(TW_EXIT_WORKER_LOST, &(tw_error){TW_EXHAUSTED, "out of memory"});
         }
+    }
+    // The client's own GPUs, accelerators and CPU count too.
+    if (remote_count > TW_USUAL_SCHEDULER_LIMIT / 4) {
+        tw_explain_scheduler_limit(remote_count);
     }
     return self;
 }
@@ -103,8 +107,9 @@ static bool is_blank(const char *text) {
 
 ggml_backend_reg_t tw_registry_add_worker(const char *address) {
     tw_registry();
+    tw_stop_if_forked();
     pthread_mutex_lock(&lock);
-    ggml_backend_reg_t added = is_blank(address) ? NULL : &add_worker(address)->ggml;
+    ggml_backend_reg_t added = is_blank(address) ? NULL : (ggml_backend_reg_t)add_worker(address);
     pthread_mutex_unlock(&lock);
     return added;
 }
@@ -118,21 +123,6 @@ static void add_workers_of_list(const char *text) {
     for (size_t i = 0; i < list.count; i++) {
         add_worker(list.addresses[i].text);
     }
-}
-
-static int note_library(struct dl_phdr_info *library, size_t size, void *path) {
-    (void)size;
-    const char *slash = strrchr(library->dlpi_name, '/');
-    return slash && strncmp(slash, "/libggml.so", 11) == 0 && tw_format(path, PATH_MAX, "%s", library->dlpi_name);
-}
-
-// Programs in other languages load ggml privately, where only its file name gives it away.
-void *tw_find_loaded_ggml(void) {
-    char path[PATH_MAX];
-    if (dl_iterate_phdr(note_library, path)) {
-        return dlopen(path, RTLD_LAZY | RTLD_NOLOAD);
-    }
-    return dlsym(RTLD_DEFAULT, "ggml_backend_register") ? dlopen(NULL, RTLD_LAZY) : NULL;
 }
 
 static void start(void) {
@@ -154,13 +144,31 @@ static void start(void) {
 ggml_backend_reg_t tw_registry(void) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, start);
-    return &registries[0].ggml;
+    return (ggml_backend_reg_t)&registries[0];
 }
 
-// After the program's own exit handlers and destructors, which may still use its devices.
+tw_remote *tw_registry_remote(size_t number) {
+    return number < remote_count ? remotes[number] : NULL;
+}
+
+static void *close_links(void *argument) {
+    tw_links_close();
+    tw_trace_finish();
+    return argument;
+}
+
+// After the program's own exit handlers and destructors, which may still use its devices. A signal handler that calls
+// exit() may have interrupted this thread with one of our locks held, so another thread then tries, for a moment.
 __attribute__((destructor)) static void stop(void) {
-    if (owner == getpid()) {
-        tw_links_close();
-        tw_trace_finish();
+    if (!has_links || tw_is_forked_child()) {
+        return;
+    }
+    pthread_t closer;
+    tw_error error;
+    if (!tw_is_in_signal_handler()) {
+        close_links(NULL);
+    } else if (tw_thread_start(&closer, close_links, NULL, &error)) {
+        const struct timespec deadline = tw_timespec(tw_now() + GOODBYE_TIME);
+        pthread_clockjoin_np(closer, NULL, CLOCK_MONOTONIC, &deadline);
     }
 }

@@ -1,17 +1,13 @@
 #include "client/plugin/remote.h"
 
-#include <assert.h>
 #include <string.h>
 
 #include "client/plugin/buffer.h"
 #include "client/plugin/fatal.h"
+#include "client/plugin/process.h"
 #include "core/log.h"
 #include "core/memory.h"
 #include "core/text.h"
-
-static_assert(offsetof(struct ggml_backend_dev_props, caps) + sizeof(tw_ggml_device_caps) <=
-                  sizeof(struct ggml_backend_dev_props),
-              "the newest flag must fit in every release");
 
 static void warn_about_unchecked_releases(const tw_stream *stream) {
     const tw_ggml_identity ours = tw_ggml_identify();
@@ -19,7 +15,7 @@ static void warn_about_unchecked_releases(const tw_stream *stream) {
     if (stream->device == 0 && *theirs && strcmp(ours.text, theirs) != 0 &&
         (tw_ggml_is_unchecked(ours.text) || tw_ggml_is_unchecked(theirs))) {
         tw_log(TW_LOG_WARN,
-               "worker %s has ggml %s and this program %s. Tensorwire knows what changed only up to 0.%d, so use one "
+               "worker %s has ggml %s and this program %s. Tensorwire knows what changed only up to %s, so use one "
                "llama.cpp on both sides, or upgrade Tensorwire",
                stream->link->address.text, theirs, ours.text, TW_GGML_NEWEST_KNOWN);
     }
@@ -29,6 +25,7 @@ const tw_remote_info *tw_remote_info_of(tw_remote *remote) {
     tw_stream *stream = remote->stream;
     tw_error error;
     if (!remote->is_ready) {
+        tw_stop_if_forked();
         if (!tw_link_wait(stream->link, &stream->ready, 1, &error)) {
             tw_stop_for_lost_worker(&error);
         }
@@ -40,30 +37,36 @@ const tw_remote_info *tw_remote_info_of(tw_remote *remote) {
 }
 
 static const char *get_name(ggml_backend_dev_t device) {
-    return ((tw_remote *)device->context)->name;
+    return ((tw_remote *)device)->name;
 }
 
 static const char *get_description(ggml_backend_dev_t device) {
-    return ((tw_remote *)device->context)->stream->link->address.text;
+    return ((tw_remote *)device)->stream->link->address.text;
 }
 
 // A lost worker keeps its last figures. With none, llama.cpp would quietly run the model without it, and it also asks
 // on its way out, when the loss no longer matters.
-static void get_memory(ggml_backend_dev_t device, size_t *free_bytes, size_t *total_bytes) {
-    tw_remote *remote = device->context;
+static void refresh_memory(tw_remote *remote) {
     const tw_remote_info *info = tw_remote_info_of(remote);
     tw_answer answer;
     tw_error error;
     const bool answered =
         tw_stream_ask(remote->stream, &TW_COMMAND(MEMORY, memory, &(Tw__Nothing)TW__NOTHING__INIT), &answer, &error);
-    pthread_mutex_lock(&remote->lock);
     if (answered || !remote->total_bytes) {
         remote->free_bytes = answered ? answer.free_bytes : info->free_bytes;
         remote->total_bytes = answered ? answer.total_bytes : info->total_bytes;
     }
+}
+
+// llama.cpp's handler for Ctrl-C prints every device's memory, and gets the last figures.
+static void get_memory(ggml_backend_dev_t device, size_t *free_bytes, size_t *total_bytes) {
+    tw_remote *remote = (tw_remote *)device;
+    if (!tw_is_in_signal_handler()) {
+        tw_stop_if_forked();
+        refresh_memory(remote);
+    }
     *free_bytes = remote->free_bytes;
     *total_bytes = remote->total_bytes;
-    pthread_mutex_unlock(&remote->lock);
 }
 
 // Even a worker's CPU, since llama.cpp gives layers only to GPUs.
@@ -77,16 +80,15 @@ static void get_props(ggml_backend_dev_t device, struct ggml_backend_dev_props *
     props->description = get_description(device);
     props->type = get_type(device);
     get_memory(device, &props->memory_free, &props->memory_total);
-    const tw_ggml_device_caps caps = {.async = true, .events = true, .mmap_support = true};
-    memcpy((char *)props + offsetof(struct ggml_backend_dev_props, caps), &caps, sizeof caps);
+    tw_ggml_set_capabilities(props);
 }
 
 static ggml_backend_buffer_type_t get_buffer_type(ggml_backend_dev_t device) {
-    return &((tw_remote *)device->context)->buffer_type;
+    return (ggml_backend_buffer_type_t) & ((tw_remote *)device)->buffer_type;
 }
 
 static bool supports_op(ggml_backend_dev_t device, const struct ggml_tensor *node) {
-    return tw_remote_supports(device->context, node);
+    return tw_remote_supports((tw_remote *)device, node);
 }
 
 static bool supports_buffer_type(ggml_backend_dev_t device, ggml_backend_buffer_type_t type) {
@@ -95,7 +97,8 @@ static bool supports_buffer_type(ggml_backend_dev_t device, ggml_backend_buffer_
 
 tw_remote *tw_remote_new(tw_stream *stream, size_t number, ggml_backend_reg_t registry) {
     tw_remote *remote = tw_new(tw_remote);
-    if (!remote) {
+    if (!remote || !(remote->read_ahead = tw_read_ahead_new(stream))) {
+        free(remote);
         return NULL;
     }
     remote->stream = stream;
@@ -103,7 +106,7 @@ tw_remote *tw_remote_new(tw_stream *stream, size_t number, ggml_backend_reg_t re
     tw_format(remote->name, sizeof remote->name, "RPC%zu", number);
     tw_format(remote->buffer_type_name, sizeof remote->buffer_type_name, "RPC%u[%s]", stream->device,
               stream->link->address.text);
-    remote->device = (struct ggml_backend_device){
+    static const tw_ggml_device_calls calls = {
         .get_name = get_name,
         .get_description = get_description,
         .get_memory = get_memory,
@@ -116,9 +119,8 @@ tw_remote *tw_remote_new(tw_stream *stream, size_t number, ggml_backend_reg_t re
         .event_new = tw_event_new,
         .event_free = tw_event_free,
         .event_synchronize = tw_event_synchronize,
-        .reg = registry,
-        .context = remote,
     };
+    tw_ggml_make_device(&remote->device, &calls, registry);
     tw_buffer_type_init(remote);
     return remote;
 }

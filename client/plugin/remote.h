@@ -2,23 +2,29 @@
 #pragma once
 
 #include "backends/ggml/bridge/dialect.h"
+#include "backends/ggml/bridge/objects.h"
 #include "client/link/stream.h"
 #include "client/plugin/abilities.h"
 #include "client/plugin/programs.h"
+#include "client/plugin/read_ahead.h"
 #include "core/map.h"
 
 typedef struct tw_remote {
-    struct ggml_backend_device device;
-    struct ggml_backend_buffer_type buffer_type;
+    tw_ggml_object device;
+    tw_ggml_object buffer_type;
     tw_stream *stream;
+    tw_read_ahead *read_ahead;
     char name[16];                           // "RPC3"
     char buffer_type_name[TW_MAX_HOST + 24]; // "RPC0[host:port]"
     _Atomic bool is_ready;
 
+    // A signal handler reads these, so they have no lock.
+    _Atomic uint64_t free_bytes; // as last heard, and counted on from there
+    _Atomic uint64_t total_bytes;
+    _Atomic uint64_t held_bytes; // in our buffers
+
     // Guards what follows. May be held while calling the stream, and never taken by a pump.
     pthread_mutex_t lock;
-    uint64_t free_bytes; // as last heard
-    uint64_t total_bytes;
     uint64_t handles_in_use[TW_MAX_BUFFERS / 64];
     tw_map words; // words.c
     tw_abilities abilities;
@@ -29,7 +35,12 @@ typedef struct tw_remote {
 typedef struct {
     tw_remote *remote;
     uint32_t handle;
+    uint64_t size;
 } tw_remote_buffer;
+
+static inline ggml_backend_dev_t tw_device_of(tw_remote *remote) {
+    return (ggml_backend_dev_t)&remote->device;
+}
 
 // ggml wants addresses, so a tensor's is this plus its offset. Nothing is ever read there.
 #define TW_FAKE_BASE ((uintptr_t)1 << 40)

@@ -1,5 +1,7 @@
 #include "client/plugin/words.h"
 
+#include <stdarg.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "client/plugin/remote.h"
@@ -24,12 +26,39 @@ static uint64_t op_key(enum ggml_op op, int32_t member) {
     return UINT64_C(1) << 63 | (uint64_t)op << 32 | (uint32_t)member;
 }
 
+static uint64_t warning_key(const char *text) {
+    return tw_hash(0, text, strlen(text)) >> 2 | 1;
+}
+
 // If memory runs out, the word is merely looked up again.
 static word remember(tw_remote *remote, uint64_t key, word found) {
     if (!tw_map_put(&remote->words, key, found.packed)) {
         tw_log(TW_LOG_DEBUG, "out of memory for a lookup table");
     }
     return found;
+}
+
+void tw_warn_about_lack(tw_remote *remote, const char *format, ...) {
+    char what[128];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(what, sizeof what, format, arguments);
+    va_end(arguments);
+    if (tw_map_get(&remote->words, warning_key(what), &(uint64_t){0})) {
+        return;
+    }
+    remember(remote, warning_key(what), (word){0});
+    const char *theirs = tw_remote_info_of(remote)->ggml;
+    tw_log(
+        TW_LOG_WARN,
+        "worker %s (%s%s) lacks %s, so that is computed another way or elsewhere, which can be slow. Give the worker "
+        "this release of Tensorwire and a llama.cpp like this one (ggml %s)",
+        remote->stream->link->address.text, *theirs ? "ggml " : "no ggml", theirs, what, tw_ggml.version());
+}
+
+bool tw_lacks_type(tw_remote *remote, enum ggml_type type) {
+    word found = {0};
+    return tw_map_get(&remote->words, type_key(type), &found.packed) && found.index == DECLINED;
 }
 
 static word find_type(tw_remote *remote, enum ggml_type type) {
@@ -74,9 +103,7 @@ static word find_op(tw_remote *remote, const struct ggml_tensor *node) {
     found.index =
         index >= 0 && means_the_same(info, &info->vocabulary.ops[index], found.known) ? (uint16_t)index : DECLINED;
     if (found.index == DECLINED && tw_ggml_op_may_cross(name)) {
-        tw_log(TW_LOG_WARN,
-               "worker %s (ggml %s) lacks %s as ggml %s means it, so that op runs elsewhere, which is slow",
-               remote->stream->link->address.text, info->ggml, name, tw_ggml.version());
+        tw_warn_about_lack(remote, "%s", name);
     }
     return remember(remote, op_key(node->op, member), found);
 }
@@ -96,19 +123,32 @@ bool tw_describe_shape(tw_remote *remote, tw_tensor *tensor, const struct ggml_t
                                                tw_ggml.type_name(from->type), tensor->name);
 }
 
-bool tw_describe_op(tw_remote *remote, tw_tensor *tensor, const struct ggml_tensor *from, tw_error *error) {
-    tensor->op = find_op(remote, from).index;
-    if (tensor->op == DECLINED) {
+bool tw_describe_op(tw_remote *remote, tw_tensor *node, const tw_tensor *tensors, const struct ggml_tensor *from,
+                    tw_error *error) {
+    const word op = find_op(remote, from);
+    if (op.index == DECLINED) {
         return tw_fail(error, TW_UNSUPPORTED, "it cannot compute %s for tensor '%s'", tw_ggml.op_name(from->op),
                        from->name);
     }
-    const tw_op_info *theirs = &tw_remote_info_of(remote)->vocabulary.ops[tensor->op];
-    tw_ggml_params_to_wire(tensor->params, from);
-    for (size_t at = theirs->params; at < TW_MAX_PARAMS; at++) {
-        if (tensor->params[at]) {
-            return tw_fail(error, TW_UNSUPPORTED, "its %s has no parameter %zu, which tensor '%s' uses", theirs->name,
-                           at, from->name);
-        }
+    const tw_vocabulary *vocabulary = &tw_remote_info_of(remote)->vocabulary;
+    const tw_op_info *theirs = &vocabulary->ops[op.index];
+    node->op = op.index;
+    tw_ggml_params_to_wire(node->params, from, op.known);
+    if (from->src[0]) {
+        tw_simplify_params(op.known, node->params, tw_ggml.type_name(from->src[0]->type), theirs->params,
+                           vocabulary->forms);
+    }
+    const uint32_t lacking = tw_node_forms(op.known, node, tensors, vocabulary) & ~vocabulary->forms;
+    if (lacking) {
+        tw_warn_about_lack(remote, "%s %s", theirs->name, tw_form_text(lacking));
+        return tw_fail(error, TW_UNSUPPORTED, "it has no %s %s, which tensor '%s' needs", theirs->name,
+                       tw_form_text(lacking), from->name);
+    }
+    const int unknown = tw_find_unknown_param(op.known, theirs, node->params);
+    if (unknown >= 0) {
+        tw_warn_about_lack(remote, "parameter %d of %s", unknown, theirs->name);
+        return tw_fail(error, TW_UNSUPPORTED, "its %s has no parameter %d, which tensor '%s' uses", theirs->name,
+                       unknown, from->name);
     }
     return true;
 }

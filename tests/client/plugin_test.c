@@ -1,10 +1,13 @@
 // The plugin through ggml's own interface. tests/e2e/test_plugin.py runs this with four devices: a CPU worker, another
 // CPU worker, and a worker with two mock GPUs.
 #include <ggml-alloc.h>
+#include <ggml-backend.h>
 #include <pthread.h>
+#include <signal.h>
 #include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
-#include "backends/ggml/bridge/abi.h"
 #include "tests/suite.h"
 
 #define DEVICES 4
@@ -162,19 +165,185 @@ static void a_read_that_nobody_waits_for_writes_nothing(void) {
     close_bench(&remote);
 }
 
+// The scheduler of ggml 1.0 does this, and then may use the memory for something else.
+static void a_prefetch_that_nobody_waits_for_lands_before_the_next_run_returns(void) {
+    bench remote = open_bench(0);
+    struct ggml_tensor *value = ggml_new_tensor_1d(remote.context, GGML_TYPE_F32, 1);
+    struct ggml_cgraph *graph = graph_of(&remote, ggml_sqr(remote.context, value), 8);
+    allocate(&remote);
+    ggml_backend_tensor_set(value, &(float){7}, 0, sizeof(float));
+    float memory = 0;
+    ggml_backend_event_t event = ggml_backend_event_new(ggml_backend_get_device(remote.backend));
+    ggml_backend_tensor_get_async(remote.backend, value, &memory, 0, sizeof memory);
+    ggml_backend_event_record(event, remote.backend);
+    CU_ASSERT_EQUAL(ggml_backend_graph_compute_async(remote.backend, graph), GGML_STATUS_SUCCESS);
+    CU_ASSERT_EQUAL(memory, 7);
+    memory = 3;
+    ggml_backend_synchronize(remote.backend);
+    CU_ASSERT_EQUAL(memory, 3);
+    ggml_backend_event_free(event);
+    close_bench(&remote);
+}
+
+#define LAYERS 12
+#define LAYER_BYTES (512 * TW_KIB)
+
+// Changes the same bytes of a layer and of its copy, in one of the ways that a program can.
+static void change_layer(bench *remote, struct ggml_tensor *const *layers, struct ggml_cgraph *const *negations,
+                         uint8_t *copies, uint64_t *seed) {
+    const size_t layer = tw_random(seed) % LAYERS, other = (layer + 1) % LAYERS;
+    uint8_t *copy = copies + layer * LAYER_BYTES;
+    const uint8_t value = (uint8_t)(tw_random(seed) % 0x70); // never part of a NaN
+    switch (tw_random(seed) % 5) {
+    case 0:
+        ggml_backend_tensor_set(layers[layer], memset(copy, value, LAYER_BYTES), 0, LAYER_BYTES);
+        break;
+    case 1:
+        ggml_backend_tensor_memset(layers[layer], value, 0, LAYER_BYTES);
+        memset(copy, value, LAYER_BYTES);
+        break;
+    case 2:
+        ggml_backend_tensor_copy(layers[other], layers[layer]);
+        memcpy(copy, copies + other * LAYER_BYTES, LAYER_BYTES);
+        break;
+    case 3:
+        CU_ASSERT_EQUAL(ggml_backend_graph_compute(remote->backend, negations[layer]), GGML_STATUS_SUCCESS);
+        for (size_t sign = sizeof(float) - 1; sign < LAYER_BYTES; sign += sizeof(float)) {
+            copy[sign] ^= 0x80;
+        }
+        break;
+    default:
+        ggml_backend_buffer_clear(remote->buffer, value);
+        memset(copies, value, LAYERS * LAYER_BYTES);
+    }
+}
+
+static void reading_ahead_never_gives_stale_or_misplaced_bytes(void) {
+    bench remote = open_bench(0);
+    struct ggml_tensor *layers[LAYERS];
+    struct ggml_cgraph *negations[LAYERS];
+    for (size_t layer = 0; layer < LAYERS; layer++) {
+        layers[layer] = ggml_new_tensor_1d(remote.context, GGML_TYPE_F32, LAYER_BYTES / sizeof(float));
+        negations[layer] = graph_of(&remote, ggml_neg_inplace(remote.context, layers[layer]), 8);
+    }
+    allocate(&remote);
+    uint8_t *copies = random_bytes(LAYERS * LAYER_BYTES, 5), *actual = malloc(LAYER_BYTES);
+    TW_REQUIRE(actual);
+    uint64_t seed = 6;
+    size_t wrong = 0;
+    for (int round = 0; round < 60; round++) {
+        for (size_t layer = 0; round % 6 == 0 && layer < LAYERS; layer++) {
+            uint8_t *copy = copies + layer * LAYER_BYTES;
+            for (size_t at = 0; at < LAYER_BYTES; at++) {
+                copy[at] = (uint8_t)((at * 7 + at / 251 + layer * 31 + (size_t)round) % 0x70);
+            }
+            ggml_backend_tensor_set(layers[layer], copy, 0, LAYER_BYTES);
+        }
+        // Every layer is read in the same places, save for a stray one now and then, and in one pass or two.
+        const uint64_t pattern = tw_random(&seed), gap = UINT64_C(1) << tw_random(&seed) % 18;
+        const size_t passes = 1 + tw_random(&seed) % 2;
+        for (size_t turn = 0; turn < LAYERS; turn++) {
+            const size_t layer = turn * passes % LAYERS + turn * passes / LAYERS;
+            uint64_t places = pattern + (tw_random(&seed) % 8 == 0);
+            for (size_t run = 0, at = tw_random(&places) % gap; run < 10 && at < LAYER_BYTES; run++) {
+                const size_t size = 1 + tw_random(&places) % TW_MIN(gap, LAYER_BYTES - at);
+                ggml_backend_tensor_get(layers[layer], actual, at, size);
+                wrong += memcmp(actual, copies + layer * LAYER_BYTES + at, size) != 0;
+                at += size + tw_random(&places) % gap;
+            }
+            if (tw_random(&seed) % 12 == 0) {
+                change_layer(&remote, layers, negations, copies, &seed);
+            }
+        }
+    }
+    CU_ASSERT_EQUAL(wrong, 0);
+    free(actual);
+    free(copies);
+    close_bench(&remote);
+}
+
+static int status_of_child(bench *remote, const struct ggml_tensor *tensor_to_read) {
+    fflush(stdout);
+    const pid_t child = fork();
+    if (child == 0) {
+        if (tensor_to_read) {
+            first_of(tensor_to_read);
+        }
+        ggml_backend_synchronize(remote->backend);
+        close_bench(remote);
+        _exit(0);
+    }
+    int status = -1;
+    CU_ASSERT_EQUAL(waitpid(child, &status, 0), child);
+    return WIFEXITED(status) ? WEXITSTATUS(status) : -1;
+}
+
+static void a_forked_child_may_free_a_device_but_not_use_it(void) {
+    bench remote = open_bench(0);
+    struct ggml_tensor *value = ggml_new_tensor_1d(remote.context, GGML_TYPE_F32, 1);
+    allocate(&remote);
+    ggml_backend_tensor_set(value, &(float){9}, 0, sizeof(float));
+    CU_ASSERT_EQUAL(status_of_child(&remote, NULL), 0);
+    CU_ASSERT_EQUAL(status_of_child(&remote, value), 78);
+    CU_ASSERT_EQUAL(first_of(value), 9);
+    close_bench(&remote);
+}
+
+static ggml_backend_dev_t interrupted_device;
+static _Atomic int interruptions_answered;
+static _Atomic bool is_done_reading;
+
+static void ask_for_memory(int signal_number) {
+    (void)signal_number;
+    size_t free_bytes, total_bytes;
+    ggml_backend_dev_memory(interrupted_device, &free_bytes, &total_bytes); // NOLINT(bugprone-signal-handler)
+    interruptions_answered += free_bytes > 0 && free_bytes <= total_bytes;
+}
+
+static void *interrupt(void *thread) {
+    while (!is_done_reading) {
+        pthread_kill(*(pthread_t *)thread, SIGINT);
+        usleep(200);
+    }
+    return NULL;
+}
+
+// llama.cpp's handler for Ctrl-C does this.
+static void a_signal_handler_may_ask_for_memory_during_any_wait(void) {
+    bench remote = open_bench(0);
+    struct ggml_tensor *value = ggml_new_tensor_1d(remote.context, GGML_TYPE_F32, 1);
+    allocate(&remote);
+    interrupted_device = ggml_backend_get_device(remote.backend);
+    size_t free_bytes, total_bytes;
+    ggml_backend_dev_memory(interrupted_device, &free_bytes, &total_bytes);
+    struct sigaction before;
+    sigaction(SIGINT, &(struct sigaction){.sa_handler = ask_for_memory}, &before);
+    pthread_t reader = pthread_self(), interrupter;
+    TW_REQUIRE(pthread_create(&interrupter, NULL, interrupt, &reader) == 0);
+    for (int round = 0; interruptions_answered < 500; round++) {
+        ggml_backend_tensor_set(value, &(float){(float)round}, 0, sizeof(float));
+        CU_ASSERT_EQUAL(first_of(value), round);
+    }
+    is_done_reading = true;
+    pthread_join(interrupter, NULL);
+    sigaction(SIGINT, &before, NULL);
+    close_bench(&remote);
+}
+
 // ggml's CPU backend fuses a norm into the multiplication after it, and then leaves the norm's own memory alone.
 static bool norm_is_computed_apart(bool used_in_another_fragment) {
     bench remote = open_bench(0);
     struct ggml_tensor *input = ggml_new_tensor_1d(remote.context, GGML_TYPE_F32, 2);
     struct ggml_tensor *norm = ggml_rms_norm(remote.context, input, 0);
     struct ggml_tensor *scaled = ggml_mul(remote.context, norm, input);
-    struct ggml_cgraph fragment =
-        *graph_of(&remote, used_in_another_fragment ? ggml_add(remote.context, scaled, norm) : scaled, 8);
-    fragment.n_nodes = 2;
+    // A fragment keeps the use counts of the whole graph. Here the node that another would hold is merely not computed.
+    struct ggml_tensor *sum = ggml_add(remote.context, scaled, norm);
+    struct ggml_cgraph *fragment = graph_of(&remote, used_in_another_fragment ? sum : scaled, 8);
+    sum->flags &= ~GGML_TENSOR_FLAG_COMPUTE;
     allocate(&remote);
     ggml_backend_buffer_clear(remote.buffer, 0);
     ggml_backend_tensor_set(input, (float[]){4, 4}, 0, ggml_nbytes(input));
-    CU_ASSERT_EQUAL(ggml_backend_graph_compute(remote.backend, &fragment), GGML_STATUS_SUCCESS);
+    CU_ASSERT_EQUAL(ggml_backend_graph_compute(remote.backend, fragment), GGML_STATUS_SUCCESS);
     CU_ASSERT_EQUAL(first_of(scaled), 4);
     const bool apart = first_of(norm) == 1;
     close_bench(&remote);
@@ -373,6 +542,10 @@ static void no_arrangement_of_copies_from_several_threads_deadlocks(void) {
 TW_SUITE(TW_TEST(writes_fills_and_views_land_where_they_should), TW_TEST(new_gpu_memory_holds_nobodys_data),
          TW_TEST(the_last_write_to_weights_wins), TW_TEST(an_event_covers_the_reads_before_it),
          TW_TEST(a_read_that_nobody_waits_for_writes_nothing),
+         TW_TEST(a_prefetch_that_nobody_waits_for_lands_before_the_next_run_returns),
+         TW_TEST(reading_ahead_never_gives_stale_or_misplaced_bytes),
+         TW_TEST(a_forked_child_may_free_a_device_but_not_use_it),
+         TW_TEST(a_signal_handler_may_ask_for_memory_during_any_wait),
          TW_TEST(fusions_fire_unless_another_fragment_needs_the_value),
          TW_TEST(a_fragment_may_hold_a_view_of_a_tensor_on_another_worker),
          TW_TEST(a_stride_over_4_gib_and_a_tensor_without_rows_are_carried_exactly),

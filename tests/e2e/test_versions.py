@@ -30,7 +30,7 @@ def using(ggml):
 
 
 RENAMED = ("RMS_NORM", "RMS_NORX")
-NEWER = ("0.12.0", "0.99.0")
+NEWER = ("0.12.0", "9.99.0")
 
 
 def test_an_op_that_the_worker_lacks_is_declined(cluster, model):
@@ -42,14 +42,14 @@ def test_an_op_that_the_worker_lacks_is_declined(cluster, model):
 def test_an_op_that_we_do_not_know_crosses_between_equal_releases(cluster, model):
     future = altered_ggml(cluster, "future", RENAMED, NEWER)
     client = llama.assert_same(cluster, model("DENSE"), [cluster.worker("--ggml", future)], env=using(future)).process
-    assert "with ggml 0.99.0" in client.log and "lacks" not in client.log and client.counts()[0]["runs"] == 2
+    assert "with ggml 9.99.0" in client.log and "lacks" not in client.log and client.counts()[0]["runs"] == 2
 
 
 def test_it_does_not_cross_between_different_releases(cluster, model):
     worker = cluster.worker("--ggml", altered_ggml(cluster, "worker", RENAMED, NEWER))
     env = using(altered_ggml(cluster, "client", RENAMED))
     client = llama.assert_same(cluster, model("DENSE"), [worker], "-ub", 16, env=env).process
-    assert "lacks RMS_NORX" in client.log and client.log.count("knows what changed only up to 0.21") == 1
+    assert "lacks RMS_NORX" in client.log and client.log.count("knows what changed only up to 1.0") == 1
     with (
         wire.Session(cluster, worker, ggml="0.12.0") as other,
         wire.Session(cluster, worker, ggml=other.ready.ggml) as same,

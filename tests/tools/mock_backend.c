@@ -10,14 +10,18 @@
 //   MOCK_SLEEP_MS=n      added to every graph
 //   MOCK_PACE_US=n       instead of computing, sleep this long per layer and token
 //   MOCK_FAIL_AFTER=n    graphs before it reports a failure
+//   MOCK_MAX_BUFFER=n    the bytes above which allocations should be split
 //
-// It always pads quantized rows, wants its tensors initialised and its weights whole, and hands out dirty memory.
+// It works with any release of ggml, so it finds that at run time. It always pads quantized rows, wants its tensors
+// initialised and its weights whole, and hands out dirty memory.
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "backends/ggml/bridge/abi.h"
+#include "backends/ggml/bridge/graph.h"
+#include "backends/ggml/bridge/objects.h"
+#include "client/plugin/process.h"
 #include "core/clock.h"
 
 #define MAX_DEVICES 8
@@ -27,14 +31,42 @@
 #define MEMORY_BYTES (8 * TW_GIB)
 
 typedef struct {
-    struct ggml_backend_device device;
-    struct ggml_backend_buffer_type buffer_type;
+    tw_ggml_object device;
+    tw_ggml_object buffer_type;
     char name[16];
     char address[16];
     _Atomic size_t allocated;
 } mock_device;
 
+typedef struct {
+    tw_ggml_object backend;
+    ggml_backend_t cpu;
+} mock_backend;
+
 static mock_device devices[MAX_DEVICES];
+static const tw_ggml_buffer_calls BUFFER_CALLS;
+
+#define REQUIRE(condition) require(condition, #condition)
+
+static void require(bool holds, const char *condition) {
+    if (!holds) {
+        void (*stop)(const char *file, int line, const char *format, ...) = tw_ggml_find("ggml_abort");
+        stop(__FILE__, 0, "GGML_ASSERT(%s) failed", condition);
+        abort();
+    }
+}
+
+static mock_device *owner_of(ggml_backend_buffer_type_t type) {
+    return (mock_device *)tw_ggml.backend_buft_get_device(type);
+}
+
+static bool is_used_for(ggml_backend_buffer_t buffer, enum ggml_backend_buffer_usage usage) {
+    return tw_ggml.backend_buffer_get_usage(buffer) == usage;
+}
+
+static int64_t elements_of(const struct ggml_tensor *tensor) {
+    return tensor->ne[0] * tensor->ne[1] * tensor->ne[2] * tensor->ne[3];
+}
 
 static long setting(const char *name, long otherwise) {
     const char *value = getenv(name);
@@ -46,34 +78,36 @@ static bool is_listed(const char *name, const struct ggml_tensor *node) {
     char entry[64];
     const char *value = getenv(name);
     snprintf(list, sizeof list, ",%s,", value ? value : "");
-    snprintf(entry, sizeof entry, ",%s,", ggml_op_desc(node));
+    const char *(*describe)(const struct ggml_tensor *) = value ? tw_ggml_find("ggml_op_desc") : NULL;
+    snprintf(entry, sizeof entry, ",%s,", describe ? describe(node) : "none");
     return strstr(list, entry) != NULL;
 }
 
 static size_t padding_of(const struct ggml_tensor *tensor) {
     const int64_t excess = tensor->ne[0] % ROW_MULTIPLE;
-    return ggml_is_quantized(tensor->type) && excess ? ggml_row_size(tensor->type, ROW_MULTIPLE - excess) : 0;
+    const int64_t block = tw_ggml.blck_size(tensor->type);
+    return block > 1 && excess ? (size_t)((ROW_MULTIPLE - excess) / block) * tw_ggml.type_size(tensor->type) : 0;
 }
 
 // Grows with batch size and context length, like a real kernel's.
 static size_t scratch_of(const struct ggml_tensor *node) {
-    return is_listed("MOCK_SCRATCH", node) ? (size_t)(ggml_nelements(node->src[0]) + ggml_nelements(node->src[1])) : 0;
+    return is_listed("MOCK_SCRATCH", node) ? (size_t)(elements_of(node->src[0]) + elements_of(node->src[1])) : 0;
 }
 
 // ---- Buffers
 
-static void free_buffer(ggml_backend_buffer_t buffer) {
-    ((mock_device *)buffer->type->context)->allocated -= buffer->size;
-    free(buffer->context);
+static void *get_base(ggml_backend_buffer_t buffer) {
+    return tw_ggml_buffer_context(buffer, &BUFFER_CALLS);
 }
 
-static void *get_base(ggml_backend_buffer_t buffer) {
-    return buffer->context;
+static void free_buffer(ggml_backend_buffer_t buffer) {
+    owner_of(tw_ggml.backend_buffer_get_type(buffer))->allocated -= tw_ggml.backend_buffer_get_size(buffer);
+    free(get_base(buffer));
 }
 
 static enum ggml_status init_tensor(ggml_backend_buffer_t buffer, struct ggml_tensor *tensor) {
-    if (!tensor->view_src && buffer->usage != GGML_BACKEND_BUFFER_USAGE_COMPUTE) {
-        memset((char *)tensor->data + ggml_nbytes(tensor), PADDING, padding_of(tensor));
+    if (!tensor->view_src && !is_used_for(buffer, GGML_BACKEND_BUFFER_USAGE_COMPUTE)) {
+        memset((char *)tensor->data + tw_ggml.nbytes(tensor), PADDING, padding_of(tensor));
         tensor->extra = getenv("MOCK_PACE_US") ? NULL : tensor->data; // upstream's server, when benchmarked, takes none
     }
     return GGML_STATUS_SUCCESS;
@@ -81,8 +115,8 @@ static enum ggml_status init_tensor(ggml_backend_buffer_t buffer, struct ggml_te
 
 static void set_tensor(ggml_backend_buffer_t buffer, struct ggml_tensor *tensor, const void *data, size_t offset,
                        size_t size) {
-    GGML_ASSERT(buffer->usage != GGML_BACKEND_BUFFER_USAGE_WEIGHTS || !ggml_is_quantized(tensor->type) ||
-                size == ggml_nbytes(tensor));
+    REQUIRE(!is_used_for(buffer, GGML_BACKEND_BUFFER_USAGE_WEIGHTS) || tw_ggml.blck_size(tensor->type) == 1 ||
+            size == tw_ggml.nbytes(tensor));
     memcpy((char *)tensor->data + offset, data, size);
 }
 
@@ -93,23 +127,24 @@ static void get_tensor(ggml_backend_buffer_t buffer, const struct ggml_tensor *t
 }
 
 static void clear(ggml_backend_buffer_t buffer, uint8_t value) {
-    memset(buffer->context, value, buffer->size);
+    memset(get_base(buffer), value, tw_ggml.backend_buffer_get_size(buffer));
 }
 
+static const tw_ggml_buffer_calls BUFFER_CALLS = {
+    free_buffer, get_base, init_tensor, .clear = clear, .set_tensor = set_tensor, .get_tensor = get_tensor};
+
 static ggml_backend_buffer_t allocate(ggml_backend_buffer_type_t type, size_t size) {
-    mock_device *mock = type->context;
+    mock_device *mock = owner_of(type);
     void *memory = size <= MEMORY_BYTES - mock->allocated ? aligned_alloc(128, GGML_PAD(size, (size_t)128)) : NULL;
     if (!memory) {
         return NULL;
     }
     mock->allocated += size;
-    const tw_ggml_buffer_calls calls = {
-        free_buffer, get_base, init_tensor, .set_tensor = set_tensor, .get_tensor = get_tensor, .clear = clear};
-    return ggml_backend_buffer_init(type, calls, memset(memory, DIRT, size), size);
+    return tw_ggml_make_buffer(type, &BUFFER_CALLS, memset(memory, DIRT, size), size);
 }
 
 static const char *get_type_name(ggml_backend_buffer_type_t type) {
-    return ((mock_device *)type->context)->name;
+    return owner_of(type)->name;
 }
 
 static size_t get_alignment(ggml_backend_buffer_type_t type) {
@@ -117,28 +152,34 @@ static size_t get_alignment(ggml_backend_buffer_type_t type) {
     return 128;
 }
 
+static size_t get_max_size(ggml_backend_buffer_type_t type) {
+    (void)type;
+    return (size_t)setting("MOCK_MAX_BUFFER", -1);
+}
+
 static size_t get_alloc_size(ggml_backend_buffer_type_t type, const struct ggml_tensor *tensor) {
     (void)type;
-    return ggml_nbytes(tensor) + padding_of(tensor) + scratch_of(tensor);
+    return tw_ggml.nbytes(tensor) + padding_of(tensor) + scratch_of(tensor);
 }
 
 // ---- Computing
 
 static void check_source(const struct ggml_tensor *tensor) {
-    GGML_ASSERT(!tensor || tensor->buffer);
-    if (tensor && !tensor->view_src && tensor->buffer->usage == GGML_BACKEND_BUFFER_USAGE_WEIGHTS) {
-        GGML_ASSERT(tensor->extra == tensor->data && "never initialised");
+    REQUIRE(!tensor || tensor->buffer);
+    if (tensor && !tensor->view_src && is_used_for(tensor->buffer, GGML_BACKEND_BUFFER_USAGE_WEIGHTS)) {
+        REQUIRE(tensor->extra == tensor->data && "never initialised");
         for (size_t i = 0; i < padding_of(tensor); i++) {
-            GGML_ASSERT(((uint8_t *)tensor->data)[ggml_nbytes(tensor) + i] == PADDING);
+            REQUIRE(((uint8_t *)tensor->data)[tw_ggml.nbytes(tensor) + i] == PADDING);
         }
     }
 }
 
 // A layer rotates its queries and its keys, once each.
-static void pace(const struct ggml_cgraph *graph, long microseconds) {
+static void pace(struct ggml_cgraph *graph, long microseconds) {
     int64_t rotated_tokens = 0;
-    for (int i = 0; i < graph->n_nodes; i++) {
-        rotated_tokens += graph->nodes[i]->op == GGML_OP_ROPE ? graph->nodes[i]->ne[2] : 0;
+    for (int i = 0; i < tw_ggml.graph_n_nodes(graph); i++) {
+        const struct ggml_tensor *node = tw_ggml.graph_nodes(graph)[i];
+        rotated_tokens += strcmp(tw_ggml.op_name(node->op), "ROPE") == 0 ? node->ne[2] : 0;
     }
     if (microseconds) {
         tw_sleep(rotated_tokens * microseconds * 1000 / 2);
@@ -157,13 +198,15 @@ static enum ggml_status compute(ggml_backend_t backend, struct ggml_cgraph *grap
         pace(graph, setting("MOCK_PACE_US", 0));
         return GGML_STATUS_SUCCESS;
     }
-    for (int i = 0; i < graph->n_nodes; i++) {
-        struct ggml_tensor *node = graph->nodes[i];
-        GGML_ASSERT(!is_listed("MOCK_REFUSE", node));
+    for (int i = 0; i < tw_ggml.graph_n_nodes(graph); i++) {
+        struct ggml_tensor *node = tw_ggml.graph_nodes(graph)[i];
+        REQUIRE(!is_listed("MOCK_REFUSE", node));
         check_source(node->src[0]);
         check_source(node->src[1]);
-        memset((char *)node->data + ggml_nbytes(node), DIRT, scratch_of(node));
-        ggml_backend_graph_compute(backend->context, &(struct ggml_cgraph){.n_nodes = 1, .nodes = &node});
+        memset((char *)node->data + tw_ggml.nbytes(node), DIRT, scratch_of(node));
+        tw_ggml_fragment alone;
+        tw_ggml_fragment_init(&alone, NULL, &node, 1, 0);
+        tw_ggml.backend_graph_compute_async(((mock_backend *)backend)->cpu, tw_ggml_graph_of(&alone));
         if (is_listed("MOCK_SKEW", node) && node->type == GGML_TYPE_F32) {
             *(float *)node->data += 1;
         }
@@ -172,41 +215,41 @@ static enum ggml_status compute(ggml_backend_t backend, struct ggml_cgraph *grap
 }
 
 static const char *get_backend_name(ggml_backend_t backend) {
-    return ((mock_device *)backend->device->context)->name;
+    return ((mock_device *)tw_ggml.backend_get_device(backend))->name;
 }
 
 static void free_backend(ggml_backend_t backend) {
-    ggml_backend_free(backend->context);
+    tw_ggml.backend_free(((mock_backend *)backend)->cpu);
     free(backend);
 }
 
 // ---- Devices
 
 static ggml_backend_t init_backend(ggml_backend_dev_t device, const char *parameters) {
-    ggml_backend_t backend = malloc(sizeof *backend);
-    GGML_ASSERT(backend);
-    ggml_backend_t cpu = ggml_backend_init_by_type(GGML_BACKEND_DEVICE_TYPE_CPU, parameters);
-    ggml_backend_set_n_threads_t set_threads =
-        ggml_backend_reg_get_proc_address(ggml_backend_dev_backend_reg(cpu->device), "ggml_backend_set_n_threads");
-    set_threads(cpu, 1);
-    *backend = (struct ggml_backend){
-        .get_name = get_backend_name, .free = free_backend, .graph_compute = compute, .device = device, .context = cpu};
-    return backend;
+    static const tw_ggml_backend_calls calls = {get_backend_name, free_backend, .graph_compute = compute};
+    static ggml_guid guid = {0x4d, 0x6f, 0x63, 0x6b};
+    mock_backend *self = malloc(sizeof *self);
+    REQUIRE(self);
+    ggml_backend_reg_t cpus = tw_ggml.backend_reg_by_name("CPU");
+    ggml_backend_set_n_threads_t set_threads = tw_ggml.backend_reg_get_proc_address(cpus, "ggml_backend_set_n_threads");
+    self->cpu = tw_ggml.backend_dev_init(tw_ggml.backend_reg_dev_get(cpus, 0), parameters);
+    set_threads(self->cpu, 1);
+    return tw_ggml_make_backend(&self->backend, &calls, device, &guid);
 }
 
 static const char *get_name(ggml_backend_dev_t device) {
-    return ((mock_device *)device->context)->name;
+    return ((mock_device *)device)->name;
 }
 
 static void wake(ggml_backend_dev_t device) {
     const char *asleep = getenv("MOCK_ASLEEP");
-    GGML_ASSERT(!asleep || strcmp(asleep, get_name(device)) != 0);
+    REQUIRE(!asleep || strcmp(asleep, get_name(device)) != 0);
 }
 
 static void get_memory(ggml_backend_dev_t device, size_t *free_bytes, size_t *total_bytes) {
     wake(device);
     *total_bytes = MEMORY_BYTES;
-    *free_bytes = MEMORY_BYTES - ((mock_device *)device->context)->allocated;
+    *free_bytes = MEMORY_BYTES - ((mock_device *)device)->allocated;
 }
 
 static enum ggml_backend_dev_type get_type(ggml_backend_dev_t device) {
@@ -217,13 +260,13 @@ static enum ggml_backend_dev_type get_type(ggml_backend_dev_t device) {
 static void get_props(ggml_backend_dev_t device, struct ggml_backend_dev_props *props) {
     props->name = props->description = get_name(device);
     props->type = get_type(device);
-    props->device_id = setting("MOCK_BUS", 0) ? ((mock_device *)device->context)->address : NULL;
+    props->device_id = setting("MOCK_BUS", 0) ? ((mock_device *)device)->address : NULL;
     get_memory(device, &props->memory_free, &props->memory_total);
 }
 
 static ggml_backend_buffer_type_t get_buffer_type(ggml_backend_dev_t device) {
     wake(device);
-    return &((mock_device *)device->context)->buffer_type;
+    return (ggml_backend_buffer_type_t) & ((mock_device *)device)->buffer_type;
 }
 
 static bool supports_op(ggml_backend_dev_t device, const struct ggml_tensor *node) {
@@ -249,28 +292,29 @@ static ggml_backend_dev_t get_device(ggml_backend_reg_t registry, size_t index) 
     mock_device *mock = &devices[index];
     snprintf(mock->name, sizeof mock->name, "Mock%d", (int)index);
     snprintf(mock->address, sizeof mock->address, "0000:%02X:00.0", (uint8_t)(10 + index));
-    mock->device = (struct ggml_backend_device){
-        get_name,
-        get_name,
-        get_memory,
-        get_type,
-        get_props,
-        init_backend,
-        get_buffer_type,
-        .supports_op = supports_op,
-        .supports_buft = supports_buffer_type,
-        .reg = registry,
-        .context = mock,
-    };
-    mock->buffer_type = (struct ggml_backend_buffer_type){
-        get_type_name,           allocate,        get_alignment, .get_alloc_size = get_alloc_size,
-        .device = &mock->device, .context = mock,
-    };
-    return &mock->device;
+    static const tw_ggml_device_calls calls = {get_name,
+                                               get_name,
+                                               get_memory,
+                                               get_type,
+                                               get_props,
+                                               init_backend,
+                                               get_buffer_type,
+                                               .supports_op = supports_op,
+                                               .supports_buft = supports_buffer_type};
+    static const tw_ggml_buffer_type_calls type_calls = {get_type_name, allocate, get_alignment, get_max_size,
+                                                         get_alloc_size};
+    ggml_backend_dev_t device = tw_ggml_make_device(&mock->device, &calls, registry);
+    tw_ggml_make_buffer_type(&mock->buffer_type, &type_calls, device);
+    return device;
 }
 
 TW_EXPORT ggml_backend_reg_t ggml_backend_init(void) {
-    static struct ggml_backend_reg registry = {
-        TW_GGML_API_VERSION, get_registry_name, get_device_count, get_device, NULL, NULL};
-    return &registry;
+    static const tw_ggml_registry_calls calls = {get_registry_name, get_device_count, get_device, NULL};
+    static tw_ggml_object registry;
+    tw_error error;
+    if (!tw_ggml_bind(tw_find_loaded_ggml(), &error)) {
+        fprintf(stderr, "%s\n", error.message);
+        abort();
+    }
+    return tw_ggml_offer_as_module(tw_ggml_make_registry(&registry, &calls));
 }

@@ -1,0 +1,7 @@
+// llama.cpp keeps on the client whatever it does not give to a worker, and says nothing. This says it, once.
+#pragma once
+
+#include "backends/ggml/bridge/api.h"
+
+// Looks at where the weights of a whole graph lie.
+void tw_review_placement(struct ggml_cgraph *graph);

@@ -1,0 +1,174 @@
+#include "client/plugin/transfers.h"
+
+#include <string.h>
+
+#include "client/link/copy.h"
+#include "client/plugin/buffer.h"
+#include "client/plugin/fatal.h"
+#include "core/memory.h"
+#include "proto/convert.h"
+
+// Bytes of a view are named as bytes of the tensor that it views, which is the one that the device has initialised.
+// Returns the device; or NULL, with the link failed.
+static tw_remote *locate(tw_region *region, const struct ggml_tensor *tensor, size_t offset, size_t size) {
+    ggml_backend_buffer_t buffer = tw_buffer_of(tensor);
+    tw_remote *remote = tw_own_buffer(buffer)->remote;
+    tw_stop_if_forked();
+    const struct ggml_tensor *viewed = tensor->view_src;
+    if (viewed && tw_range_fits(tensor->view_offs + offset, size, tw_ggml.nbytes(viewed))) {
+        offset += tensor->view_offs;
+        tensor = viewed;
+    }
+    tw_tensor_init(&region->tensor);
+    tw_describe_place(&region->tensor, tensor, buffer);
+    region->start = offset;
+    region->size = size;
+    tw_error error;
+    pthread_mutex_lock(&remote->lock);
+    const bool described = tw_describe_shape(remote, &region->tensor, tensor, &error);
+    pthread_mutex_unlock(&remote->lock);
+    if (!described) {
+        tw_link_fail(remote->stream->link, &error);
+    }
+    return described ? remote : NULL;
+}
+
+static tw_stream *stream_of(const struct ggml_tensor *tensor) {
+    return tw_own_buffer(tw_buffer_of(tensor))->remote->stream;
+}
+
+// ---- Changing
+
+void tw_write_rows(const struct ggml_tensor *tensor, const void *data, size_t offset, size_t row_size, size_t rows,
+                   size_t data_stride) {
+    tw_region region;
+    tw_remote *remote = row_size ? locate(&region, tensor, offset, rows * row_size) : NULL;
+    if (remote) {
+        const bool contiguous = rows == 1 || data_stride == row_size;
+        tw_stream_write(remote->stream, &region, data, contiguous ? 1 : rows, contiguous ? 0 : data_stride);
+        tw_read_ahead_drop(remote->read_ahead);
+    }
+}
+
+void tw_fill_tensor(const struct ggml_tensor *tensor, uint8_t value, size_t offset, size_t size) {
+    tw_region region;
+    tw_remote *remote = locate(&region, tensor, offset, size);
+    if (remote) {
+        tw_region_message storage;
+        Tw__Fill fill = TW__FILL__INIT;
+        fill.region = tw_region_to_message(&storage, &region);
+        fill.value = value;
+        tw_stream_command(remote->stream, &TW_COMMAND(FILL, fill, &fill), NULL, 0);
+        tw_read_ahead_drop(remote->read_ahead);
+    }
+}
+
+bool tw_copy_tensor(const struct ggml_tensor *from, const struct ggml_tensor *to) {
+    const size_t size = tw_ggml.nbytes(from);
+    if (size == 0 || !tw_buffer_of(from) || !tw_buffer_of(to)) {
+        return size == 0;
+    }
+    tw_region source;
+    tw_region target;
+    tw_remote *sender = locate(&source, from, 0, size);
+    tw_remote *receiver = locate(&target, to, 0, size);
+    if (sender && receiver) {
+        tw_copy(sender->stream, &source, receiver->stream, &target);
+        tw_read_ahead_drop(receiver->read_ahead);
+    }
+    return sender && receiver;
+}
+
+// ---- Reading
+
+uint64_t tw_start_read(tw_reader *reader, const struct ggml_tensor *tensor, void *data, size_t offset, size_t size) {
+    tw_region region;
+    tw_remote *remote = locate(&region, tensor, offset, size);
+    return remote ? tw_stream_read(remote->stream, reader, &region, data) : TW_LOST_READ;
+}
+
+void tw_read_tensor(const struct ggml_tensor *tensor, void *data, size_t offset, size_t size) {
+    tw_region region;
+    tw_remote *remote = locate(&region, tensor, offset, size);
+    uint64_t span;
+    if (!remote || !tw_tensor_span(&region.tensor, &remote->stream->info.vocabulary.types[region.tensor.type], &span)) {
+        tw_await_read(stream_of(tensor), NULL, TW_LOST_READ);
+    } else if (!tw_read_ahead_get(remote->read_ahead, &region, span, tw_own_buffer(tw_buffer_of(tensor))->size, data)) {
+        tw_await_read(remote->stream, NULL, tw_stream_read(remote->stream, NULL, &region, data));
+    }
+}
+
+void tw_read_rows(const struct ggml_tensor *tensor, void *data, size_t offset, size_t row_size, size_t rows,
+                  size_t tensor_stride, size_t data_stride) {
+    uint64_t ticket = 0;
+    for (size_t row = 0; row < rows; row++) {
+        ticket = tw_start_read(NULL, tensor, (char *)data + row * data_stride, offset + row * tensor_stride, row_size);
+    }
+    tw_await_read(stream_of(tensor), NULL, ticket);
+}
+
+// Reads that follow each other closely in one tensor, and are fetched as one.
+typedef struct {
+    size_t first, end;
+    size_t span;
+} read_group;
+
+static read_group group_at(const tw_reads *reads, size_t first) {
+    read_group group = {first, first, 0};
+    for (; group.end < reads->count && reads->tensors[group.end] == reads->tensors[first]; group.end++) {
+        const size_t start = reads->offsets[group.end] - reads->offsets[first], end = start + reads->sizes[group.end];
+        if (group.end > first && (start - group.span > TW_BRIDGED_GAP || end > TW_CHUNK_BYTES)) {
+            break;
+        }
+        group.span = end;
+    }
+    return group;
+}
+
+static size_t staged_size(read_group group) {
+    return group.end - group.first > 1 ? group.span : 0;
+}
+
+static void scatter(const tw_reads *reads, read_group group, const uint8_t *bytes) {
+    for (size_t i = group.first; staged_size(group) && i < group.end; i++) {
+        if (reads->sizes[i]) {
+            memcpy(reads->data[i], bytes + (reads->offsets[i] - reads->offsets[group.first]), reads->sizes[i]);
+        }
+    }
+}
+
+// Makes the reads from `first` on with one wait, as far as the staging memory goes. Returns the first that is left.
+static size_t read_some(const tw_reads *reads, size_t first) {
+    size_t end = first, size = 0;
+    for (read_group group; end < reads->count && size < TW_STAGED_READ_BYTES; end = group.end) {
+        group = group_at(reads, end);
+        size += staged_size(group);
+    }
+    tw_stream *stream = stream_of(reads->tensors[first]);
+    uint8_t *staging = tw_alloc(size);
+    if (!staging) {
+        tw_link_fail_for_memory(stream->link);
+        tw_await_read(stream, NULL, TW_LOST_READ);
+        return end;
+    }
+    uint64_t ticket = 0;
+    read_group group;
+    for (size_t at = first, staged = 0; at < end; at = group.end, staged += staged_size(group)) {
+        group = group_at(reads, at);
+        void *into = staged_size(group) ? staging + staged : reads->data[at];
+        ticket = group.span ? tw_start_read(NULL, reads->tensors[at], into, reads->offsets[at], group.span) : ticket;
+    }
+    tw_await_read(stream, NULL, ticket);
+    for (size_t at = first, staged = 0; at < end; at = group.end, staged += staged_size(group)) {
+        group = group_at(reads, at);
+        scatter(reads, group, staging + staged);
+    }
+    free(staging);
+    return end;
+}
+
+void tw_read_batch(const tw_reads *reads) {
+    for (size_t first = 0; first < reads->count;) {
+        first = read_some(reads, first);
+    }
+}
