@@ -59,12 +59,42 @@ target_link_libraries(tw-plugin-test PRIVATE real_ggml PkgConfig::CUNIT)
 add_executable(tw-mutants tools/mutants.c)
 target_link_libraries(tw-mutants PRIVATE tw_test_helpers tw_messages)
 
-# The sanitizer build runs the tests that feed it bad input or share a worker; llama.cpp's own runs need the fast one.
+# The end-to-end tests run an installation, which is made afresh whenever a program or a module of the product changes.
+function(find_products folder)
+    get_directory_property(targets DIRECTORY ${folder} BUILDSYSTEM_TARGETS)
+    foreach(target IN LISTS targets)
+        get_target_property(type ${target} TYPE)
+        if(type MATCHES "^(EXECUTABLE|SHARED_LIBRARY|MODULE_LIBRARY)$")
+            list(APPEND products ${target})
+        endif()
+    endforeach()
+    get_directory_property(subfolders DIRECTORY ${folder} SUBDIRECTORIES)
+    list(REMOVE_ITEM subfolders ${CMAKE_CURRENT_SOURCE_DIR})
+    foreach(subfolder IN LISTS subfolders)
+        find_products(${subfolder})
+    endforeach()
+    set(products ${products} PARENT_SCOPE)
+endfunction()
+find_products(${PROJECT_SOURCE_DIR})
+# Naming the component spares install_manifest.txt, which is the record of the user's own installation.
+add_custom_command(OUTPUT installed.stamp
+    COMMAND ${CMAKE_COMMAND} -E rm -rf ${PROJECT_BINARY_DIR}/installed
+    COMMAND ${CMAKE_COMMAND} -E env --unset=DESTDIR ${CMAKE_COMMAND} --install ${PROJECT_BINARY_DIR}
+        --prefix ${PROJECT_BINARY_DIR}/installed --component Unspecified > installed.log
+    COMMAND ${CMAKE_COMMAND} -E touch installed.stamp
+    DEPENDS ${products} ${PROJECT_SOURCE_DIR}/deploy/packaging.cmake
+    COMMENT "Installing for the end-to-end tests")
+add_custom_target(installed ALL DEPENDS installed.stamp)
+
+# The sanitizer build runs the suites that feed it bad input or share a worker; llama.cpp's own runs need the fast one.
+# Every suite that is not named here runs on the fast build.
+set(only_sanitized allocation_faults guards resuming sharing)
 if(TW_SANITIZE)
-    set(suites allocation_faults guards kernel_trace keys plugin resuming sharing)
+    set(suites ${only_sanitized} kernel_trace keys plugin)
 else()
-    set(suites cache commands devices failures gpu_builds gpu_choice install instruction_sets kernel_trace keys loading
-        monitoring native network planning plugin programs recovery results speed storms versions vulkan)
+    file(GLOB suites CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/e2e e2e/test_*.py)
+    list(TRANSFORM suites REPLACE "^test_(.*)\\.py$" "\\1")
+    list(REMOVE_ITEM suites ${only_sanitized} emulated_gpu lavapipe)
 endif()
 foreach(suite IN LISTS suites)
     add_test(NAME e2e/${suite}

@@ -1,8 +1,15 @@
-"""Starts workers, relays and llama.cpp on loopback, for the end-to-end tests and the benchmarks."""
+"""Starts workers, relays and llama.cpp on loopback, for the end-to-end tests and the benchmarks.
+
+What runs is what ships: an installed build with its default settings, whose workers cannot see any llama.cpp.
+`hosting`, `seeing` and `mock` are the ways to give a worker one.
+"""
 
 import contextlib
+import ctypes.util
+import functools
 import os
 import re
+import shutil
 import signal
 import socket
 import subprocess
@@ -12,15 +19,46 @@ from pathlib import Path
 from typing import TypeVar
 
 ROOT = Path(__file__).resolve().parent.parent
-BUILD = Path(os.environ.get("TW_BUILD", ROOT / "build"))
-LLAMA = ROOT / ".deps/llama"
+BUILD = Path(os.environ.get("TW_BUILD", ROOT / "build"))  # The tests' tools are here.
+INSTALLED = BUILD / "installed"  # The product is here, and each build refreshes it.
+TENSORWIRE, RPC_WORKER = INSTALLED / "bin/tensorwire", INSTALLED / "bin/rpc-worker"
+# The two releases of llama.cpp, named after their ggml, and a Python that can import the second as llama_cpp.
+LLAMA, LLAMA_1 = ROOT / ".deps/llama", ROOT / ".deps/llama-1"
+RELEASES = {"0.12": LLAMA, "1.0": LLAMA_1}
+PYTHON_1 = LLAMA_1 / "venv/bin/python"
 PATIENCE = 120  # Seconds after which something counts as hanging.
 
 Argument = str | int | float | Path
 Environment = Mapping[str, Argument]
 T = TypeVar("T")
-# A cluster's workers default to ggml's CPU, whose logits are those of a local run. This undoes that.
-VECTORS: Environment = {"TENSORWIRE_CPU": ""}
+
+
+def hosting(prefix: Path) -> tuple[Argument, ...]:
+    """A worker's options for computing with that llama.cpp's CPU, whose logits are those of its local runs."""
+    return ("--ggml", prefix, "--device", "ggml:CPU")
+
+
+def seeing(prefix: Path) -> dict[str, Argument]:
+    """The environment of a worker on a machine that has that llama.cpp. It still chooses its engine by itself."""
+    return {"LLAMA_PREFIX": prefix}
+
+
+def using(prefix: Path) -> dict[str, Argument]:
+    """The environment of a user of that llama.cpp. Unlike conda's programs, pip's have no run path."""
+    return seeing(prefix) | ({} if (prefix / "conda-meta").exists() else {"LD_LIBRARY_PATH": prefix / "lib"})
+
+
+@functools.cache
+def _without_llama() -> Environment:
+    """Ours, less whatever leads to a llama.cpp. Only a prefix that holds none can hide one that the system has."""
+
+    def has_llama(path: str) -> bool:
+        return any(shutil.which(name, path=path) for name in ("llama", "llama-cli", "llama-server"))
+
+    hidden = ("TENSORWIRE_", "LLAMA_", "GGML_", "LD_LIBRARY_PATH")
+    path = ":".join(part for part in os.get_exec_path() if not has_llama(part) or shutil.which("env", path=part))
+    kept = {name: value for name, value in os.environ.items() if not name.startswith(hidden)} | {"PATH": path}
+    return {**kept, **(seeing(Path("/dev")) if has_llama(path) or ctypes.util.find_library("ggml") else {})}
 
 
 def wait_for(condition: Callable[[], T | None], what: str) -> T:
@@ -145,23 +183,22 @@ def rpc(places: Sequence[Worker | Relay]) -> str:
 
 
 class Cluster:
-    """Owns processes and a folder with their keys, caches and logs. Close it to end them all."""
+    """Owns processes and a folder with their keys, caches and logs. Close it to end them all.
 
-    def __init__(self, folder: Path) -> None:
+    Its clients use the release `llama`, unless a call names another one or a program of another one.
+    """
+
+    def __init__(self, folder: Path, llama: Path = LLAMA) -> None:
         self.folder = folder
+        self.llama = llama
         self.key_file = folder / "config/tensorwire/key"
         self.processes: list[Process] = []
         self.relays: list[Relay] = []
-        inherited = {
-            name: value for name, value in os.environ.items() if not name.startswith(("TENSORWIRE_", "LLAMA_"))
-        }
         self.environment: dict[str, Argument] = {
-            **inherited,
+            **_without_llama(),
             "XDG_CONFIG_HOME": folder / "config",
             "XDG_CACHE_HOME": folder / "cache",
-            "LLAMA_PREFIX": LLAMA,
             "TENSORWIRE_LOG": "info",
-            "TENSORWIRE_CPU": "plain",
             "GGML_DISABLE_VULKAN": 1,
             "GGML_NO_BACKTRACE": 1,
             "ASAN_OPTIONS": "verify_asan_link_order=0",
@@ -174,27 +211,48 @@ class Cluster:
         """An empty value removes the variable."""
         return {name: value for name, value in {**self.environment, **(changes or {})}.items() if value != ""}
 
-    def start(self, *command: Argument, env: Environment | None = None) -> Process:
+    def _release_in(self, command: Sequence[Argument]) -> Path | None:
+        folders = {word.parent for word in command if isinstance(word, Path)}
+        return next((prefix for prefix in (self.llama, *RELEASES.values()) if prefix / "bin" in folders), None)
+
+    def start(self, *command: Argument, env: Environment | None = None, llama: Path | None = None) -> Process:
+        """The program sees no llama.cpp, unless `llama` names one or the command has a program of one."""
+        if llama := llama or self._release_in(command):
+            env = {**using(llama), **(env or {})}
         self.processes.append(Process(command, self._environment(env), self._stem(command[0])))
         return self.processes[-1]
 
-    def client(self, *command: Argument, env: Environment | None = None) -> Process:
-        return self.start(BUILD / "bin/tensorwire", "run", *command, env=env)
+    def tensorwire(
+        self, *words: Argument, env: Environment | None = None, llama: Path | None = None, build: Path = INSTALLED
+    ) -> Process:
+        llama = llama or self._release_in(words) or self.llama
+        return self.start(build / "bin/tensorwire", *words, env=env, llama=llama)
+
+    def client(
+        self, *command: Argument, env: Environment | None = None, llama: Path | None = None, build: Path = INSTALLED
+    ) -> Process:
+        return self.tensorwire("run", *command, env=env, llama=llama, build=build)
 
     def start_worker(
-        self, *options: Argument, env: Environment | None = None, launcher: Sequence[Argument] = (), build: Path = BUILD
+        self,
+        *options: Argument,
+        env: Environment | None = None,
+        launcher: Sequence[Argument] = (),
+        build: Path = INSTALLED,
     ) -> Worker:
         worker = Worker([*launcher, build / "bin/rpc-worker", *options], self._environment(env), self._stem("worker"))
         self.processes.append(worker)
         return worker
 
-    def workers(self, count: int, *options: Argument, env: Environment | None = None) -> list[Worker]:
+    def workers(
+        self, count: int, *options: Argument, env: Environment | None = None, build: Path = INSTALLED
+    ) -> list[Worker]:
         defaults = ("--host", "127.0.0.1", "--port", 0, "--threads", 1)
-        started = [self.start_worker(*defaults, *options, env=env) for _ in range(count)]
+        started = [self.start_worker(*defaults, *options, env=env, build=build) for _ in range(count)]
         return [worker.listening() for worker in started]
 
-    def worker(self, *options: Argument, env: Environment | None = None) -> Worker:
-        return self.workers(1, *options, env=env)[0]
+    def worker(self, *options: Argument, env: Environment | None = None, build: Path = INSTALLED) -> Worker:
+        return self.workers(1, *options, env=env, build=build)[0]
 
     def relay(self, port: int, *options: Argument) -> Relay:
         self.relays.append(Relay(["--to", port, *options]))
@@ -207,7 +265,7 @@ class Cluster:
             relay.popen.communicate()
 
 
-def mock(**settings: Argument) -> Environment:
-    """A worker's environment for the mock GPU of tools/mock_backend.c, as in mock(devices=2)."""
+def mock(llama: Path = LLAMA, **settings: Argument) -> dict[str, Argument]:
+    """A worker's environment for that llama.cpp with the mock GPU of tools/mock_backend.c, as in mock(devices=2)."""
     variables = {f"MOCK_{name.upper()}": value for name, value in settings.items()}
-    return {"GGML_BACKEND_PATH": BUILD / "lib/libmock-backend.so", **variables}
+    return {**seeing(llama), "GGML_BACKEND_PATH": BUILD / "lib/libmock-backend.so", **variables}

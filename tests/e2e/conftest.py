@@ -6,14 +6,26 @@ import time
 import numpy as np
 import pytest
 
-from tests.cluster import Cluster
+from tests.cluster import LLAMA, RPC_WORKER, Cluster
 from tests.e2e.fake_gpus import Installation
 from tests.fixtures import models
 
 
+@pytest.fixture(scope="session", autouse=True)
+def workers_see_no_llama(tmp_path_factory):
+    listing = Cluster(tmp_path_factory.mktemp("bare")).start(RPC_WORKER, "--list-devices").succeed().output
+    assert "the ggml engine is unavailable" in listing and "ggml:CPU" not in listing, listing
+
+
 @pytest.fixture
-def cluster(tmp_path):
-    cluster = Cluster(tmp_path)
+def release():
+    """The llama.cpp of the cluster's clients. A suite overrides this fixture, and a test has `llama.both_releases`."""
+    return LLAMA
+
+
+@pytest.fixture
+def cluster(tmp_path, release):
+    cluster = Cluster(tmp_path, release)
     yield cluster
     cluster.close()
     reports = [

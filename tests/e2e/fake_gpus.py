@@ -2,7 +2,7 @@
 
 import shutil
 
-from tests.cluster import BUILD
+from tests.cluster import BUILD, INSTALLED
 
 # The addresses of the mock backend's first two devices.
 FIRST, SECOND = "0000:0a:00.0", "0000:0b:00.0"
@@ -22,9 +22,9 @@ class Installation:
         (self.root / "bin").mkdir()
         # Copies, because programs and modules look at their real paths.
         for name in ["bin/rpc-worker", "lib/tensorwire/rpc-executor"]:
-            shutil.copy(BUILD / name, self.root / name)
+            shutil.copy(INSTALLED / name, self.root / name)
         for name in ["engine-ggml.so", "engine-native-cpu.so", "engine-reference.so"]:
-            (self.modules / name).symlink_to(BUILD / "lib/tensorwire" / name)
+            (self.modules / name).symlink_to(INSTALLED / "lib/tensorwire" / name)
         for module in modules:
             shutil.copy(BUILD / module_file, self.modules / f"engine-native-{module}.so")
 

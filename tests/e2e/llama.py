@@ -1,4 +1,7 @@
-"""Ways to run llama.cpp and look at what it computed."""
+"""Ways to run llama.cpp and look at what it computed.
+
+Programs get llama.cpp's default flags, but for one thread. They are of the release `llama`, by default the cluster's.
+"""
 
 import contextlib
 import json
@@ -8,28 +11,30 @@ from dataclasses import dataclass
 
 import gguf
 import numpy as np
+import pytest
 
-from tests.cluster import BUILD, LLAMA, Process, free_port, rpc, wait_for
+from tests.cluster import BUILD, INSTALLED, RELEASES, Process, free_port, rpc, wait_for
 
 PROMPT = "The quick brown fox jumps over the lazy dog, twice."
-ON_WORKERS = ("--fit", "off", "-ngl", 99)
+ON_WORKERS = ("--fit", "off", "-ngl", 99)  # for tests in which llama.cpp must not fit the model to the memory
+ROUNDING = 1e-4  # The squared error, relative to the logits, by which other kernels may differ on F32 weights.
 MIB = 1 << 20
 WHOLE_OUTPUT = {"LD_PRELOAD": BUILD / "lib/liblinger.so"}
 WORKER_LOST = 69
 DECODE_FAILED = 1  # llama.cpp's own status, when it was told in time
 GREEDY = {"temperature": 0, "ignore_eos": True, "cache_prompt": False, "return_tokens": True}
 
+# Runs a test once with each release as its cluster's.
+both_releases = pytest.mark.parametrize("release", RELEASES.values(), ids=RELEASES)
 
-def start(cluster, program, model, places, *options, env=None):
+
+def start(cluster, program, model, places, *options, env=None, llama=None, build=INSTALLED):
     """With no places, a plain local run that Tensorwire has no part in."""
-    command = [LLAMA / "bin" / program, "-m", model, "-t", 1]
+    command = [(llama or cluster.llama) / "bin" / program, "-m", model, "-t", 1]
     env = {**WHOLE_OUTPUT, **(env or {})}
     if not places:
         return cluster.start(*command, *options, env=env)
-    placement = ("-ngl", 99) if program == "llama-bench" else ON_WORKERS
-    if "-ngl" in options or "--fit" in options:
-        placement = ()
-    return cluster.client(*command, "--rpc", rpc(places), *placement, *options, env=env)
+    return cluster.client(*command, "--rpc", rpc(places), *options, env=env, build=build)
 
 
 @dataclass
@@ -46,29 +51,39 @@ class Run:
         return np.square(self.logits - expected.logits).sum() / np.square(expected.logits).sum()
 
 
-def logits(cluster, model, places=(), *options, prompt=PROMPT, env=None):
+def logits(cluster, model, places=(), *options, prompt=PROMPT, **how):
     path = cluster.folder / f"logits-{len(cluster.processes)}.gguf"
-    process = start(
-        cluster, "llama-results", model, places, "-p", prompt, "-o", path, "-v", *options, env=env
-    ).succeed()
+    process = start(cluster, "llama-results", model, places, "-p", prompt, "-o", path, "-v", *options, **how).succeed()
     tensors = {tensor.name: tensor.data for tensor in gguf.GGUFReader(path).tensors}
     values = np.array(tensors["logits"]).reshape(tensors["tokens"].size, -1)
     assert np.isfinite(values).all() and values.std() > 0.1
     return Run(values, process)
 
 
-def assert_same(cluster, model, places, *options, prompt=PROMPT, env=None, remote_options=()):
-    """Bit for bit the logits of a local run."""
-    remote = logits(cluster, model, places, *options, *remote_options, prompt=prompt, env=env)
+def _remote_and_local(cluster, model, places, *options, prompt=PROMPT, llama=None, remote_options=(), **how):
+    remote = logits(cluster, model, places, *options, *remote_options, prompt=prompt, llama=llama, **how)
     assert any(device.startswith("RPC") for device in remote.devices)
-    np.testing.assert_array_equal(remote.logits, logits(cluster, model, (), *options, prompt=prompt).logits)
+    return remote, logits(cluster, model, (), *options, prompt=prompt, llama=llama)
+
+
+def assert_same(cluster, model, places, *options, **how):
+    """Bit for bit the logits of a local run, which takes workers that host the client's release."""
+    remote, local = _remote_and_local(cluster, model, places, *options, **how)
+    np.testing.assert_array_equal(remote.logits, local.logits)
     return remote
 
 
-def generate(cluster, model, places, tokens, *options, env=None):
+def assert_close(cluster, model, places, *options, tolerance=ROUNDING, **how):
+    """The logits of a local run, within the rounding of other kernels."""
+    remote, local = _remote_and_local(cluster, model, places, *options, **how)
+    assert remote.error_against(local) < tolerance
+    return remote
+
+
+def generate(cluster, model, places, tokens, *options, **how):
     """Starts a greedy completion."""
     greedy = ("-p", PROMPT, "-n", tokens, "--temp", 0, "--ignore-eos", "-no-cnv")
-    return start(cluster, "llama-completion", model, places, *greedy, *options, env=env)
+    return start(cluster, "llama-completion", model, places, *greedy, *options, **how)
 
 
 def wait_until_generating(process):
@@ -90,10 +105,10 @@ def workload(cluster, matrices, places, rounds=3, seed=0, env=None):
 
 
 class Server:
-    def __init__(self, cluster, model, places, *options, env=None, waits=True):
+    def __init__(self, cluster, model, places, *options, waits=True, **how):
         port = free_port()
         self.url = f"http://127.0.0.1:{port}"
-        self.process = start(cluster, "llama-server", model, places, "--port", port, *options, env=env)
+        self.process = start(cluster, "llama-server", model, places, "--port", port, *options, **how)
         if waits:
             self.ready()
 

@@ -8,7 +8,7 @@ import re
 import signal
 import time
 
-from tests.cluster import VECTORS, free_port, memory_of, mock, wait_for
+from tests.cluster import free_port, memory_of, mock, wait_for
 
 # After a sixth of this, a silent connection is replaced.
 TIMEOUT = 9
@@ -52,7 +52,7 @@ class Storm:
         # Slow links draw the load out, and the last worker's naps do so for prompts and decoding.
         link = ("--mbit", 40, "--round-trip-ms", 1)
         self.hosts = [
-            Host(cluster, *worker_options, env=VECTORS, link=link),
+            Host(cluster, *worker_options, link=link),
             Host(cluster, "--no-cache", *worker_options, link=link),
             Host(cluster, *worker_options, env=mock(sleep_ms=10), link=link),
         ]
