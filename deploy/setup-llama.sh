@@ -15,16 +15,20 @@ readonly PARKED_LLAMA=$DEPS/llama-parked
 readonly HEADERS_ONLY_LLAMA=$DEPS/llama-headers
 readonly SHARED_BUILD_ADVICE="build llama.cpp with -DBUILD_SHARED_LIBS=ON"
 
-# Prints the real path of a llama.cpp program in the first of the given folders that has one.
+# Prints the real path of a llama.cpp program in the first of the given folders that has one. The one `llama` program of
+# 1.0 comes last, because other projects use that name too.
 find_program() {
-    local folder name
+    local folder name candidates=() candidate
     for folder; do
         for name in "${LLAMA_PROGRAMS[@]}"; do
-            if [[ -f $folder/$name && -x $folder/$name ]]; then
-                realpath -- "$folder/$name"
-                return
-            fi
+            candidates+=("$folder/$name")
         done
+    done
+    for candidate in "${candidates[@]}" "${@/%//llama}"; do
+        if [[ -f $candidate && -x $candidate ]]; then
+            realpath -- "$candidate"
+            return
+        fi
     done
     return 1
 }
@@ -38,20 +42,15 @@ find_program_on_path() {
 # Prints the folder from which a program loads ggml. Asking the loader covers lib, lib64, multiarch and build trees.
 find_ggml() {
     local program=$1 library
-    library=$(ldd "$program" 2>/dev/null | sed -n 's/^\s*libggml-base\.so\S* => //p' | sed 's/ (0x.*//')
+    library=$(LD_LIBRARY_PATH=$(library_path_for "$program") ldd "$program" 2>/dev/null |
+        sed -n 's/^\s*libggml-base\.so\S* => //p; s/^\s*libllama\S* => \(not found\)/\1/p' |
+        sed 's/ (0x.*//' | tail -n 1)
     case $library in
     "") say "$program has no shared libggml, so it cannot load a plugin: $SHARED_BUILD_ADVICE" ;;
-    "not found") say "$program cannot find its libggml: add the library's folder to LD_LIBRARY_PATH" ;;
+    "not found") say "$program cannot find its libraries: add their folder to LD_LIBRARY_PATH" ;;
     *) realpath -- "${library%/*}" && return ;;
     esac
     return 1
-}
-
-is_tested_version() {
-    local program=$1
-    # conda-forge's programs all report version 1, so look at its package record first.
-    compgen -G "${program%/*/*}/conda-meta/llama.cpp-$LLAMA_VERSION-*.json" >/dev/null ||
-        [[ $("$program" --version 2>&1) == *"version: $LLAMA_VERSION "* ]]
 }
 
 find_conda() {
@@ -77,9 +76,7 @@ use_conda_llama() {
         rm -rf -- "$LLAMA"
         mv -- "$PARKED_LLAMA" "$LLAMA"
     fi
-    if [[ ! -d $LLAMA/conda-meta ]] || ! is_tested_version "$LLAMA/bin/llama-cli"; then
-        conda_install "$LLAMA"
-    fi
+    compgen -G "$LLAMA/conda-meta/llama.cpp-$LLAMA_VERSION-*.json" >/dev/null || conda_install "$LLAMA"
 }
 
 use_llama() {
@@ -88,6 +85,9 @@ use_llama() {
         return
     fi
     say "using the llama.cpp in $programs"
+    if [[ $(library_path_for "$1") != "${LD_LIBRARY_PATH:-}" ]]; then
+        say "to run its programs yourself, add $libraries to LD_LIBRARY_PATH"
+    fi
     if [[ -d $LLAMA/conda-meta && ! -L $LLAMA ]]; then
         rm -rf -- "$PARKED_LLAMA"
         mv -- "$LLAMA" "$PARKED_LLAMA"
@@ -100,29 +100,26 @@ use_llama() {
 
 # An explicit LLAMA_PREFIX is obeyed or refused. One that was merely found gives way to conda-forge's.
 choose_llama() {
-    local for_tests=$1 program libraries
+    local program libraries
     if [[ -n ${LLAMA_PREFIX:-} ]]; then
         program=$(find_program "$LLAMA_PREFIX"{/bin,,/build/bin}) ||
-            die "LLAMA_PREFIX is $LLAMA_PREFIX, which holds none of: ${LLAMA_PROGRAMS[*]}"
+            die "LLAMA_PREFIX is $LLAMA_PREFIX, which holds none of: ${LLAMA_PROGRAMS[*]} llama"
         libraries=$(find_ggml "$program") || exit 1
     elif ! program=$(find_program_on_path || find_program "$LLAMA/bin") || ! libraries=$(find_ggml "$program"); then
         use_conda_llama
         return
     fi
-
-    if $for_tests && ! is_tested_version "$program"; then
-        say "the tests are written against llama.cpp $LLAMA_VERSION, and $program is another version"
-        if [[ -n ${LLAMA_PREFIX:-} ]]; then
-            say "keeping it, because LLAMA_PREFIX asks for it"
-        elif [[ -d $PARKED_LLAMA || -d $LLAMA/conda-meta ]] || find_conda >/dev/null; then
-            say "using conda-forge's instead"
-            use_conda_llama
-            return
-        else
-            say "keeping it, because there is no micromamba, mamba or conda to install $LLAMA_VERSION with"
-        fi
-    fi
     use_llama "$program" "$libraries"
+}
+
+# The tests need this very build, with its examples and its Vulkan and BLAS backends.
+choose_tested_llama() {
+    [[ -d $LLAMA/conda-meta || -d $PARKED_LLAMA ]] || find_conda >/dev/null ||
+        die "the tests need conda-forge's llama.cpp $LLAMA_VERSION: install micromamba, mamba or conda"
+    if [[ -n ${LLAMA_PREFIX:-} && ! $LLAMA_PREFIX -ef $LLAMA || -L $LLAMA/bin ]]; then
+        say "the tests use conda-forge's llama.cpp $LLAMA_VERSION, and not yours"
+    fi
+    use_conda_llama
 }
 
 # Prints the path of every header, one a line, or fails if the given folders lack one.

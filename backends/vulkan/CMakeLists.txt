@@ -1,5 +1,9 @@
 # Only Vulkan's headers and a shader compiler are needed to build this: the loader is opened at run time.
 find_path(VULKAN_INCLUDE_DIR vulkan/vulkan_core.h HINTS ENV VULKAN_SDK PATH_SUFFIXES include)
+# The one from conda-forge's llama.cpp goes away when deploy/setup switches to the user's.
+if(GLSLC AND IS_ABSOLUTE "${GLSLC}" AND NOT EXISTS "${GLSLC}")
+    unset(GLSLC CACHE)
+endif()
 find_program(GLSLC glslc HINTS ENV VULKAN_SDK ${PROJECT_SOURCE_DIR}/.deps/llama ENV LLAMA_PREFIX PATH_SUFFIXES bin)
 if(NOT VULKAN_INCLUDE_DIR OR NOT GLSLC)
     message(STATUS "Vulkan's headers or glslc were not found, so the native Vulkan engine is left out.")
