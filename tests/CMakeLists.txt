@@ -103,6 +103,12 @@ foreach(suite IN LISTS suites)
     set_tests_properties(e2e/${suite} PROPERTIES LABELS e2e TIMEOUT 600 ENVIRONMENT TW_BUILD=${PROJECT_BINARY_DIR})
 endforeach()
 
+# tests/run --quick adds these to the unit tests.
+if(NOT TW_SANITIZE)
+    set_property(TEST e2e/commands e2e/plugin e2e/programs e2e/recovery e2e/releases_mixed e2e/speed
+        APPEND PROPERTY LABELS quick)
+endif()
+
 # Each way of setting up a software GPU takes a minute or two, and so is a test of its own.
 if(TW_SANITIZE)
     set(suite emulated_gpu)

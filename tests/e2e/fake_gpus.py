@@ -14,17 +14,24 @@ def fake(module, devices=f"discrete@{FIRST}", **settings):
 
 
 class Installation:
-    def __init__(self, cluster, module_file="tests/libfake-gpu.so", modules=("cuda", "hip", "vulkan")):
+    def __init__(
+        self,
+        cluster,
+        module_file="tests/libfake-gpu.so",
+        modules=("cuda", "hip", "vulkan"),
+        product=INSTALLED,
+        name="installed",
+    ):
         self.cluster = cluster
-        self.root = cluster.folder / "installed"
+        self.root = cluster.folder / name
         self.modules = self.root / "lib/tensorwire"
         self.modules.mkdir(parents=True)
         (self.root / "bin").mkdir()
         # Copies, because programs and modules look at their real paths.
-        for name in ["bin/rpc-worker", "lib/tensorwire/rpc-executor"]:
-            shutil.copy(INSTALLED / name, self.root / name)
-        for name in ["engine-ggml.so", "engine-native-cpu.so", "engine-reference.so"]:
-            (self.modules / name).symlink_to(INSTALLED / "lib/tensorwire" / name)
+        for program in ["bin/rpc-worker", "lib/tensorwire/rpc-executor"]:
+            shutil.copy(product / program, self.root / program)
+        for engine in ["engine-ggml.so", "engine-native-cpu.so", "engine-reference.so"]:
+            (self.modules / engine).symlink_to(product / "lib/tensorwire" / engine)
         for module in modules:
             shutil.copy(BUILD / module_file, self.modules / f"engine-native-{module}.so")
 

@@ -80,6 +80,31 @@ def assert_close(cluster, model, places, *options, tolerance=ROUNDING, **how):
     return remote
 
 
+def assert_undisturbed(cluster, model, places, *options, prompt=PROMPT):
+    """Bit for bit the logits of a new default worker that has no cache and a direct link."""
+    remote = logits(cluster, model, places, *options, prompt=prompt)
+    with plain_worker(cluster) as worker:
+        expected = logits(cluster, model, [worker], *options, prompt=prompt)
+    assert remote.devices == {f"RPC{number}" for number in range(len(places))} and expected.devices == {"RPC0"}
+    np.testing.assert_array_equal(remote.logits, expected.logits)
+    return remote
+
+
+@contextlib.contextmanager
+def plain_worker(cluster):
+    worker = cluster.worker("--no-cache")
+    yield worker
+    assert worker.stop() == 0
+
+
+def undisturbed_text(cluster, model, tokens, *options):
+    """What `generate` prints on the default engine when nothing goes wrong."""
+    with plain_worker(cluster) as worker:
+        client = generate(cluster, model, [worker], tokens, *options).succeed()
+    assert client.counts()[0]["runs"] >= tokens and "tensorwire: warning" not in client.log
+    return client.output
+
+
 def generate(cluster, model, places, tokens, *options, **how):
     """Starts a greedy completion."""
     greedy = ("-p", PROMPT, "-n", tokens, "--temp", 0, "--ignore-eos", "-no-cnv")

@@ -19,15 +19,15 @@ LOST, RESTORED = r"warning: worker .*; (?:waiting for it|rebuilding its state)",
 class Host:
     """A worker that can be restarted. All its traffic, from other workers too, passes through one relay."""
 
-    def __init__(self, cluster, *options, env=None, link=()):
-        self.cluster, self.port, self.env = cluster, free_port(), env
+    def __init__(self, cluster, *options, link=(), **how):
+        self.cluster, self.port, self.how = cluster, free_port(), how
         self.link = cluster.relay(self.port, *link)
         self.address = self.link.address
         self.options = ("--port", self.port, "--cache-dir", cluster.folder / f"cache/{self.port}", *options)
         self.start()
 
     def start(self):
-        self.worker = self.cluster.worker(*self.options, env=self.env)
+        self.worker = self.cluster.worker(*self.options, **self.how)
 
     def restart(self, how=signal.SIGKILL):
         self.worker.stop(how)
@@ -54,7 +54,7 @@ class Storm:
         self.hosts = [
             Host(cluster, *worker_options, link=link),
             Host(cluster, "--no-cache", *worker_options, link=link),
-            Host(cluster, *worker_options, env=mock(sleep_ms=10), link=link),
+            Host(cluster, *worker_options, env=mock(cluster.llama, sleep_ms=10), link=link),
         ]
         self._bag = []
 

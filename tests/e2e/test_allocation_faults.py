@@ -9,7 +9,7 @@ import struct
 
 import pytest
 
-from tests.cluster import VECTORS, mock, wait_for
+from tests.cluster import LLAMA, mock, seeing, wait_for
 from tests.e2e import llama
 from tests.e2e.wire import Session, SessionEnded
 
@@ -61,7 +61,7 @@ def test_a_session(cluster, matrices, plan, lasting, recovery):
 
 
 def test_a_graph_that_the_native_engine_shares_with_ggml(cluster, plan):
-    worker = cluster.worker("--no-sandbox", "--device", "native:CPU", env=VECTORS)
+    worker = cluster.worker("--no-sandbox", "--device", "native:CPU", env=seeing(LLAMA))
     for turn in itertools.count(1):
         with Session(cluster, worker) as s:
             assert not s.allocate(1, 256)

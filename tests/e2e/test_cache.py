@@ -2,8 +2,14 @@ import shutil
 
 import pytest
 
+from tests.cluster import LLAMA_1
 from tests.e2e import llama
 from tests.e2e.llama import MIB
+
+
+@pytest.fixture
+def release():
+    return LLAMA_1
 
 
 @pytest.fixture
@@ -12,7 +18,7 @@ def weights(model):
 
 
 def share_sent(cluster, path, places, *options):
-    run = llama.assert_same(cluster, path, places, *options, prompt="Hi")
+    run = llama.assert_undisturbed(cluster, path, places, *options, prompt="Hi")
     return sum(counts["sent"] for counts in run.process.counts()) / path.stat().st_size
 
 
@@ -29,6 +35,7 @@ def warnings(worker):
 
 
 @pytest.mark.parametrize("options", [(), ("--no-mmap",)])
+@llama.both_releases
 def test_a_warm_load_sends_under_one_percent_and_survives_a_restart(cluster, weights, options):
     cold = cluster.workers(2)
     assert share_sent(cluster, weights, cold, *options) > 0.9
@@ -38,6 +45,7 @@ def test_a_warm_load_sends_under_one_percent_and_survives_a_restart(cluster, wei
     assert not any(warnings(worker) for worker in cold + warm)
 
 
+@llama.both_releases
 def test_slices_of_tensors_are_cached_too(cluster, model):
     path = model("ROWS_896", layers=2, embedding=1024, feed_forward=1024, heads=16)
     workers = cluster.workers(2)

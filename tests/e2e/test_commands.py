@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from tests.cluster import BUILD, LLAMA, wait_for
+from tests.cluster import INSTALLED, wait_for
 from tests.e2e import llama
 
 
@@ -31,23 +31,13 @@ def test_run_refuses_a_program_with_its_own_ggml(cluster):
     assert process.wait() == 78 and "has ggml linked statically" in process.log
 
 
+@llama.both_releases
 def test_an_installation_works_from_a_path_with_a_space(cluster, model):
     for part in ["bin", "lib"]:
-        shutil.copytree(BUILD / part, cluster.folder / "my tools" / part, ignore=shutil.ignore_patterns("*test*"))
+        shutil.copytree(INSTALLED / part, cluster.folder / "my tools" / part)
     tools = cluster.folder / "my tools/bin"
     address = cluster.start(tools / "rpc-worker", "-H", "127.0.0.1", "-p", 0).wait_for_log(r"listening on (\S+)\n")[1]
-    command = (
-        LLAMA / "bin/llama-completion",
-        "-m",
-        model("DENSE"),
-        "--rpc",
-        address,
-        *llama.ON_WORKERS,
-        "-p",
-        "Hi",
-        "-n",
-        2,
-    )
+    command = (cluster.llama / "bin/llama-completion", "-m", model("DENSE"), "--rpc", address, "-p", "Hi", "-n", 2)
     assert cluster.start(tools / "tensorwire", "run", *command).succeed().counts()[0]["runs"] > 0
 
 
@@ -70,7 +60,7 @@ def test_an_installation_works_from_a_path_with_a_space(cluster, model):
 )
 def test_mistakes_are_named(cluster, command, env, status, message):
     program, *words = command.split()
-    process = cluster.start(BUILD / "bin" / program, *words, env=env)
+    process = cluster.start(INSTALLED / "bin" / program, *words, env=env)
     assert process.wait() == status and message in process.log
 
 

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from tests.cluster import BUILD
+from tests.cluster import BUILD, LLAMA
 from tests.e2e import llama
 from tests.e2e.fake_gpus import Installation
 
@@ -28,7 +28,7 @@ def emulated(cluster):
 
 def run(emulated, program, *arguments, env):
     copy = shutil.copy(BUILD / "lib/tensorwire" / program, emulated.modules)
-    process = emulated.cluster.start(copy, *arguments, env={"TW_DEVICE": "native:CUDA0", **env})
+    process = emulated.cluster.start(copy, *arguments, env={"TW_DEVICE": "native:CUDA0", **env}, llama=LLAMA)
     return process.succeed(SLOWEST).output
 
 

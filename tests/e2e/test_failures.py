@@ -6,41 +6,49 @@ import urllib.error
 
 import pytest
 
-from tests.cluster import free_port, memory_of, mock, wait_for
+from tests.cluster import LLAMA_1, free_port, hosting, memory_of, mock, wait_for
 from tests.e2e import llama, wire
 from tests.e2e.llama import MIB, assert_fails_naming
 
 LONG = 3000
 
 
-@pytest.fixture(autouse=True)
+@pytest.fixture
+def release():
+    return LLAMA_1
+
+
+@pytest.fixture
 def without_recovery(cluster):
     cluster.environment["TENSORWIRE_RECOVERY"] = 0
 
 
 @pytest.mark.parametrize("victim", [0, 1, 2])
+@pytest.mark.usefixtures("without_recovery")
+@llama.both_releases
 def test_a_worker_is_killed_during_generation(cluster, model, victim):
     workers = cluster.workers(3)
     client = llama.generate(cluster, model("DENSE"), workers, LONG)
     llama.wait_until_generating(client)
     workers[victim].stop(signal.SIGKILL)
     assert_fails_naming(client, workers[victim].address, "connection")
-    undisturbed = llama.generate(cluster, model("DENSE"), [], len(client.output)).succeed()
-    assert undisturbed.output.startswith(client.output.rstrip("\n"))
+    assert llama.undisturbed_text(cluster, model("DENSE"), len(client.output)).startswith(client.output.rstrip("\n"))
     for survivor in set(workers) - {workers[victim]}:
         wait_for(lambda: not survivor.executors, "the executor to end")  # noqa: B023
 
 
+@pytest.mark.usefixtures("without_recovery")
 def test_an_executor_is_killed(cluster, model):
     workers = cluster.workers(2)
     client = llama.generate(cluster, model("DENSE"), workers, LONG)
     llama.wait_until_generating(client)
     os.kill(workers[0].executors[0], signal.SIGKILL)
     assert_fails_naming(client, workers[0].address, "signal 9")
-    llama.assert_same(cluster, model("DENSE"), workers)
+    llama.assert_undisturbed(cluster, model("DENSE"), workers)
 
 
 @pytest.mark.parametrize("what", ["front", "executor", "link"])
+@pytest.mark.usefixtures("without_recovery")
 def test_a_worker_freezes(cluster, model, what):
     frozen = cluster.worker()
     link = cluster.relay(frozen.port)
@@ -54,7 +62,7 @@ def test_a_worker_freezes(cluster, model, what):
 
 
 def test_a_worker_that_computes_for_longer_than_the_timeout_is_not_declared_dead(cluster, model):
-    workers = [cluster.worker(env=mock(sleep_ms=4500)), cluster.worker()]
+    workers = [cluster.worker(env=mock(cluster.llama, sleep_ms=4500)), cluster.worker(*hosting(cluster.llama))]
     llama.assert_same(cluster, model("DENSE"), workers, "-ub", 512, prompt="Short.", env={"TENSORWIRE_TIMEOUT": 2})
 
 
@@ -67,6 +75,7 @@ def test_a_client_that_was_suspended_carries_on(cluster, matrices):
     client.succeed()
 
 
+@pytest.mark.usefixtures("without_recovery")
 def test_the_link_between_two_workers_falls_silent(cluster, model):
     port = free_port()
     link = cluster.relay(port)
@@ -77,6 +86,7 @@ def test_the_link_between_two_workers_falls_silent(cluster, model):
     assert_fails_naming(client, first.address, f"has not heard from worker {link.address} for 2 s")
 
 
+@pytest.mark.usefixtures("without_recovery")
 def test_the_link_between_two_workers_is_cut(cluster, model):
     first, second = cluster.workers(2)
     link = cluster.relay(second.port)
@@ -86,6 +96,7 @@ def test_the_link_between_two_workers_is_cut(cluster, model):
     assert_fails_naming(client, first.address, f"lost its connection to worker {link.address}")
 
 
+@pytest.mark.usefixtures("without_recovery")
 def test_a_device_reports_a_failure(cluster, model):
     worker = cluster.worker(env=mock(fail_after=10))
     assert_fails_naming(
@@ -93,6 +104,7 @@ def test_a_device_reports_a_failure(cluster, model):
     )
 
 
+@pytest.mark.usefixtures("without_recovery")
 def test_the_worker_stops_first_and_then_the_client_exits(cluster, model):
     worker = cluster.worker()
     server = llama.Server(cluster, model("DENSE"), [worker])
@@ -102,6 +114,8 @@ def test_the_worker_stops_first_and_then_the_client_exits(cluster, model):
     assert server.process.stop() == 0
 
 
+@pytest.mark.usefixtures("without_recovery")
+@llama.both_releases
 def test_a_server_whose_worker_has_gone_answers_with_an_error(cluster, model):
     worker = cluster.worker()
     server = llama.Server(cluster, model("DENSE"), [worker], "--cache-ram", 0)
@@ -113,7 +127,7 @@ def test_a_server_whose_worker_has_gone_answers_with_an_error(cluster, model):
 
 def test_an_allocation_is_too_large(cluster, model):
     worker = cluster.worker("--memory", "2M")
-    client = llama.generate(cluster, model("DENSE"), [worker], 4)
+    client = llama.generate(cluster, model("DENSE"), [worker], 4, *llama.ON_WORKERS)
     assert_fails_naming(client, worker.address, "cannot allocate 3.6 MiB on CPU, which has 2.0 MiB free of 2.0 MiB")
 
 
@@ -126,13 +140,14 @@ def test_a_restarted_worker_binds_at_once(cluster, how):
             assert session.doubles()
 
 
+@pytest.mark.usefixtures("without_recovery")
 def test_clients_killed_while_loading_leave_nothing_behind(cluster, model):
     worker = cluster.worker("--no-cache", "--memory", "1G")
     path = model("SIZE_600MB", layers=2)
     link = cluster.relay(worker.port, "--mbit", 1000)
 
     def kill_one_mid_load():
-        client = llama.generate(cluster, path, [link], 1)
+        client = llama.generate(cluster, path, [link], 1, *llama.ON_WORKERS)
         before = link.bytes_in
         wait_for(lambda: link.bytes_in > before + 8 * MIB, "the load to be under way")
         client.stop(signal.SIGKILL)
@@ -154,18 +169,7 @@ def test_clients_killed_while_loading_leave_nothing_behind(cluster, model):
 
 def test_memory_stays_flat_over_twenty_thousand_tokens(cluster, model):
     workers = cluster.workers(2)
-    server = llama.Server(
-        cluster,
-        model("DEEP", layers=20),
-        workers,
-        "-c",
-        1024,
-        "-np",
-        1,
-        "--cache-ram",
-        0,
-        env={"TENSORWIRE_RECOVERY": 1},
-    )
+    server = llama.Server(cluster, model("DEEP", layers=20), workers, "-c", 1024, "-np", 1, "--cache-ram", 0)
     processes = [server.process.pid, *(pid for worker in workers for pid in (worker.pid, *worker.executors))]
 
     def serve(lengths):

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.cluster import BUILD, ROOT
+from tests.cluster import BUILD, INSTALLED, ROOT, RPC_WORKER
 
-MODULES = BUILD / "lib/tensorwire"
+MODULES = INSTALLED / "lib/tensorwire"
 HOT = "MATVEC|MATMUL|ATTENTION|QUANTIZE|ROWS|ROPE|ELEMENTWISE"
 NO_VULKAN = {"VK_DRIVER_FILES": "/dev/null"}
 
@@ -44,10 +44,10 @@ def test_the_cuda_engine_needs_only_the_driver(cluster):
 
 @without_gpu
 def test_without_a_driver_the_worker_starts_and_says_why(cluster):
-    listing = cluster.start(BUILD / "bin/rpc-worker", "--list-devices").succeed().output
+    listing = cluster.start(RPC_WORKER, "--list-devices").succeed().output
     assert "the native CUDA engine is unavailable: CUDA could not start: no driver is installed" in listing
     assert "the native HIP engine is unavailable: HIP could not start: no driver has found a GPU" in listing
-    assert "emulated" not in listing and "offering ggml:CPU" in cluster.worker().log
+    assert "emulated" not in listing and "offering native:CPU" in cluster.worker().log
 
 
 @without_gpu

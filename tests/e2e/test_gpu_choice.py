@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.cluster import mock, wait_for
+from tests.cluster import LLAMA, mock, seeing, wait_for
 from tests.e2e.fake_gpus import FIRST, SECOND, fake
 from tests.e2e.wire import Session
 
@@ -46,8 +46,8 @@ def test_without_drivers_only_the_listing_mentions_them(gpus):
     listing = gpus.start("--list-devices").succeed().output
     assert f"the native CUDA {NO_DRIVER}\n" in listing and f"the native Vulkan {NO_DRIVER}\n" in listing
     assert "the native HIP engine is unavailable: this rpc-worker was built without it" in listing
-    for options, device in [((), "ggml:CPU"), (("-d", "native:CPU"), "native:CPU")]:
-        worker = gpus.worker(*options)
+    for options, device in [((), "native:CPU"), (("-d", "ggml:CPU"), "ggml:CPU")]:
+        worker = gpus.worker(*options, env=seeing(LLAMA))
         assert offered(worker) == [device] and "unavailable" not in worker.log
 
 
@@ -70,7 +70,7 @@ def test_naming_a_gpu_says_why_it_is_not_there(gpus):
     ],
 )
 def test_an_executor_loads_only_what_it_serves(cluster, gpus, options, env, modules):
-    worker = gpus.worker(*options, env=fake("cuda") | fake("vulkan") | env)
+    worker = gpus.worker(*options, env=seeing(LLAMA) | fake("cuda") | fake("vulkan") | env)
     with Session(cluster, worker) as session:
         assert session.doubles()
         assert set(re.findall(r"engine-(\S+)\.so", Path(f"/proc/{worker.executors[0]}/maps").read_text())) == modules
@@ -87,7 +87,7 @@ def test_one_gpu_is_offered_once(gpus):
 def test_a_software_driver_is_used_only_when_named_and_is_tested_too(gpus):
     env = fake("vulkan", "software")
     unnamed, named = gpus.worker(env=env), gpus.worker("-d", "native:Vulkan0", env=env)
-    assert (offered(unnamed), examined(unnamed)) == (["ggml:CPU"], [])
+    assert (offered(unnamed), examined(unnamed)) == (["native:CPU"], [])
     assert offered(named) == examined(named) == ["native:Vulkan0"]
 
 
@@ -139,7 +139,7 @@ def test_a_device_that_fails_makes_way(cluster, gpus, fault, why, is_kept):
         assert session.ready.name == "Vulkan0" and session.doubles()
 
     worker = gpus.worker(env=broken)
-    assert offered(worker) == ["ggml:CPU"] and bool(examined(worker)) != is_kept
+    assert offered(worker) == ["native:CPU"] and bool(examined(worker)) != is_kept
     assert re.search(f"error: native:CUDA0 failed its self-test: {why}", refusal(gpus, "-d", "CUDA0", env=broken))
     assert ("native:CUDA0 failed" in gpus.start("--list-devices", env=broken).succeed().output) == is_kept
 
@@ -155,7 +155,7 @@ def test_the_full_test_can_withdraw_and_restore_a_device(gpus):
     assert offered(gpus.worker(env=fake("cuda"))) == ["native:CUDA0"]
     crashed = gpus.start("--self-test", env=fake("cuda", fault="crash"))
     assert crashed.wait() == 1 and re.search("native:CUDA0 failed its self-test: .*signal 6", crashed.output)
-    assert defaults(gpus, fake("cuda")) == ["ggml:CPU"]
+    assert defaults(gpus, fake("cuda")) == ["native:CPU"]
     output = gpus.start("--self-test", env=fake("cuda")).succeed().output
     assert int(re.search(r"(\d+) passed, 0 failed, 0 declined", output)[1]) > 400 and "not compared" in output
     assert defaults(gpus, fake("cuda")) == ["native:CUDA0"]

@@ -10,18 +10,20 @@ from pathlib import Path
 
 import pytest
 
-from tests.cluster import BUILD, Cluster, wait_for
+from tests.cluster import BUILD, LLAMA, Cluster, hosting, wait_for
 from tests.e2e import wire
 from tests.e2e.wire import CHUNK, Session, SessionEnded
 
 BYSTANDERS_BUFFER = 9
+ENGINES = {"native": (), "ggml": hosting(LLAMA)}
 
 
-@pytest.fixture(scope="module")
-def shared(tmp_path_factory):
+@pytest.fixture(scope="module", params=ENGINES.values(), ids=ENGINES)
+def shared(request, tmp_path_factory):
     """One worker takes all the abuse, while a bystander's session stays open."""
     cluster = Cluster(tmp_path_factory.mktemp("guards"))
-    worker = cluster.worker("--no-sandbox", env={"TENSORWIRE_LOG": "debug"})  # LeakSanitizer cannot work confined
+    # LeakSanitizer cannot work confined.
+    worker = cluster.worker("--no-sandbox", *request.param, env={"TENSORWIRE_LOG": "debug"})
     with Session(cluster, worker) as bystander:
         assert not bystander.allocate(BYSTANDERS_BUFFER, 256)
         bystander.write(b"mine", buffer=BYSTANDERS_BUFFER)
@@ -104,7 +106,6 @@ ABUSES = {
     "an unknown op": (lambda s: run_graph(s, {**s.tensor(4), "op": 500}), "op 500"),
     "a missing node": (lambda s: run_graph(s, s.tensor(4, op="SQR", src=[2])), "not in the graph"),
     "a cycle": (lambda s: run_graph(s, s.tensor(4, op="SQR", src=[1])), "does not come before it"),
-    "a row index out of range": (row_out_of_range, "the executor aborted: .*GGML_ASSERT"),
     "a short payload": (lambda s: s.do({"write": {"payload_size": 9}}, payload=b"1234"), "the message is short"),
     "a short envelope": (raw(b"\x2a\x10\x08", b""), "malformed Envelope"),
     "an envelope alone": (raw(b""), "has no place in a session"),
@@ -142,6 +143,14 @@ def test_abuse_ends_that_session_with_the_cause(session, name):
     abuse, cause = ABUSES[name]
     with pytest.raises(SessionEnded, match=cause):
         abuse(session)
+
+
+def test_a_row_index_out_of_range_ends_that_session(shared, session):
+    is_ggml = "offering ggml:CPU" in shared[1].log
+    with pytest.raises(
+        SessionEnded, match="the executor aborted: .*GGML_ASSERT" if is_ggml else "is not within 0 to 3"
+    ):
+        row_out_of_range(session)
 
 
 def test_an_oversized_frame_closes_the_connection(session):
@@ -193,8 +202,9 @@ def test_a_peers_text_stays_text_in_the_log(shared):
     assert "1\\x0arpc-worker: forged\\x1b[2J" in worker.log and "\x1b" not in worker.log
 
 
-def test_mutated_graphs_are_refused_or_end_only_their_own_executor(cluster):
-    worker = cluster.worker(env={"ASAN_OPTIONS": "handle_segv=0:handle_sigfpe=0"})
+@pytest.mark.parametrize("engine", ENGINES)
+def test_mutated_graphs_are_refused_or_end_only_their_own_executor(cluster, engine):
+    worker = cluster.worker(*ENGINES[engine], env={"ASAN_OPTIONS": "handle_segv=0:handle_sigfpe=0"})
     lines = subprocess.run([BUILD / "bin/tw-mutants", "100"], check=True, capture_output=True, text=True).stdout
     outcomes = Counter()
     with Session(cluster, worker) as bystander:

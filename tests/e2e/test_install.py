@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.cluster import BUILD, LLAMA, PATIENCE, ROOT, rpc
+from tests.cluster import BUILD, INSTALLED, LLAMA, PATIENCE, RELEASES, ROOT, hosting
 from tests.e2e import llama
 
 PROGRAMS = ("rpc-worker", "tensorwire")
@@ -35,13 +35,12 @@ def pack(generator, folder, pattern):
 
 
 def assert_runs_a_model(cluster, prefix, model):
-    """On two of the installation's workers, with the answer of a local run."""
-    workers = [cluster.start_worker("-H", "127.0.0.1", "-p", 0, "-t", 1, build=prefix).listening() for _ in range(2)]
-    greedy = ("-p", llama.PROMPT, "-n", 8, "--temp", 0, "--ignore-eos", "-no-cnv")
-    command = ("run", "llama-completion", "-m", model, "-t", 1, *greedy, "--rpc", rpc(workers), *llama.ON_WORKERS)
-    remote = cluster.start(prefix / "bin/tensorwire", *command, env=llama.WHOLE_OUTPUT).succeed()
-    assert [counts["runs"] >= 8 for counts in remote.counts()] == [True, True]
-    assert remote.output == llama.generate(cluster, model, [], 8).succeed().output
+    """On two of the installation's workers, which have either engine, with the answer of a local run."""
+    workers = [cluster.worker(build=prefix), cluster.worker(*hosting(LLAMA), build=prefix)]
+    for release in RELEASES.values():
+        remote = llama.generate(cluster, model, workers, 8, llama=release, build=prefix).succeed()
+        assert [counts["runs"] >= 8 for counts in remote.counts()] == [True, True]
+        assert remote.output == llama.generate(cluster, model, [], 8, llama=release).succeed().output
 
 
 @pytest.fixture(scope="module")
@@ -59,7 +58,7 @@ def test_an_installation_can_be_moved(cluster, installed, model):
 def test_an_installation_can_plan(cluster, installed, model):
     worker = cluster.start_worker("-H", "127.0.0.1", "-p", 0, "-t", 1, build=installed).listening()
     options = ("-m", model("DENSE"), "--rpc", worker.address, "--workers-only", "-t", 1)
-    assert "RPC0" in cluster.start(installed / "bin/tensorwire", "plan", *options).succeed().output
+    assert "RPC0" in cluster.tensorwire("plan", *options, build=installed).succeed().output
 
 
 def test_the_whole_product_is_installed_and_nothing_of_the_tests(installed):
@@ -126,7 +125,7 @@ def flags_in(text):
 
 def help_of(program):
     """Without the examples, which also have llama.cpp's flags."""
-    text = run(BUILD / "bin" / program, "--help")
+    text = run(INSTALLED / "bin" / program, "--help")
     assert "\nExample" in text
     return text.partition("\nExample")[0]
 

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from tests.cluster import BUILD, ROOT, VECTORS
+from tests.cluster import BUILD, ROOT
 
 pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="the cross compiler and the emulation are x86's")
 PARTS = [
@@ -35,9 +35,7 @@ def assert_conforms(process, kernels):
 
 def test_neon(cluster):
     program = build(cluster, "aarch64-linux-gnu-gcc", "neon.c", ["-march=armv8.2-a+dotprod"])
-    assert_conforms(
-        cluster.start("qemu-aarch64", "-cpu", "neoverse-n1", program, env=VECTORS), "NEON with dot products"
-    )
+    assert_conforms(cluster.start("qemu-aarch64", "-cpu", "neoverse-n1", program), "NEON with dot products")
     older = cluster.start("qemu-aarch64", "-cpu", "cortex-a72", program, env={"TENSORWIRE_CPU": "neon"})
     assert older.wait() == 1 and "this CPU can run only plain" in older.output
 
@@ -45,10 +43,10 @@ def test_neon(cluster):
 def test_avx512(cluster):
     emulated = ["-mavx2", "-mfma", "-Wno-psabi", "-isystem", ROOT / "tests/emulation/avx512"]
     program = build(cluster, "gcc", "avx512.c", emulated, "-D__builtin_cpu_supports(feature)=1", "-Dtw_avx2=tw_avx512")
-    assert_conforms(cluster.start(program, env=VECTORS), "AVX-512 with VNNI")
+    assert_conforms(cluster.start(program), "AVX-512 with VNNI")
 
 
 def test_the_engine_loads_on_a_cpu_without_avx(cluster):
     program = BUILD / "lib/tensorwire/tw-weights-test"
-    old_cpu = cluster.start("qemu-x86_64", "-cpu", "Nehalem", program, env={"LLAMA_PREFIX": "/dev", **VECTORS})
+    old_cpu = cluster.start("qemu-x86_64", "-cpu", "Nehalem", program, env={"LLAMA_PREFIX": "/dev"})
     assert "passed" in old_cpu.succeed().output

@@ -6,6 +6,7 @@ import struct
 
 import pytest
 
+from tests.cluster import LLAMA, hosting, seeing
 from tests.e2e import llama
 from tests.e2e.fake_gpus import fake
 from tests.e2e.wire import Session, tw
@@ -53,7 +54,7 @@ def test_thousands_of_kernels_arrive_in_a_row_within_their_run(cluster, gpus, sk
 
 
 def test_a_node_that_falls_back_has_a_span_too(cluster, gpus):
-    with Session(cluster, gpus.worker(env=fake("vulkan"))) as s:
+    with Session(cluster, gpus.worker(env=fake("vulkan") | seeing(LLAMA))) as s:
         define_chain(s, ["SQR", "CUMSUM", "SQR"], [b"a", b"b", b"c"])
         kernels = spans_of(traced(s, RUN), tw.Span.KERNEL)
         assert s.read(8, offset=64) == struct.pack("2f", 1, 25)
@@ -63,14 +64,14 @@ def test_a_node_that_falls_back_has_a_span_too(cluster, gpus):
 
 
 def test_an_engine_that_cannot_time_kernels_reports_the_run_alone(cluster):
-    with Session(cluster, cluster.worker("--device", "ggml:CPU")) as s:
+    with Session(cluster, cluster.worker(*hosting(LLAMA))) as s:
         define_chain(s, ["SQR"], [b"a"])
         assert [span.kind for span in traced(s, RUN)[0].spans] == [tw.Span.WIRE, tw.Span.COMPUTE]
 
 
 def test_kernels_are_children_of_compute_in_the_file(cluster, gpus, matrices):
     trace = cluster.folder / "trace.json"
-    workers = [gpus.worker(env=fake("cuda")), cluster.worker()]
+    workers = [gpus.worker(env=fake("cuda")), cluster.worker(*hosting(LLAMA))]
     llama.workload(cluster, matrices, workers, rounds=2, env={"TENSORWIRE_TRACE": trace}).succeed()
     events = json.loads(trace.read_text())
     kernels = [event for event in events if event.get("cat") == "kernel"]

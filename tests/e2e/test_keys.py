@@ -3,12 +3,12 @@ import stat
 import pytest
 import zmq
 
-from tests.cluster import BUILD
+from tests.cluster import TENSORWIRE
 from tests.e2e import llama, wire
 
 
 def keygen(cluster, *words):
-    return cluster.start(BUILD / "bin/tensorwire", "keygen", *words)
+    return cluster.start(TENSORWIRE, "keygen", *words)
 
 
 def new_key(cluster, name):

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from tests.cluster import BUILD
+from tests.cluster import BUILD, LLAMA
 from tests.lavapipe import LAYER, lavapipe, spy
 
 SLOWEST = 800
@@ -21,7 +21,7 @@ MATRICES = lavapipe(lanes=8, newer=True, validated=True, dots=1, matrices=1) | {
 
 
 def run(cluster, program, env):
-    process = cluster.start(BUILD / "lib/tensorwire" / program, env={"TW_DEVICE": "native:Vulkan0", **env})
+    process = cluster.start(BUILD / "lib/tensorwire" / program, env={"TW_DEVICE": "native:Vulkan0", **env}, llama=LLAMA)
     process.succeed(SLOWEST)
     assert re.search(rf"Insert(ed)? instance layer \"?{LAYER}", process.log)
     assert not re.findall(r".*(?:Validation (?:Error|Warning)|VUID-).*", process.output + process.log)

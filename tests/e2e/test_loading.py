@@ -6,9 +6,14 @@ import subprocess
 
 import pytest
 
-from tests.cluster import BUILD, LLAMA, memory_of, rpc, wait_for
+from tests.cluster import LLAMA_1, TENSORWIRE, memory_of, rpc, seeing, using, wait_for
 from tests.e2e import llama
 from tests.e2e.llama import MIB
+
+
+@pytest.fixture
+def release():
+    return LLAMA_1
 
 
 @pytest.fixture
@@ -21,9 +26,10 @@ def bytes_sent(run):
 
 
 def load(cluster, path, places, *options):
-    return llama.assert_same(cluster, path, places, *options, prompt="Hi")
+    return llama.assert_undisturbed(cluster, path, places, *options, prompt="Hi")
 
 
+@llama.both_releases
 def test_weights_stream_to_all_workers_at_once(cluster, model):
     links = [cluster.relay(worker.port, "--mbit", 80) for worker in cluster.workers(2)]
     llama.generate(cluster, model("SIZE_600MB", layers=6), links, 1)
@@ -34,8 +40,10 @@ def test_weights_stream_to_all_workers_at_once(cluster, model):
 def test_a_slow_link_shows_progress_on_a_terminal(cluster, weights):
     links = [cluster.relay(worker.port, "--mbit", 60) for worker in cluster.workers(2)]
     screen, terminal = pty.openpty()
-    command = [BUILD / "bin/tensorwire", "run", "llama-bench", "-m", weights, "--rpc", rpc(links), "-p", "0", "-n", "1"]
-    environment = {name: str(value) for name, value in cluster.environment.items()} | {"TERM": "xterm"}
+    command = [TENSORWIRE, "run", "llama-bench", "-m", weights, "--rpc", rpc(links), "-p", "0", "-n", "1"]
+    environment = {name: str(value) for name, value in (cluster.environment | using(cluster.llama)).items()} | {
+        "TERM": "xterm"
+    }
     with subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL, stderr=terminal) as client:
         os.close(terminal)
         shown = b""
@@ -54,21 +62,24 @@ def test_no_progress_goes_to_a_log_file(cluster, weights):
 
 
 @pytest.mark.parametrize("options", [(), ("--no-mmap",)])
+@llama.both_releases
 def test_a_worker_that_has_the_file_is_sent_almost_nothing(cluster, weights, options):
     (cluster.folder / "models/deep down").mkdir(parents=True)
     shutil.copy(weights, cluster.folder / "models/deep down/renamed.gguf")
     (cluster.folder / "models/broken.gguf").write_bytes(weights.read_bytes()[:1000])
-    workers = cluster.workers(2, "--no-cache", "--models", cluster.folder / "models")
+    # It is ggml that reads a worker's GGUF files.
+    workers = cluster.workers(2, "--no-cache", "--models", cluster.folder / "models", env=seeing(cluster.llama))
     assert bytes_sent(load(cluster, weights, workers, *options)) < weights.stat().st_size / 100
 
 
 def test_another_file_of_the_same_name_is_not_used(cluster, model, weights):
     (cluster.folder / "models").mkdir()
     shutil.copy(model("ROWS_896", seed=2), cluster.folder / "models" / weights.name)
-    worker = cluster.worker("--no-cache", "--models", cluster.folder / "models")
+    worker = cluster.worker("--no-cache", "--models", cluster.folder / "models", env=seeing(cluster.llama))
     assert bytes_sent(load(cluster, weights, [worker])) > 0.9 * weights.stat().st_size
 
 
+@llama.both_releases
 def test_a_changed_model_file_is_noticed(cluster, model, weights):
     path = shutil.copy(weights, cluster.folder)
     other = model("ROWS_896", seed=2).read_bytes()
@@ -92,7 +103,9 @@ def test_a_model_file_that_changes_while_loading_is_an_error(cluster, model):
 
 
 def test_split_files_share_the_cache_with_the_whole_one(cluster, weights):
-    cluster.start(LLAMA / "bin/llama-gguf-split", "--split-max-tensors", 15, weights, cluster.folder / "part").succeed()
+    cluster.start(
+        cluster.llama / "bin/llama-gguf-split", "--split-max-tensors", 15, weights, cluster.folder / "part"
+    ).succeed()
     first_part, *other_parts = sorted(cluster.folder.glob("part-*.gguf"))
     workers = cluster.workers(2)
     assert other_parts and bytes_sent(load(cluster, first_part, workers)) > 0.9 * weights.stat().st_size
@@ -100,6 +113,7 @@ def test_split_files_share_the_cache_with_the_whole_one(cluster, weights):
 
 
 @pytest.mark.parametrize("options", [(), ("--no-mmap",)])
+@llama.both_releases
 def test_nobody_holds_a_second_copy_of_the_weights(cluster, model, options):
     path = model("SIZE_600MB", layers=6)
     worker = cluster.worker()

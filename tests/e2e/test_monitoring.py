@@ -13,7 +13,7 @@ import subprocess
 import pytest
 import zmq
 
-from tests.cluster import BUILD, PATIENCE, free_port, mock, rpc, wait_for
+from tests.cluster import LLAMA, PATIENCE, RPC_WORKER, TENSORWIRE, free_port, mock, rpc, seeing, wait_for
 from tests.e2e import llama, wire
 from tests.e2e.llama import MIB
 from tests.e2e.test_sharing import start_slow_run
@@ -26,7 +26,7 @@ ESCAPED = 'a"\\\\x0a\\x1b[2J\\xe2\\x80\\xae'
 
 
 def status(cluster, *options, env=None):
-    return cluster.start(BUILD / "bin/tensorwire", "status", *options, env=env)
+    return cluster.start(TENSORWIRE, "status", *options, env=env)
 
 
 def rows(process, exit_status=0):
@@ -102,7 +102,7 @@ def report(**fields):
 def test_the_table_shows_each_device_and_starts_no_executor(cluster):
     gpus = cluster.worker("--memory", "1G,2G", "--no-cache", env=mock(devices=2))
     cpu = cluster.worker("--memory", "100M", "--cache-size", "3G")
-    version = cluster.start(BUILD / "bin/rpc-worker", "--version").succeed().output.split()[1]
+    version = cluster.start(RPC_WORKER, "--version").succeed().output.split()[1]
     with Session(cluster, cpu) as session:
         assert not session.allocate(1, 70 * MIB)
         heading, first, second, third = table(status(cluster, env={"TENSORWIRE_RPC": rpc([gpus, cpu])}).succeed())
@@ -112,7 +112,7 @@ def test_the_table_shows_each_device_and_starts_no_executor(cluster):
     assert first[5:] == ["off", "ggml:Mock0", "0 B / 1.0 GiB", "0%", "Mock0"]
     assert second == ["ggml:Mock1", "0 B / 2.0 GiB", "0%", "Mock1"]
     assert third[:4] == [cpu.address, "up", version, "1"]
-    assert third[5:8] == ["0 B / 3.0 GiB", "ggml:CPU", "70.0 MiB / 100.0 MiB"]
+    assert third[5:8] == ["0 B / 3.0 GiB", "native:CPU", "70.0 MiB / 100.0 MiB"]
     assert "connected" not in gpus.log and cpu.log.count("connected") == 1
 
 
@@ -131,7 +131,7 @@ def test_load_counts_a_kernel_that_is_still_running_and_ends_with_its_executor(c
 
 
 def test_a_full_worker_answers(cluster):
-    worker = cluster.worker("--device", "native:CPU", *METRICS, env={"LLAMA_PREFIX": cluster.folder})
+    worker = cluster.worker(*METRICS)
     with contextlib.ExitStack() as sessions:
         for _ in range(65):
             connection = sessions.enter_context(wire.Connection(worker.address, cluster.key_file))
@@ -239,7 +239,7 @@ def test_mistakes_are_named(cluster):
     ]:
         process = status(cluster, *options)
         assert (process.wait(), process.output) == (exit_status, "") and message in process.log
-    to_full_disk = ("sh", "-c", '"$@" >/dev/full', "sh", BUILD / "bin/tensorwire")
+    to_full_disk = ("sh", "-c", '"$@" >/dev/full', "sh", TENSORWIRE)
     process = cluster.start(*to_full_disk, "status", "--watch", "--rpc", address)
     assert process.wait() == 1 and "cannot write the status" in process.log
 
@@ -265,7 +265,7 @@ def test_there_is_no_http_port_unless_asked_for_and_executors_do_not_inherit_it(
 
 def test_metrics_count_what_clients_do(cluster):
     worker = cluster.worker("--memory", "100M", *METRICS)
-    device = '{device="ggml:CPU"}'
+    device = '{device="native:CPU"}'
     before = scrape(worker)
     with Session(cluster, worker) as session:
         assert not session.allocate(1, 2 * CHUNK)
@@ -363,7 +363,9 @@ def test_health_and_notifications_follow_the_workers_life(cluster, manager):
     gate = cluster.folder / "gate.so"
     os.mkfifo(gate)
     port = free_port()
-    worker = cluster.start_worker("-H", "127.0.0.1", "-p", port, *METRICS, env={**env, "GGML_BACKEND_PATH": gate})
+    worker = cluster.start_worker(
+        "-H", "127.0.0.1", "-p", port, *METRICS, env={**env, **seeing(LLAMA), "GGML_BACKEND_PATH": gate}
+    )
     try:
         wait_for(lambda: worker.executors, "the search for devices")
         assert fetch(metrics_port(worker), "/healthz") == (503, "starting\n") and scrape(worker)["healthy"] == 0
@@ -434,9 +436,9 @@ def test_a_manager_that_is_not_there_costs_one_warning(cluster):
 
 
 def test_the_help_has_examples_whose_options_are_accepted(cluster):
-    text = cluster.start(BUILD / "bin/rpc-worker", "--help").succeed().output
+    text = cluster.start(RPC_WORKER, "--help").succeed().output
     examples = re.findall(r"\$ rpc-worker(.*)", text)
     assert len(examples) >= 3
     for example in examples:
         words = example.replace("/srv/models", ".").split()
-        assert cluster.start(BUILD / "bin/rpc-worker", *words, "--version").succeed().output.startswith("rpc-worker ")
+        assert cluster.start(RPC_WORKER, *words, "--version").succeed().output.startswith("rpc-worker ")

@@ -6,19 +6,14 @@ import struct
 import numpy as np
 import pytest
 
-from tests.cluster import BUILD, LLAMA, ROOT, VECTORS
+from tests.cluster import LLAMA, ROOT, RPC_WORKER, seeing
 from tests.e2e import llama
 from tests.e2e.fake_gpus import fake
 from tests.e2e.wire import Session, SessionEnded
 
 NATIVE = ("--device", "native:CPU")
-NO_GGML = {"LLAMA_PREFIX": "/dev"}
+NO_GGML, WITH_GGML = {}, seeing(LLAMA)
 FELL_BACK = "runs on the CPU instead"
-
-
-@pytest.fixture(autouse=True)
-def with_vector_kernels(cluster):
-    cluster.environment |= VECTORS
 
 
 def assert_close_to_local(cluster, model, worker, *options, tolerance=1e-4):
@@ -30,7 +25,7 @@ def assert_close_to_local(cluster, model, worker, *options, tolerance=1e-4):
     assert np.square(remote.logits - local).sum() / np.square(local).sum() < tolerance
 
 
-@pytest.mark.parametrize("env", [{}, NO_GGML], ids=["with ggml", "without ggml"])
+@pytest.mark.parametrize("env", [WITH_GGML, NO_GGML], ids=["with ggml", "without ggml"])
 @pytest.mark.parametrize("preset", ["DENSE", "MOE", "RECURRENT"])
 def test_models_run_with_no_fallback(cluster, model, preset, env):
     worker = cluster.worker(*NATIVE, "--threads", 2, env=env)
@@ -57,14 +52,14 @@ def test_logits_do_not_depend_on_the_threads(cluster, model, preset, options):
 def test_a_format_that_the_engine_lacks_is_computed_by_ggml_in_place(cluster, model):
     path = cluster.folder / "ternary.gguf"
     cluster.start(LLAMA / "bin/llama-quantize", model("DENSE", embedding=256, layers=2), path, "TQ2_0").succeed()
-    worker = cluster.worker()
+    worker = cluster.worker(env=WITH_GGML)
     assert_close_to_local(cluster, path, worker, "-ub", 16, tolerance=1e-2)
     assert "native:CPU declines MUL_MAT" in worker.log
 
 
 @pytest.mark.parametrize("device", ["native:CPU", "native:CUDA0"], ids=["in place", "on copies"])
 def test_declined_nodes_fall_back_to_ggml_with_one_warning(cluster, gpus, device):
-    worker = gpus.worker("--device", device, env=fake("cuda"))
+    worker = gpus.worker("--device", device, env=fake("cuda") | WITH_GGML)
     values = np.arange(1, 300_001, dtype=np.float32) % 3  # more than one chunk of staging
     size = 2 << 20
     with Session(cluster, worker) as s:
@@ -80,7 +75,7 @@ def test_declined_nodes_fall_back_to_ggml_with_one_warning(cluster, gpus, device
     assert re.findall(rf"{device} declines (\S+) .*{FELL_BACK}", worker.log) == ["CUMSUM"]
 
 
-@pytest.mark.parametrize(("env", "declined"), [({}, "SUPPORT_FALLBACK"), (NO_GGML, "SUPPORT_NONE")])
+@pytest.mark.parametrize(("env", "declined"), [(WITH_GGML, "SUPPORT_FALLBACK"), (NO_GGML, "SUPPORT_NONE")])
 def test_answers_say_who_would_compute(cluster, env, declined):
     def support(result):
         answer = s.do({"query": {"tensors": [s.tensor(256), result | {"src": [2]}]}})[0][0]
@@ -90,7 +85,7 @@ def test_answers_say_who_would_compute(cluster, env, declined):
     with Session(cluster, cluster.worker(*NATIVE, env=env)) as s:
         assert support(s.tensor(256, op="DUP")) == "SUPPORT_DEVICE"
         assert support(s.tensor(256, op="DUP", type_="q4_K", nb=[144] * 4)) == declined
-        assert ("CUMSUM" in s.ops) == (not env)
+        assert ("CUMSUM" in s.ops) == bool(env)
 
 
 def test_a_bad_row_index_is_an_error_and_no_crash(cluster):
@@ -109,18 +104,19 @@ def test_a_bad_row_index_is_an_error_and_no_crash(cluster):
 
 def test_it_is_the_default_unless_it_has_no_vector_kernels(cluster):
     def listing(env):
-        output = cluster.start(BUILD / "bin/rpc-worker", "--list-devices", env=env).succeed().output
+        output = cluster.start(RPC_WORKER, "--list-devices", env=env).succeed().output
         return re.findall(r"^(\S+) .*\[default\]$", output, re.MULTILINE), output
 
     plain = {"TENSORWIRE_CPU": "plain"}
-    defaults, output = listing({})
+    defaults, output = listing(WITH_GGML)
     assert defaults == ["native:CPU"] and "ggml:CPU (" in output
-    assert listing(plain)[0] == ["ggml:CPU"]
+    assert listing(WITH_GGML | plain)[0] == ["ggml:CPU"]
     assert "TENSORWIRE_CPU is 'mmx', but this CPU can run only" in listing({"TENSORWIRE_CPU": "mmx"})[1]
     defaults, output = listing(NO_GGML | plain)
-    assert defaults == ["native:CPU"] and "the ggml engine is unavailable: there is no libggml.so" in output
-    assert "offering ggml:CPU" in cluster.worker("--device", "cpu", env=plain).log
-    assert "offering native:CPU" in cluster.worker("--device", "cpu").log
+    assert defaults == ["native:CPU"] and "the ggml engine is unavailable: " in output
+    assert "the ggml engine is unavailable: there is no libggml.so" in listing(seeing(cluster.folder))[1]
+    assert "offering ggml:CPU" in cluster.worker("--device", "cpu", env=WITH_GGML | plain).log
+    assert "offering native:CPU" in cluster.worker("--device", "cpu", env=WITH_GGML).log
     refused = cluster.start_worker("-H", "127.0.0.1", "-p", 0, "--device", "ggml:CPU", env=NO_GGML)
     assert refused.wait() == 1 and "the ggml engine is unavailable" in refused.log
 
@@ -129,13 +125,13 @@ def test_it_is_the_default_unless_it_has_no_vector_kernels(cluster):
     ("device", "env", "reference"),
     [
         ("native:CPU", NO_GGML, "reference:CPU"),
-        ("ggml:CPU", {}, "reference:CPU"),
-        ("reference:CPU", {}, "ggml:CPU"),
+        ("ggml:CPU", WITH_GGML, "reference:CPU"),
+        ("reference:CPU", WITH_GGML, "ggml:CPU"),
         ("reference:CPU", NO_GGML, "reference:CPU without fusion"),
     ],
 )
 def test_self_test(cluster, device, env, reference):
-    output = cluster.start(BUILD / "bin/rpc-worker", "--self-test", "-d", device, "-t", 1, env=env).succeed().output
+    output = cluster.start(RPC_WORKER, "--self-test", "-d", device, "-t", 1, env=env).succeed().output
     assert re.match(rf"{device} .*, against {reference}\n", output)
     assert int(re.search(r"(\d+) passed, 0 failed, 0 declined, 0 without a reference", output)[1]) > 150
     assert len(re.findall(r"\d ms  [A-Z]", output)) == 12
@@ -160,7 +156,7 @@ def test_a_build_without_ggml_or_any_toolkit_gives_a_working_worker(cluster, mod
         (source / name).symlink_to(ROOT / name)
     hidden = f"-DCMAKE_IGNORE_PATH=/usr/include;/usr/local/include;{LLAMA}/include"
     options = (hidden, "-DCMAKE_DISABLE_FIND_PACKAGE_CUDAToolkit=ON")
-    configured = cluster.start("cmake", "-S", source, "-B", build, "-G", "Ninja", *options, env={"LLAMA_PREFIX": ""})
+    configured = cluster.start("cmake", "-S", source, "-B", build, "-G", "Ninja", *options)
     left_out = re.findall(r"the (?:native )?(\w+) engine (?:is|are) left out", configured.succeed().output)
     assert sorted(left_out) == ["CUDA", "HIP", "Vulkan", "ggml"]
     cluster.start("cmake", "--build", build).succeed()

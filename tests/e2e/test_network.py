@@ -4,8 +4,13 @@ import threading
 
 import pytest
 
-from tests.cluster import LLAMA, free_port
+from tests.cluster import LLAMA_1, free_port
 from tests.e2e import llama
+
+
+@pytest.fixture
+def release():
+    return LLAMA_1
 
 
 def list_devices(cluster, addresses, env=None):
@@ -18,6 +23,7 @@ def devices(client):
     return [line.split(" (")[0].strip() for line in client.succeed().output.splitlines() if "RPC" in line]
 
 
+@llama.both_releases
 def test_a_host_name_spaces_and_a_trailing_comma(cluster):
     first, second = cluster.workers(2)
     client = list_devices(cluster, f"localhost:{first.port}, {second.address} ,")
@@ -72,9 +78,10 @@ def test_a_malformed_address(cluster, address, cause):
     assert client.wait() == 78 and f"'{address}' is not an address" in client.log and cause in client.log
 
 
+@llama.both_releases
 def test_nothing_listens_and_nothing_runs_locally(cluster, model):
     address = f"127.0.0.1:{free_port()}"
-    command = (LLAMA / "bin/llama-completion", "-m", model("DENSE"), "-p", "Hi", "-n", 4)
+    command = (cluster.llama / "bin/llama-completion", "-m", model("DENSE"), "-p", "Hi", "-n", 4)
     client = cluster.client(*command, "--rpc", f"{cluster.worker().address},{address}")
     assert client.wait() == 69 and f"worker {address}: nothing listens there" in client.log and not client.output
 
@@ -99,7 +106,9 @@ def test_llama_cpps_own_rpc_server(cluster, busy):
 
 
 def test_activations_go_from_worker_to_worker(cluster, model):
-    counts = llama.assert_same(cluster, model("DENSE"), cluster.workers(3), prompt=8 * llama.PROMPT).process.counts()
+    counts = llama.assert_undisturbed(
+        cluster, model("DENSE"), cluster.workers(3), prompt=8 * llama.PROMPT
+    ).process.counts()
     activations = 8 * len(llama.PROMPT) * 128 * 4
     assert all(worker["relayed"] == 0 for worker in counts)
     assert counts[0]["received"] < activations / 10 and counts[1]["received"] < activations / 10
@@ -107,14 +116,14 @@ def test_activations_go_from_worker_to_worker(cluster, model):
 
 def test_workers_that_cannot_reach_each_other_are_relayed_with_one_warning(cluster, model):
     links = [cluster.relay(worker.port, "--max-connections", 1) for worker in cluster.workers(3)]
-    client = llama.assert_same(cluster, model("DENSE"), links, "-ub", 8).process
+    client = llama.assert_undisturbed(cluster, model("DENSE"), links, "-ub", 8).process
     assert [worker["relayed"] > 0 for worker in client.counts()] == [True, True, False]
     assert client.log.count("tensorwire: warning:") == 1 and "--advertise" in client.log
 
 
 def test_advertise_mends_it(cluster, model):
     first, second = cluster.worker(), cluster.worker("--advertise", "localhost")
-    client = llama.assert_same(
+    client = llama.assert_undisturbed(
         cluster, model("DENSE"), [first, cluster.relay(second.port, "--max-connections", 1)]
     ).process
     assert client.counts()[0]["relayed"] == 0 and "tensorwire: warning:" not in client.log
@@ -122,5 +131,7 @@ def test_advertise_mends_it(cluster, model):
 
 def test_an_address_that_leads_to_another_worker_delivers_nothing_there(cluster, model):
     first = cluster.worker()
-    client = llama.assert_same(cluster, model("DENSE"), [first, cluster.worker("--advertise", first.address)]).process
+    client = llama.assert_undisturbed(
+        cluster, model("DENSE"), [first, cluster.worker("--advertise", first.address)]
+    ).process
     assert client.counts()[0]["relayed"] > 0 and "leads to another worker" in client.log

@@ -8,7 +8,7 @@ import gguf
 import numpy as np
 import pytest
 
-from tests.cluster import BUILD, LLAMA, free_port, mock, rpc
+from tests.cluster import LLAMA, free_port, mock, rpc
 from tests.e2e import llama
 
 # So far apart that no load on the machine changes their order.
@@ -18,7 +18,7 @@ ONE_TOKEN = ("-p", "Hi", "-n", 1, "-no-cnv", "-t", 1, "-v")
 
 
 def tensorwire(cluster, *words, env=None):
-    return cluster.start(BUILD / "bin/tensorwire", *words, env=env)
+    return cluster.tensorwire(*words, env=env)
 
 
 def plan(cluster, path, places, *options, status=0, env=None):
@@ -349,7 +349,7 @@ def test_workers_from_a_file(cluster, model, matrices):
     first, second = places = cluster.workers(2)
     listed = cluster.folder / "my workers.txt"
     listed.write_bytes(f"\ufeff# rack\r\n{first.address}  # café\r\n\r\n{second.address}\r\n".encode())
-    command = (LLAMA / "bin/llama-completion", "-m", model("DENSE"), "--rpc", f"@{listed}", *llama.ON_WORKERS)
+    command = (LLAMA / "bin/llama-completion", "-m", model("DENSE"), "--rpc", f"@{listed}")
     assert set(assigned(cluster.client(*command, *ONE_TOKEN).succeed())) == {"RPC0", "RPC1"}
     from_variable = llama.workload(cluster, matrices, [], env={"TENSORWIRE_RPC": f"@{listed}"}).succeed()
     assert [counts["runs"] > 0 for counts in from_variable.counts()] == [True, True]

@@ -1,18 +1,19 @@
-"""Each of llama.cpp's programs, and other ggml programs."""
+"""Each of llama.cpp's programs, and other ggml programs. Only conda-forge's build has llama.cpp's examples."""
 
 import json
 import re
 from concurrent.futures import ThreadPoolExecutor
 
-from tests.cluster import BUILD, LLAMA, ROOT, rpc
+from tests.cluster import INSTALLED, LLAMA, ROOT, hosting, rpc
 from tests.e2e import llama
 
 
 def on_both(cluster, run):
-    """The results of a remote and a local run, where `run` takes the workers to use."""
-    return run(cluster.workers(2)), run([])
+    """The results of a remote and a local run, where `run` takes the workers to use. Both have the same kernels."""
+    return run(cluster.workers(2, *hosting(cluster.llama))), run([])
 
 
+@llama.both_releases
 def test_llama_completion_through_context_shifts(cluster, model):
     options = ("-c", 256, "--context-shift")
     remote, local = on_both(
@@ -22,6 +23,7 @@ def test_llama_completion_through_context_shifts(cluster, model):
     assert all(counts["runs"] >= 400 for counts in remote.counts())
 
 
+@llama.both_releases
 def test_llama_cli(cluster, model):
     def answer(places):
         options = ("-p", "Hello", "-n", 32, "--temp", 0, "--single-turn", "--simple-io")
@@ -35,6 +37,7 @@ def test_llama_cli(cluster, model):
     assert remote == local
 
 
+@llama.both_releases
 def test_llama_perplexity(cluster, model):
     text = cluster.folder / "text"
     text.write_text((ROOT / "LICENSE").read_text())
@@ -47,6 +50,7 @@ def test_llama_perplexity(cluster, model):
     assert remote == local
 
 
+@llama.both_releases
 def test_llama_bench(cluster, model):
     options = ("-p", 64, "-n", 8, "-r", 1, "-o", "json")
     process = llama.start(cluster, "llama-bench", model("DENSE"), cluster.workers(2), *options).succeed()
@@ -66,6 +70,7 @@ def test_llama_embedding(cluster, model):
     assert len(json.loads(remote)) == 3 and remote == local
 
 
+@llama.both_releases
 def test_a_saved_prompt_is_restored(cluster, model):
     def restored(places):
         saving = ("--prompt-cache", cluster.folder / f"state-{len(places)}")
@@ -92,6 +97,7 @@ def test_states_move_between_contexts(cluster, model):
     assert "success" in process.output + process.log
 
 
+@llama.both_releases
 def test_llama_server_answers_parallel_requests(cluster, model):
     """One token a micro-batch makes each result independent of how requests happen to be batched."""
     prompts = [f"Request {number}: {llama.PROMPT[number:]}" for number in range(8)]
@@ -109,17 +115,17 @@ def test_llama_server_answers_parallel_requests(cluster, model):
 
 def test_a_program_without_an_rpc_flag(cluster, model):
     command = (LLAMA / "bin/llama-simple", "-m", model("DENSE"), "-n", 16, "Hello")
-    remote = cluster.client(
-        *command, env={"TENSORWIRE_RPC": f" {rpc(cluster.workers(2)).replace(',', ' , ')},"}
-    ).succeed()
+    workers = cluster.workers(2, *hosting(LLAMA))
+    remote = cluster.client(*command, env={"TENSORWIRE_RPC": f" {rpc(workers).replace(',', ' , ')},"}).succeed()
     assert remote.output == cluster.start(*command).succeed().output
     assert [counts["runs"] for counts in remote.counts()] == [16, 16]
 
 
+@llama.both_releases
 def test_a_program_that_loads_ggml_later(cluster):
     script = f"""
 import ctypes
-ggml = ctypes.CDLL("{LLAMA}/lib/libggml.so")
+ggml = ctypes.CDLL("{cluster.llama}/lib/libggml.so")
 ggml.ggml_backend_load_all()
 ggml.ggml_backend_dev_by_name.restype = ctypes.c_void_p
 print(ggml.ggml_backend_dev_by_name(b"RPC0") is not None)
@@ -130,9 +136,10 @@ print(ggml.ggml_backend_dev_by_name(b"RPC0") is not None)
     assert process.succeed().output == "True\n"
 
 
+@llama.both_releases
 def test_the_plugin_alone_serves_llama_bench(cluster, model):
     command = (
-        LLAMA / "bin/llama-bench",
+        cluster.llama / "bin/llama-bench",
         "-m",
         model("DENSE"),
         "-p",
@@ -144,5 +151,5 @@ def test_the_plugin_alone_serves_llama_bench(cluster, model):
         "--rpc",
         cluster.worker().address,
     )
-    process = cluster.start(*command, env={"GGML_BACKEND_PATH": BUILD / "lib/libtensorwire.so"}).succeed()
+    process = cluster.start(*command, env={"GGML_BACKEND_PATH": INSTALLED / "lib/libtensorwire.so"}).succeed()
     assert process.counts()[0]["runs"] >= 4

@@ -9,15 +9,20 @@ from pathlib import Path
 
 import pytest
 
-from tests.cluster import VECTORS, free_port, mock, wait_for
+from tests.cluster import LLAMA_1, free_port, mock, wait_for
 from tests.e2e import llama
 from tests.e2e.llama import assert_fails_naming
 from tests.e2e.storm import LOST, RESTORED, Host
 
-PACED = mock(sleep_ms=5)
+PACED = ("--round-trip-ms", 10)  # A link that makes a run last long enough to be disturbed.
 TOKENS = 150
-WITHOUT_BLAS = ("-ub", 16)  # which a local run would use for the prompt, and the mock GPU would not
+SMALL_WORKER = ("-c", 256, "-ub", 16, *llama.ON_WORKERS)  # The model then takes most of 8 MiB.
 NO_CHECKPOINTS = {"TENSORWIRE_CHECKPOINT": 1000}
+
+
+@pytest.fixture
+def release():
+    return LLAMA_1
 
 
 @pytest.fixture(autouse=True)
@@ -26,7 +31,7 @@ def frequent_checkpoints(cluster):
 
 
 def generating(cluster, path, places, *options, env=None):
-    client = llama.generate(cluster, path, places, TOKENS, *WITHOUT_BLAS, *options, env=env)
+    client = llama.generate(cluster, path, places, TOKENS, *options, env=env)
     llama.wait_until_generating(client)
     return client
 
@@ -38,9 +43,11 @@ def wait_for_a_new_checkpoint(client):
 
 def assert_undisturbed(cluster, path, client, *options):
     """Returns the line that says how."""
-    assert (
-        client.succeed().output == llama.generate(cluster, path, [], TOKENS, *WITHOUT_BLAS, *options).succeed().output
-    )
+    assert client.succeed().output == llama.undisturbed_text(cluster, path, TOKENS, *options)
+    return the_one_recovery(client)
+
+
+def the_one_recovery(client):
     assert len(re.findall(LOST, client.log)) == 1
     (line,) = re.findall(f"{RESTORED}.*", client.log)
     return line
@@ -51,8 +58,9 @@ def bytes_in(line, what):
     return float(number) * 1024 ** ["B", "KiB", "MiB"].index(unit)
 
 
+@llama.both_releases
 def test_a_dropped_link_resumes_on_the_same_executors(cluster, model):
-    hosts = [Host(cluster, env=PACED), Host(cluster)]
+    hosts = [Host(cluster, link=PACED), Host(cluster)]
     client = generating(cluster, model("DENSE"), hosts)
     hosts[1].link.tell("stall")
     client.wait_for_log("the connection has fallen silent")
@@ -71,8 +79,9 @@ def test_a_dropped_link_resumes_on_the_same_executors(cluster, model):
         ("RECURRENT", "", signal.SIGKILL),
     ],
 )
+@llama.both_releases
 def test_only_the_lost_executor_gets_its_weights_again(cluster, model, preset, options, how):
-    hosts = [Host(cluster, env=PACED), Host(cluster, "--no-cache"), Host(cluster)]
+    hosts = [Host(cluster, link=PACED), Host(cluster, "--no-cache"), Host(cluster)]
     client = generating(cluster, model(preset), hosts, *options.split())
     wait_for_a_new_checkpoint(client)
     hosts[1].signal_executors(how)
@@ -83,16 +92,17 @@ def test_only_the_lost_executor_gets_its_weights_again(cluster, model, preset, o
 
 
 def test_a_worker_with_two_devices_is_restarted(cluster, model):
-    host = Host(cluster, env=mock(devices=2, sleep_ms=3))
+    host = Host(cluster, env=mock(cluster.llama, devices=2, sleep_ms=3))
     client = generating(cluster, model("DENSE"), [host], env=NO_CHECKPOINTS)
     host.restart()
-    assert "0 B of a checkpoint" in assert_undisturbed(cluster, model("DENSE"), client)
+    assert client.succeed().output == llama.generate(cluster, model("DENSE"), [], TOKENS).succeed().output
+    assert "0 B of a checkpoint" in the_one_recovery(client)
 
 
 def test_workers_that_lose_each_other_for_good_go_through_the_client(cluster, model):
     port = free_port()
     link = cluster.relay(port)
-    workers = [cluster.worker(env=PACED), cluster.worker("--port", port, "--advertise", link.address)]
+    workers = [Host(cluster, link=PACED), cluster.worker("--port", port, "--advertise", link.address)]
     client = generating(cluster, model("DENSE"), workers, env={"TENSORWIRE_TIMEOUT": 2})
     link.popen.communicate()
     cluster.relays.remove(link)
@@ -101,7 +111,7 @@ def test_workers_that_lose_each_other_for_good_go_through_the_client(cluster, mo
 
 
 def test_the_first_spare_that_fits_takes_over(cluster, model):
-    workers = [cluster.worker(env=PACED), cluster.worker()]
+    workers = [Host(cluster, link=PACED), cluster.worker()]
     too_small, pads_rows, fitting = cluster.worker("--memory", "1M"), cluster.worker(env=mock()), cluster.worker()
     spares = f"127.0.0.1:{free_port()},{too_small.address},{pads_rows.address},{fitting.address}"
     client = generating(cluster, model("DENSE"), workers, env={"TENSORWIRE_TIMEOUT": 6, "TENSORWIRE_SPARES": spares})
@@ -112,7 +122,7 @@ def test_the_first_spare_that_fits_takes_over(cluster, model):
 
 
 def test_another_engine_may_take_over_with_a_warning(cluster, model):
-    workers, spare = [cluster.worker(env=PACED), cluster.worker(env=VECTORS)], cluster.worker("-d", "reference:CPU")
+    workers, spare = [Host(cluster, link=PACED), cluster.worker()], cluster.worker("-d", "reference:CPU")
     env = {"TENSORWIRE_TIMEOUT": 3, "TENSORWIRE_SPARES": spare.address}
     client = generating(cluster, model("DENSE"), workers, env=env)
     workers[1].stop()
@@ -122,7 +132,7 @@ def test_another_engine_may_take_over_with_a_warning(cluster, model):
 def test_a_spare_takes_over_from_a_frozen_executor(cluster, model):
     host, spare = Host(cluster), cluster.worker()
     env = {"TENSORWIRE_TIMEOUT": 4.5, "TENSORWIRE_SPARES": spare.address}
-    client = generating(cluster, model("DENSE"), [cluster.worker(env=PACED), host], env=env)
+    client = generating(cluster, model("DENSE"), [Host(cluster, link=PACED), host], env=env)
     host.signal_executors(signal.SIGSTOP)
     assert f"on the spare {spare.address}" in assert_undisturbed(cluster, model("DENSE"), client)
 
@@ -139,22 +149,23 @@ def test_a_worker_that_stays_away_is_a_sticky_failure(cluster, model):
 
 
 def test_the_same_graph_fails_twice(cluster, model):
-    worker = cluster.worker(env=mock(fail_after=10))
+    worker = cluster.worker(env=mock(cluster.llama, fail_after=10))
     client = llama.generate(cluster, model("DENSE"), [worker], TOKENS, env=NO_CHECKPOINTS)
     assert_fails_naming(client, worker.address, "the same commands have failed twice")
     assert "Mock0 failed to compute" in client.log and worker.log.count("its executor is process") == 2
 
 
 def test_past_the_journals_limit_a_loss_is_named_and_never_papered_over(cluster, model):
-    host = Host(cluster, env=PACED)
+    host = Host(cluster, link=PACED)
     client = generating(cluster, model("DENSE"), [host], env={"TENSORWIRE_JOURNAL": "64K", **NO_CHECKPOINTS})
     client.wait_for_log("the journal has passed 64.0 KiB")
     host.signal_executors(signal.SIGKILL)
     assert_fails_naming(client, host.address, "cannot be rebuilt: the journal has passed its limit")
 
 
+@llama.both_releases
 def test_a_checkpoint_catches_up_with_a_journal_that_was_too_long(cluster, model):
-    host = Host(cluster, env=PACED)
+    host = Host(cluster, link=PACED)
     server = llama.Server(cluster, model("DENSE"), [host], "-np", 1, env={"TENSORWIRE_JOURNAL": "64K"})
     expected = server.complete("x" * 300, 4)
     assert server.complete("x" * 300, 1, cache_prompt=True) == expected[:1]
@@ -168,7 +179,7 @@ def test_a_checkpoint_catches_up_with_a_journal_that_was_too_long(cluster, model
 def test_a_model_file_that_has_changed_is_not_loaded_again(cluster, model):
     path = cluster.folder / "model.gguf"
     path.write_bytes(model("DENSE").read_bytes())
-    host = Host(cluster, "--no-cache", env=PACED)
+    host = Host(cluster, "--no-cache", link=PACED)
     client = generating(cluster, path, [host])
     with path.open("ab") as file:
         file.write(b"more")
@@ -176,9 +187,10 @@ def test_a_model_file_that_has_changed_is_not_loaded_again(cluster, model):
     assert_fails_naming(client, host.address, "changed")
 
 
+@llama.both_releases
 def test_checkpoints_fetch_only_what_has_changed_into_private_files(cluster, model):
     """The cache has room for 4,096 tokens of 3 KiB each."""
-    client = generating(cluster, model("DENSE"), [Host(cluster, env=PACED)], "-c", 4096, "-fa", "on")
+    client = generating(cluster, model("DENSE"), [Host(cluster, link=PACED)], "-c", 4096, "-fa", "on")
     wait_for_a_new_checkpoint(client)
     spools = [link for link in Path(f"/proc/{client.pid}/fd").iterdir() if "cache/tensorwire/#" in str(link.resolve())]
     assert spools and {(stat.S_IMODE(os.stat(link).st_mode), os.stat(link).st_nlink) for link in spools} == {(0o600, 0)}
@@ -187,24 +199,22 @@ def test_checkpoints_fetch_only_what_has_changed_into_private_files(cluster, mod
 
 
 def test_a_killed_clients_memory_is_free_for_the_next(cluster, model):
-    worker = cluster.worker("--memory", "8M", env=PACED)
-    options = ("-c", 256)
-    generating(cluster, model("DENSE"), [worker], *options).stop(signal.SIGKILL)
-    worker.wait_for_log("client 1 .* is away")
-    llama.generate(cluster, model("DENSE"), [worker], 4, *WITHOUT_BLAS, *options).succeed()
-    assert "another client needs the memory of client 1" in worker.log
+    host = Host(cluster, "--memory", "8M", link=PACED)
+    generating(cluster, model("DENSE"), [host], *SMALL_WORKER).stop(signal.SIGKILL)
+    host.worker.wait_for_log("client 1 .* is away")
+    llama.generate(cluster, model("DENSE"), [host], 4, *SMALL_WORKER).succeed()
+    assert "another client needs the memory of client 1" in host.worker.log
 
 
 def test_a_client_whose_memory_was_taken_is_rebuilt(cluster, model):
-    host = Host(cluster, "--memory", "8M", env=PACED)
-    options = ("-c", 256)
-    client = generating(cluster, model("DENSE"), [host], *options)
+    host = Host(cluster, "--memory", "8M", link=PACED)
+    client = generating(cluster, model("DENSE"), [host], *SMALL_WORKER)
     client.popen.send_signal(signal.SIGSTOP)
     host.link.tell("cut")
     host.worker.wait_for_log("client 1 .* is away")
-    llama.generate(cluster, model("DENSE"), [host], 1, *WITHOUT_BLAS, *options).succeed()
+    llama.generate(cluster, model("DENSE"), [host], 1, *SMALL_WORKER).succeed()
     client.popen.send_signal(signal.SIGCONT)
-    assert "replayed runs" in assert_undisturbed(cluster, model("DENSE"), client, *options)
+    assert "replayed runs" in assert_undisturbed(cluster, model("DENSE"), client, *SMALL_WORKER)
 
 
 def test_a_program_can_exit_while_its_worker_is_away(cluster, model):

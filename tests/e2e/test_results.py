@@ -1,18 +1,26 @@
-"""Whatever runs locally runs remotely, with the same logits."""
+"""Whatever runs locally runs remotely, with the same logits.
+
+That takes the same kernels, so these workers host the client's release. test_releases_mixed.py has the default engine.
+"""
 
 import numpy as np
 import pytest
 
-from tests.cluster import mock
+from tests.cluster import LLAMA, hosting, mock
 from tests.e2e import llama
 
 DECODING = ("-ub", 1)
 
 
+def hosts(cluster, count):
+    return cluster.workers(count, *hosting(cluster.llama))
+
+
 @pytest.mark.parametrize("count", [1, 2, 3])
 @pytest.mark.parametrize("preset", ["DENSE", "MOE", "RECURRENT"])
+@llama.both_releases
 def test_prompts_and_decoding_on_several_workers(cluster, model, preset, count):
-    workers = cluster.workers(count)
+    workers = hosts(cluster, count)
     for options in [(), DECODING]:
         run = llama.assert_same(cluster, model(preset), workers, *options)
         assert run.devices == {f"RPC{number}" for number in range(count)}
@@ -31,8 +39,9 @@ def test_prompts_and_decoding_on_several_workers(cluster, model, preset, count):
         "--rope-scaling yarn --rope-scale 2",
     ],
 )
+@llama.both_releases
 def test_llama_options(cluster, model, options):
-    llama.assert_same(cluster, model("DENSE", weight_type="Q4_0"), cluster.workers(2), *options.split())
+    llama.assert_same(cluster, model("DENSE", weight_type="Q4_0"), hosts(cluster, 2), *options.split())
 
 
 @pytest.mark.parametrize(
@@ -46,18 +55,20 @@ def test_llama_options(cluster, model, options):
         ("--cpu-moe", {"RPC0", "RPC1"}),
         ("-ot exps=RPC0[{1}]", {"RPC0", "RPC1"}),
         ("-ot token_embd=RPC0[{0}]", {"RPC0", "RPC1"}),
-        ("--fit on", {"RPC0", "RPC1"}),
+        ("--fit off -ngl 99", {"RPC0", "RPC1"}),
     ],
 )
+@llama.both_releases
 def test_placement_options(cluster, model, options, devices):
-    workers = cluster.workers(2)
+    workers = hosts(cluster, 2)
     options = options.format(*(worker.address for worker in workers)).split()
     assert llama.assert_same(cluster, model("MOE"), workers, "-ub", 16, remote_options=options).devices == devices
 
 
+@llama.both_releases
 def test_splitting_by_tensor(cluster, model):
     """Partial sums are added in another order, so the logits are close rather than equal."""
-    workers = cluster.workers(2)
+    workers = hosts(cluster, 2)
     for options in [(), DECODING]:
         remote = llama.logits(cluster, model("DENSE"), workers, "-sm", "tensor", *options)
         assert all(counts["runs"] >= 12 for counts in remote.process.counts())
@@ -66,7 +77,7 @@ def test_splitting_by_tensor(cluster, model):
 
 @pytest.mark.parametrize(("encoding", "largest_error"), [("f16", 0.02), ("q8_0", 0.3)])
 def test_narrowed_activations_are_close_and_smaller(cluster, model, encoding, largest_error):
-    first, second = cluster.workers(2)
+    first, second = hosts(cluster, 2)
     runs = {}
     for name in ["f32", encoding]:
         places = [first, cluster.relay(second.port, "--max-connections", 1)]
@@ -77,9 +88,12 @@ def test_narrowed_activations_are_close_and_smaller(cluster, model, encoding, la
 
 
 def test_a_cpu_worker_and_a_vulkan_worker(cluster, model):
-    vulkan = cluster.worker("--device", "ggml:Vulkan0", env={"GGML_DISABLE_VULKAN": "", "GGML_VK_VISIBLE_DEVICES": 0})
+    """Only conda-forge's build has ggml's Vulkan backend."""
+    vulkan = cluster.worker(
+        "--ggml", LLAMA, "--device", "ggml:Vulkan0", env={"GGML_DISABLE_VULKAN": "", "GGML_VK_VISIBLE_DEVICES": 0}
+    )
     small = model("DENSE", layers=3)
-    remote = llama.logits(cluster, small, [cluster.worker("--device", "ggml:CPU"), vulkan], "-ts", "1,1", "-ub", 48)
+    remote = llama.logits(cluster, small, [*hosts(cluster, 1), vulkan], "-ts", "1,1", "-ub", 48)
     assert remote.devices == {"RPC0", "RPC1"} and "offers Vulkan0" in remote.process.log
     assert "runs on the CPU instead" not in vulkan.log and "warning" not in vulkan.log
     assert 0 < np.abs(remote.logits - llama.logits(cluster, small, (), "-ub", 48).logits).max() < 0.05
@@ -89,8 +103,9 @@ def test_a_cpu_worker_and_a_vulkan_worker(cluster, model):
     ("preset", "refused"),
     [("DENSE", "RMS_NORM,ROPE,SET_ROWS"), ("MOE", "MUL_MAT_ID,ARGSORT"), ("RECURRENT", "SSM_SCAN,CPY")],
 )
+@llama.both_releases
 def test_ops_that_the_device_refuses_run_on_the_workers_cpu(cluster, model, preset, refused):
-    worker = cluster.worker(env=mock(refuse=refused))
+    worker = cluster.worker(env=mock(cluster.llama, refuse=refused))
     run = llama.assert_same(cluster, model(preset), [worker], "-ub", 8)
     for op in refused.split(","):
         assert worker.log.count(f"Mock0 refuses {op} ") == 1
@@ -98,21 +113,28 @@ def test_ops_that_the_device_refuses_run_on_the_workers_cpu(cluster, model, pres
     assert run.process.counts()[0]["runs"] == 8  # a warm-up and seven micro-batches, each in one piece
 
 
+@llama.both_releases
 def test_a_device_without_flash_attention_makes_llama_cpp_do_without(cluster, model):
-    remote = llama.logits(cluster, model("DENSE"), [cluster.worker(env=mock(refuse="FLASH_ATTN_EXT"))], "-ub", 8)
+    remote = llama.logits(
+        cluster, model("DENSE"), [cluster.worker(env=mock(cluster.llama, refuse="FLASH_ATTN_EXT"))], "-ub", 8
+    )
     np.testing.assert_array_equal(
         remote.logits, llama.logits(cluster, model("DENSE"), (), "-ub", 8, "-fa", "off").logits
     )
 
 
 def test_a_partial_backend_as_the_device(cluster, model):
-    run = llama.assert_same(cluster, model("DENSE"), [cluster.worker("--device", "BLAS")], "-fa", "off")
+    """Only conda-forge's build has BLAS."""
+    run = llama.assert_same(
+        cluster, model("DENSE"), [cluster.worker("--ggml", LLAMA, "--device", "BLAS")], "-fa", "off"
+    )
     assert run.process.counts()[0]["queries"] < 15
 
 
 @pytest.mark.parametrize(("preset", "scratch"), [("ROWS_896", "FLASH_ATTN_EXT,MUL_MAT"), ("MOE", "MUL_MAT_ID")])
+@llama.both_releases
 def test_padding_and_scratch_space_cost_no_queries_per_token(cluster, model, preset, scratch):
-    worker = cluster.worker(env=mock(scratch=scratch))
+    worker = cluster.worker(env=mock(cluster.llama, scratch=scratch))
     path = model(preset, layers=2, feed_forward=1408) if preset == "ROWS_896" else model(preset)
     rebuilding = {"LLAMA_GRAPH_REUSE_DISABLE": 1}
     short, long = (

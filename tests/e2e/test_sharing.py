@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.cluster import VECTORS, memory_of, mock, wait_for
+from tests.cluster import LLAMA, hosting, memory_of, mock, wait_for
 from tests.e2e import llama, wire
 from tests.e2e.llama import MIB
 from tests.e2e.wire import CHUNK, Session, SessionEnded
@@ -95,7 +95,7 @@ def test_a_control_groups_limit_likewise(limited_group, cluster):
 
 
 def test_reused_memory_holds_nothing_of_an_earlier_client(cluster):
-    for worker in [cluster.worker(), cluster.worker("--device", "native:CPU", env=VECTORS), cluster.worker(env=mock())]:
+    for worker in [cluster.worker(), cluster.worker(*hosting(LLAMA)), cluster.worker(env=mock())]:
         for _ in range(2):
             with Session(cluster, worker) as session:
                 assert not session.allocate(1, 4 * CHUNK)

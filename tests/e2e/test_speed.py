@@ -7,6 +7,8 @@ import pytest
 from tests.cluster import mock
 from tests.e2e import llama
 
+pytestmark = llama.both_releases
+
 
 def per_token(cluster, path, places, *options):
     """What a hundred more tokens cost each worker, divided by a hundred."""
@@ -32,7 +34,7 @@ def test_a_recurrent_model_waits_once_although_llama_cpp_visits_each_worker_twic
 
 
 def test_two_devices_of_a_worker_share_the_message_and_copy_locally(cluster, model):
-    (cost,) = per_token(cluster, model("DENSE"), [cluster.worker(env=mock(devices=2))])
+    (cost,) = per_token(cluster, model("DENSE"), [cluster.worker(env=mock(cluster.llama, devices=2))])
     assert (cost["runs"], cost["waits"], cost["relayed"]) == (2, 1, 0) and cost["messages"] < 1.3
     assert cost["received"] < 512 * 4 + 128  # the logits, and no activations
 
@@ -43,9 +45,9 @@ def test_outputs_come_back_in_one_wait(cluster, model):
 
 
 def test_start_up_takes_few_round_trips(cluster, model):
-    workers = [cluster.worker(), cluster.worker(env=mock())]
-    llama.generate(cluster, model("DEEP"), workers, 1, "--fit", "on").succeed()
-    warm = llama.generate(cluster, model("DEEP"), workers, 1, "--fit", "on").succeed()
+    workers = [cluster.worker(), cluster.worker(env=mock(cluster.llama))]
+    llama.generate(cluster, model("DEEP"), workers, 1).succeed()
+    warm = llama.generate(cluster, model("DEEP"), workers, 1).succeed()
     assert all(counts["runs"] > 0 and counts["waits"] <= 70 for counts in warm.counts())
 
 
@@ -78,7 +80,7 @@ def test_masks_travel_compressed(cluster, model, attention):
     link = cluster.relay(second.port)  # what the first worker sends to the second passes here too
     llama.logits(cluster, model("DENSE"), [first, link])
     before = link.bytes_in
-    llama.assert_same(cluster, model("DENSE"), [first, link], "-fa", attention, prompt="x" * 1023)
+    llama.assert_undisturbed(cluster, model("DENSE"), [first, link], "-fa", attention, prompt="x" * 1023)
     masks = (512 * 512 + 512 * 1024) * 2
     all_else = 1024 * (128 * 4 + 4 + 8 + 8 * (1 if attention == "on" else 64) + 4)  # activations, positions and indices
     assert link.bytes_in - before < all_else + masks / 20
@@ -103,7 +105,7 @@ def compute_spans(cluster, path, places, *options):
 @pytest.mark.parametrize("options", [(), ("-ot", "nothing=CPU")])
 @pytest.mark.parametrize(("workers", "devices"), [(2, 1), (1, 2)])
 def test_micro_batches_overlap(cluster, model, workers, devices, options):
-    places = cluster.workers(workers, env=mock(devices=devices, pace_us=400))
+    places = cluster.workers(workers, env=mock(cluster.llama, devices=devices, pace_us=400))
     first, second = compute_spans(cluster, model("DENSE"), places, *options)
     assert len(first) == len(second) == 8
     # The first device starts on each micro-batch before the second has finished the one before.

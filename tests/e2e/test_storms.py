@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.cluster import wait_for
+from tests.cluster import LLAMA, LLAMA_1, RELEASES, wait_for
 from tests.e2e import llama
 from tests.e2e.storm import CLIENT, Storm
 
@@ -31,7 +31,9 @@ def has_raged_enough(storm):
     return storm.struck.total() >= FAULTS and {"load", "prompt", "decode"} <= set(storm.struck)
 
 
-@pytest.mark.parametrize(("preset", "options"), [("DENSE", "-fa off"), ("RECURRENT", "--no-mmap")])
+@pytest.mark.parametrize(
+    ("preset", "options", "release"), [("DENSE", "-fa off", LLAMA), ("RECURRENT", "--no-mmap", LLAMA_1)], ids=RELEASES
+)
 def test_llama_completion(cluster, model, storm, preset, options):
     def generate():
         words = (*OPTIONS, *options.split(), "-p", PROMPT)
@@ -53,7 +55,7 @@ def test_llama_completion(cluster, model, storm, preset, options):
         assert disturbed() == expected
 
 
-@pytest.mark.parametrize("preset", ["DENSE", "RECURRENT"])
+@pytest.mark.parametrize(("preset", "release"), [("RECURRENT", LLAMA), ("DENSE", LLAMA_1)], ids=RELEASES)
 def test_llama_server(cluster, model, storm, preset):
     """Compares probabilities too, so one wrong bit in a cache would show. The second request builds on the first."""
 

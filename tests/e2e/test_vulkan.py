@@ -7,13 +7,12 @@ import struct
 import numpy as np
 import pytest
 
-from tests.cluster import BUILD, Cluster
+from tests.cluster import LLAMA, RPC_WORKER, Cluster, hosting
 from tests.e2e import llama
 from tests.e2e.wire import Session, SessionEnded
 from tests.lavapipe import lavapipe, spy
 
 VULKAN = ("--device", "native:Vulkan0")
-NO_GGML = {"LLAMA_PREFIX": "/dev"}
 # The newer one keeps what it has compiled, which these tests share through one cache folder.
 DRIVER = lavapipe(newer=True, dots=1, mapping=0)
 
@@ -53,14 +52,14 @@ def test_models_give_the_cpu_engines_results_with_no_fallback(
     cluster, model, vulkan, preset, weights, options, tolerance
 ):
     path = model(preset, weight_type=weights, layers=2)
-    actual = llama.logits(cluster, path, [vulkan(env=NO_GGML)], *options.split())
+    actual = llama.logits(cluster, path, [vulkan()], *options.split())
     expected = llama.logits(cluster, path, [cluster.worker("--device", "native:CPU")], *options.split())
     assert set(re.findall(r"graph splits = (\d+)", actual.process.log)) == {"2"}
     assert actual.error_against(expected) < tolerance
 
 
 def test_one_model_runs_on_three_engines(cluster, model, vulkan):
-    workers = [vulkan(), cluster.worker("--device", "native:CPU"), cluster.worker("--device", "ggml:CPU")]
+    workers = [vulkan(), cluster.worker("--device", "native:CPU"), cluster.worker(*hosting(LLAMA))]
     split = llama.logits(cluster, model("DENSE"), workers, "-ts", "1,1,1", "-fa", "off")
     assert split.devices == {"RPC0", "RPC1", "RPC2"}
     assert split.error_against(llama.logits(cluster, model("DENSE"), (), "-fa", "off")) < 1e-4
@@ -138,7 +137,7 @@ def test_pipelines_are_kept_on_disk_and_damage_is_harmless(cluster, cache, vulka
 
 
 def listing(cluster, env):
-    return cluster.start(BUILD / "bin/rpc-worker", "--list-devices", env=env).succeed().output
+    return cluster.start(RPC_WORKER, "--list-devices", env=env).succeed().output
 
 
 def test_a_software_driver_is_never_a_default_and_a_gpu_is(cluster):
@@ -155,4 +154,4 @@ def test_a_software_driver_is_never_a_default_and_a_gpu_is(cluster):
 )
 def test_without_vulkan_the_worker_starts_and_says_why(cluster, env, reason):
     assert re.search(f"the native Vulkan engine is unavailable: .*{reason}", listing(cluster, env))
-    assert "offering ggml:CPU" in cluster.worker(env=env).log
+    assert "offering native:CPU" in cluster.worker(env=env).log

@@ -1,0 +1,162 @@
+"""The last release of Tensorwire and today's build work together, and today's uses the files that the release left.
+
+The release is built from this repository's history, once, into the build folder.
+"""
+
+import json
+import re
+import shutil
+import signal
+import subprocess
+
+import pytest
+
+from tests.cluster import BUILD, INSTALLED, LLAMA, LLAMA_1, ROOT, hosting, rpc
+from tests.e2e import llama
+from tests.e2e.fake_gpus import Installation, fake
+from tests.e2e.storm import LOST, RESTORED, Host
+
+COMMIT = "6a7350e"
+TOKENS = 150
+PACED = ("--round-trip-ms", 10)
+CHECKPOINTS = {"TENSORWIRE_CHECKPOINT": 0.05, "TENSORWIRE_LOG": "debug"}
+
+
+def run(*command):
+    done = subprocess.run([str(word) for word in command], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
+
+
+@pytest.fixture(scope="module")
+def released():
+    """The prefix of its installation, which has no GPU engines."""
+    folder = BUILD / f"released-{COMMIT}"
+    source, build, prefix = folder / "source", folder / "build", folder / "installed"
+    if prefix.exists():
+        return prefix
+    git = ("git", "-C", ROOT)
+    if not shutil.which("git") or subprocess.run([*git, "cat-file", "-e", COMMIT], capture_output=True).returncode:
+        pytest.skip(f"this checkout's history lacks the release, commit {COMMIT}")
+    shutil.rmtree(folder, ignore_errors=True)
+    source.mkdir(parents=True)
+    run(*git, "archive", "--output", folder / "source.tar", COMMIT)
+    run("tar", "-xf", folder / "source.tar", "-C", source)
+    options = ("-DTW_CUDA_TARGETS=", "-DTW_HIP_TARGETS=", "-DGLSLC=OFF", f"-DGGML_INCLUDE_DIR={ROOT}/.deps/include")
+    run("cmake", "-S", source, "-B", build, "-G", "Ninja", "-DCMAKE_C_FLAGS=-O1", *options)
+    run("cmake", "--build", build)
+    run("cmake", "--install", build, "--prefix", folder / "unfinished")
+    (folder / "unfinished").rename(prefix)
+    shutil.rmtree(build)
+    shutil.rmtree(source)
+    return prefix
+
+
+@pytest.fixture
+def builds(released):
+    return {"released": released, "today's": INSTALLED}
+
+
+# The release knows only llama.cpp 0.12.
+pairings = pytest.mark.parametrize(
+    ("client", "worker", "release"),
+    [("released", "today's", LLAMA), ("today's", "released", LLAMA), ("today's", "released", LLAMA_1)],
+    ids=["released client", "released workers", "released workers and llama.cpp 1.0"],
+)
+
+
+@pairings
+@pytest.mark.parametrize("preset", ["DENSE", "MOE", "RECURRENT"])
+def test_logits_are_a_local_runs(cluster, model, builds, client, worker, preset):
+    bare, hosts = (cluster.workers(2, *options, build=builds[worker]) for options in [(), hosting(LLAMA)])
+    assert all("offering native:CPU" in each.log and "no llama.cpp was found" in each.log for each in bare)
+    on_hosts = llama.assert_same if cluster.llama == LLAMA else llama.assert_close
+    for compare, workers in [(llama.assert_close, bare), (on_hosts, hosts)]:
+        result = compare(cluster, model(preset), workers, "-ub", 16, build=builds[client])
+        assert result.devices == {"RPC0", "RPC1"} and "tensorwire: warning" not in result.process.log
+
+
+@pytest.mark.parametrize("client", ["released", "today's"])
+def test_activations_pass_directly_between_workers_of_both(cluster, model, builds, client):
+    workers = [cluster.worker(*hosting(LLAMA), build=builds[name]) for name in ("released", "today's", "released")]
+    result = llama.assert_same(cluster, model("DENSE"), workers, "-ub", 16, build=builds[client])
+    assert [(counts["runs"] > 0, counts["relayed"]) for counts in result.process.counts()] == [(True, 0)] * 3
+
+
+@pairings
+@pytest.mark.parametrize("options", [(), hosting(LLAMA)], ids=["hosting nothing", "hosting 0.12"])
+def test_an_answer_carries_on_through_a_restart(cluster, model, builds, client, worker, options):
+    hosts = [Host(cluster, *options, link=link, build=builds[worker]) for link in (PACED, ())]
+
+    def generate():
+        return llama.generate(cluster, model("DENSE"), hosts, TOKENS, env=CHECKPOINTS, build=builds[client])
+
+    undisturbed = generate().succeed()
+    assert "tensorwire: warning" not in undisturbed.log and "checkpoint 2 is complete" in undisturbed.log
+    disturbed = generate()
+    llama.wait_until_generating(disturbed)
+    disturbed.wait_for_log(f"checkpoint {disturbed.log.count('is complete') + 2} is complete")
+    hosts[1].restart(signal.SIGKILL)
+    assert disturbed.succeed().output == undisturbed.output
+    (line,) = re.findall(f"{RESTORED}.*", disturbed.log)
+    assert len(re.findall(LOST, disturbed.log)) == 1 and " 0 B of a checkpoint" not in line
+
+
+@pairings
+def test_llama_server_with_default_flags(cluster, model, builds, client, worker):
+    remote = llama.Server(cluster, model("DENSE"), cluster.workers(2, build=builds[worker]), build=builds[client])
+    local = llama.Server(cluster, model("DENSE"), [])
+    for prompt in [llama.PROMPT, "Another prompt."]:
+        assert remote.complete(prompt, 8) == local.complete(prompt, 8)
+    assert remote.process.stop() == 0 and [counts["runs"] >= 16 for counts in remote.process.counts()] == [True, True]
+
+
+# ---- What the release left on disk
+
+
+def test_its_key_is_used(cluster, model, released):
+    cluster.tensorwire("keygen", build=released).succeed()
+    key = cluster.key_file.read_bytes()
+    old, new = cluster.worker(build=released), cluster.worker()
+    llama.assert_close(cluster, model("DENSE"), [old, new])
+    assert "created the cluster key" not in old.log + new.log and cluster.key_file.read_bytes() == key
+
+
+def test_its_weights_and_digests_are_used(cluster, model, released):
+    path, cache = model("ROWS_896"), cluster.folder / "cache/tensorwire"
+
+    def load(build):
+        worker = cluster.worker(*hosting(LLAMA), build=build)
+        (counts,) = llama.assert_same(cluster, path, [worker], prompt="Hi", build=build).process.counts()
+        assert worker.stop() == 0 and "warning" not in worker.log
+        return counts["sent"] / path.stat().st_size, counts["hashed"]
+
+    sent, hashed = load(released)
+    assert sent > 0.9 and hashed > 0 and list(cache.glob("weights-v1/?/*")) and list(cache.glob("digests-v1/*"))
+    sent, hashed = load(INSTALLED)
+    assert sent < 0.01 and hashed == 0
+
+
+def test_its_verdicts_on_gpus_are_used(cluster, released):
+    """A failure shows that the verdict is read: a new test of the mended GPU would pass."""
+    old, new = (
+        Installation(cluster, product=product, name=name) for name, product in [("old", released), ("new", INSTALLED)]
+    )
+    first = old.worker(env=fake("cuda", fault="wrong") | fake("vulkan"))
+    assert first.log.count("before its first use") == 2
+    second = new.worker(env=fake("cuda") | fake("vulkan"))
+    assert "before its first use" not in second.log and re.findall(r"offering (\S+)", second.log) == ["native:Vulkan0"]
+    assert "native:CUDA0 is not offered, because it failed its self-test" in second.log
+
+
+def test_its_measurements_are_used(cluster, model, released):
+    """A worker's measurements last until it restarts, so these workers outlive the client's upgrade."""
+    workers = cluster.workers(2, build=released)
+
+    def plan(build):
+        words = ("plan", "-m", model("DENSE"), "--rpc", rpc(workers), "-t", 1, "--json")
+        process = cluster.tensorwire(*words, build=build).succeed()
+        cached = [device["measured"]["cached"] for device in json.loads(process.output)["devices"]]
+        return cached, [counts["runs"] > 0 for counts in process.counts()]
+
+    assert plan(released) == ([False] * 3, [True] * 2)
+    assert plan(INSTALLED) == ([True] * 3, [False] * 2)
