@@ -9,6 +9,7 @@ target_link_libraries(real_ggml INTERFACE ${llama}/lib/libggml.so ${llama}/lib/l
 target_link_options(real_ggml INTERFACE LINKER:--allow-shlib-undefined,--disable-new-dtags)
 
 add_subdirectory(backends)
+add_subdirectory(ggml)
 if(TW_SANITIZE AND NOT TW_FUZZ AND CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
     add_subdirectory(emulation)
 endif()
