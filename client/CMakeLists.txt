@@ -25,7 +25,7 @@ endif()
 
 add_library(plugin MODULE
     plugin/abilities.c plugin/backend.c plugin/buffer.c plugin/capture.c plugin/entry.c plugin/fatal.c
-    plugin/placement.c plugin/process.c plugin/programs.c plugin/read_ahead.c plugin/registry.c plugin/remote.c
+    plugin/in_place.c plugin/placement.c plugin/process.c plugin/programs.c plugin/read_ahead.c plugin/registry.c plugin/remote.c
     plugin/transfers.c plugin/words.c)
 target_link_libraries(plugin PRIVATE tw_client tw_ggml_bridge)
 set_target_properties(plugin PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${TW_PRIVATE_DIRECTORY})

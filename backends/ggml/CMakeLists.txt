@@ -1,6 +1,7 @@
 # What the engine and the client's plugin both need to talk to a ggml.
 add_library(tw_ggml_bridge STATIC
-    bridge/api.c bridge/constructors.c bridge/dialect.c bridge/graph.c bridge/layout.c bridge/objects.c)
+    bridge/api.c bridge/constructors.c bridge/dialect.c bridge/graph.c bridge/layout.c bridge/objects.c
+    bridge/staging.c)
 target_include_directories(tw_ggml_bridge SYSTEM PUBLIC ${GGML_INCLUDE_DIR})
 target_link_libraries(tw_ggml_bridge PUBLIC tw_core ${CMAKE_DL_LIBS})
 

@@ -3,6 +3,7 @@
 #include <stdatomic.h>
 
 #include "backends/ggml/bridge/graph.h"
+#include "backends/ggml/bridge/staging.h"
 #include "backends/ggml/buffer.h"
 #include "backends/ggml/fallback.h"
 #include "backends/ggml/skipping.h"
@@ -175,12 +176,12 @@ bool tw_ggml_compile(tw_device *device, const tw_graph *graph, tw_buffer *const 
 }
 
 static bool run_segment(tw_device *device, segment *part, tw_error *error) {
-    if (!part->backend) {
-        return tw_ggml_compute_staged(device, part->op, part->nodes[0], error);
-    }
     const bool on_device = part->backend == device->backend;
     if (!on_device) {
         tw_ggml_wait(device);
+    }
+    if (!part->backend) {
+        return tw_ggml_compute_staged(device->cpu, &device->staging, part->op, part->nodes[0], error);
     }
     const enum ggml_status status =
         tw_ggml.backend_graph_compute_async(part->backend, tw_ggml_graph_of(&part->fragment));

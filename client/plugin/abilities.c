@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "client/plugin/fatal.h"
+#include "client/plugin/in_place.h"
 #include "client/plugin/process.h"
 #include "client/plugin/remote.h"
 #include "core/log.h"
@@ -247,14 +248,31 @@ static void warn_about_types(tw_remote *remote, const question *asked, const str
     }
 }
 
-bool tw_remote_supports(tw_remote *remote, const struct ggml_tensor *node) {
+bool tw_worker_supports(tw_remote *remote, const struct ggml_tensor *node) {
     question asked;
-    tw_stop_if_forked();
-    pthread_mutex_lock(&remote->lock);
     const bool phrased = phrase(remote, &asked, node), supported = phrased && supports(remote, &asked, node);
     if (!phrased) {
         warn_about_types(remote, &asked, node);
     }
+    return supported;
+}
+
+static bool has_types(tw_remote *remote, const struct ggml_tensor *node) {
+    tw_tensor described = {0};
+    tw_error lack;
+    bool has_all = tw_describe_shape(remote, &described, node, &lack);
+    for (size_t slot = 0; slot < TW_MAX_SOURCES; slot++) {
+        has_all &= !node->src[slot] || tw_describe_shape(remote, &described, node->src[slot], &lack);
+    }
+    return has_all;
+}
+
+bool tw_remote_supports(tw_remote *remote, const struct ggml_tensor *node) {
+    tw_stop_if_forked();
+    pthread_mutex_lock(&remote->lock);
+    const bool supported = tw_works_in_place(remote, node)
+                               ? tw_worker_supports(remote, node->view_src) && has_types(remote, node)
+                               : tw_worker_supports(remote, node);
     pthread_mutex_unlock(&remote->lock);
     return supported;
 }

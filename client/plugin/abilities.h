@@ -12,6 +12,10 @@ typedef struct {
     tw_map first_by_key;
 } tw_abilities;
 
+// Whether the worker computes the node. Needs the remote's lock.
+bool tw_worker_supports(tw_remote *remote, const struct ggml_tensor *node);
+
+// Whether the device takes the node, which differs for those that work in place.
 bool tw_remote_supports(tw_remote *remote, const struct ggml_tensor *node);
 
 // Whether a node has been declined because the worker lacks this type.

@@ -2,6 +2,7 @@
 // place in both, so order needs no waiting. Synchronizing waits only for reads into the program's memory.
 #include "client/plugin/buffer.h"
 #include "client/plugin/fatal.h"
+#include "client/plugin/in_place.h"
 #include "client/plugin/transfers.h"
 #include "core/log.h"
 #include "core/memory.h"
@@ -79,16 +80,26 @@ static bool copy_tensor(ggml_backend_t from_backend, ggml_backend_t to_backend, 
     return tw_copy_tensor(from, to);
 }
 
+static bool run_nodes(tw_remote *remote, struct ggml_cgraph *graph, tw_error *error) {
+    const int count = tw_ggml.graph_n_nodes(graph);
+    bool going = true;
+    for (int next = 0; going && next < count; next++) {
+        pthread_mutex_lock(&remote->lock);
+        going = tw_programs_run(remote, graph, &next, error);
+        pthread_mutex_unlock(&remote->lock);
+        tw_read_ahead_drop(remote->read_ahead);
+        going = going && (next == count || tw_compute_on_client(remote, tw_ggml.graph_nodes(graph)[next], error));
+    }
+    return going;
+}
+
 static enum ggml_status compute(ggml_backend_t backend, struct ggml_cgraph *graph) {
     stream_handle *handle = handle_of(backend);
     tw_remote *remote = handle->remote;
     tw_link *link = remote->stream->link;
     tw_error error;
     tw_stop_if_forked();
-    pthread_mutex_lock(&remote->lock);
-    const bool queued = tw_programs_run(remote, graph, &error);
-    pthread_mutex_unlock(&remote->lock);
-    tw_read_ahead_drop(remote->read_ahead);
+    const bool queued = run_nodes(remote, graph, &error);
     handle->has_read_since_run = false;
     const uint64_t prefetched = atomic_exchange(&handle->prefetched, 0);
     if (prefetched) {

@@ -4,6 +4,7 @@
 
 #include "backends/ggml/bridge/graph.h"
 #include "client/plugin/buffer.h"
+#include "client/plugin/in_place.h"
 
 typedef struct {
     tw_capture *capture;
@@ -35,6 +36,14 @@ static bool describe(context *self, tw_tensor *tensor, const struct ggml_tensor 
         return true;
     }
     ggml_backend_buffer_t buffer = home_of(self, from);
+    if (!buffer && from->view_src && from->view_src->buffer) {
+        return tw_fail(
+            self->error, TW_INVALID,
+            "llama.cpp has given %s a node that works in place on tensor '%s', whose memory is on %s. It does "
+            "that when -ts and -ot disagree about the device of a hybrid or recurrent layer; make them agree",
+            self->remote->name, from->view_src->name,
+            tw_ggml.backend_buft_name(tw_ggml.backend_buffer_get_type(from->view_src->buffer)));
+    }
     if (!buffer || !from->data) {
         return tw_fail(self->error, TW_INVALID, "tensor '%s' is not on %s", from->name, self->remote->name);
     }
@@ -108,13 +117,20 @@ static bool matters(context *self, const struct ggml_tensor *node) {
            (home_of(self, node) || !tw_op_is_view(tw_identify_op(self->remote, node)));
 }
 
-bool tw_capture_graph(tw_capture *capture, tw_remote *remote, struct ggml_cgraph *graph, tw_error *error) {
+bool tw_capture_graph(tw_capture *capture, tw_remote *remote, struct ggml_cgraph *graph, int *next, tw_error *error) {
     context self = {capture, remote, error};
     capture->graph.count = 0;
     tw_map_clear(&capture->indices);
     struct ggml_tensor **nodes = tw_ggml.graph_nodes(graph);
-    for (int i = 0, count = tw_ggml.graph_n_nodes(graph); i < count; i++) {
-        if (matters(&self, nodes[i]) && !capture_node(&self, graph, nodes[i])) {
+    for (const int count = tw_ggml.graph_n_nodes(graph); *next < count; ++*next) {
+        const struct ggml_tensor *node = nodes[*next];
+        if (!matters(&self, node)) {
+            continue;
+        }
+        if (tw_works_in_place(remote, node) && home_of(&self, node) && !tw_worker_supports(remote, node)) {
+            break;
+        }
+        if (!capture_node(&self, graph, node)) {
             return false;
         }
     }

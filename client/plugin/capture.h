@@ -10,5 +10,7 @@ typedef struct {
     tw_map indices; // by the address of ggml's tensor
 } tw_capture;
 
-// Needs the remote's lock.
-TW_MUST_CHECK bool tw_capture_graph(tw_capture *capture, tw_remote *remote, struct ggml_cgraph *graph, tw_error *error);
+// Takes the nodes from `next` on, and leaves `next` at the end, or at the first that in_place.h must compute. Needs the
+// remote's lock.
+TW_MUST_CHECK bool tw_capture_graph(tw_capture *capture, tw_remote *remote, struct ggml_cgraph *graph, int *next,
+                                    tw_error *error);

@@ -126,11 +126,15 @@ static tw_program_entry *find_by_uid(tw_programs *programs, uint64_t uid) {
     return NULL;
 }
 
-bool tw_programs_run(tw_remote *remote, struct ggml_cgraph *graph, tw_error *error) {
+bool tw_programs_run(tw_remote *remote, struct ggml_cgraph *graph, int *next, tw_error *error) {
     tw_programs *programs = &remote->programs;
-    tw_program_entry *entry = find_by_uid(programs, tw_ggml_graph_uid(graph));
-    if (!entry) {
-        if (!tw_capture_graph(&programs->capture, remote, graph, error)) {
+    const int count = tw_ggml.graph_n_nodes(graph);
+    const uint64_t uid = *next == 0 ? tw_ggml_graph_uid(graph) : 0;
+    tw_program_entry *entry = find_by_uid(programs, uid);
+    if (entry) {
+        *next = count;
+    } else {
+        if (!tw_capture_graph(&programs->capture, remote, graph, next, error)) {
             return false;
         }
         if (programs->capture.graph.count == 0) {
@@ -140,7 +144,7 @@ bool tw_programs_run(tw_remote *remote, struct ggml_cgraph *graph, tw_error *err
             return false;
         }
     }
-    entry->uid = tw_ggml_graph_uid(graph);
+    entry->uid = *next == count ? uid : 0;
     entry->used_at = ++programs->clock;
     Tw__Program run = TW__PROGRAM__INIT;
     run.program = number_of(programs, entry);

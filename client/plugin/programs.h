@@ -26,8 +26,8 @@ typedef struct {
     tw_coder coder;
 } tw_programs;
 
-// Queues the graph's run. Both need the remote's lock.
-TW_MUST_CHECK bool tw_programs_run(tw_remote *remote, struct ggml_cgraph *graph, tw_error *error);
+// Queues a run of the nodes that tw_capture_graph() takes. Both need the remote's lock.
+TW_MUST_CHECK bool tw_programs_run(tw_remote *remote, struct ggml_cgraph *graph, int *next, tw_error *error);
 
 // Mirrors what the worker does when a buffer is released.
 void tw_programs_drop_users_of(tw_programs *programs, uint64_t buffer);

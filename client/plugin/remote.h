@@ -26,7 +26,8 @@ typedef struct tw_remote {
     // Guards what follows. May be held while calling the stream, and never taken by a pump.
     pthread_mutex_t lock;
     uint64_t handles_in_use[TW_MAX_BUFFERS / 64];
-    tw_map words; // words.c
+    tw_map words; // this and the next are for words.c
+    bool has_been_advised;
     tw_abilities abilities;
     tw_programs programs;
 } tw_remote;

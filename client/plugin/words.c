@@ -6,6 +6,7 @@
 
 #include "client/plugin/remote.h"
 #include "core/log.h"
+#include "core/text.h"
 
 #define DECLINED UINT16_MAX
 
@@ -49,11 +50,16 @@ void tw_warn_about_lack(tw_remote *remote, const char *format, ...) {
     }
     remember(remote, warning_key(what), (word){0});
     const char *theirs = tw_remote_info_of(remote)->ggml;
-    tw_log(
-        TW_LOG_WARN,
-        "worker %s (%s%s) lacks %s, so that is computed another way or elsewhere, which can be slow. Give the worker "
-        "this release of Tensorwire and a llama.cpp like this one (ggml %s)",
-        remote->stream->link->address.text, *theirs ? "ggml " : "no ggml", theirs, what, tw_ggml.version());
+    char advice[256] = "";
+    if (!remote->has_been_advised) {
+        remote->has_been_advised = true;
+        tw_format(advice, sizeof advice,
+                  ". What a worker lacks is computed another way or elsewhere, which can be slow; give it this release "
+                  "of Tensorwire, and a llama.cpp like this one (ggml %s)",
+                  tw_ggml.version());
+    }
+    tw_log(TW_LOG_WARN, "worker %s (%s%s) lacks %s%s", remote->stream->link->address.text,
+           *theirs ? "ggml " : "no ggml", theirs, what, advice);
 }
 
 bool tw_lacks_type(tw_remote *remote, enum ggml_type type) {

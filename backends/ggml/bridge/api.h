@@ -33,7 +33,7 @@
     X(backend_buffer_reset) X(backend_buffer_init_tensor)                                                              \
     X(backend_tensor_set) X(backend_tensor_get) X(backend_tensor_memset) X(backend_tensor_copy)                        \
     X(backend_tensor_set_async) X(backend_tensor_get_async) X(backend_tensor_copy_async)                               \
-    X(backend_guid) X(backend_name) X(backend_free) X(backend_get_device) X(backend_synchronize)                       \
+    X(backend_init_by_type) X(backend_guid) X(backend_name) X(backend_free) X(backend_get_device) X(backend_synchronize)                       \
     X(backend_graph_compute_async)
 
 #define TW_GGUF_FUNCTIONS(X)                                                                                           \
