@@ -32,6 +32,15 @@ void tw_describe_place(tw_tensor *tensor, const struct ggml_tensor *from, ggml_b
     tensor->usage = usage_of(buffer);
 }
 
+void tw_place_forgotten_views(struct ggml_context *context) {
+    for (struct ggml_tensor *tensor = tw_ggml.get_first_tensor(context); tensor;
+         tensor = tw_ggml.get_next_tensor(context, tensor)) {
+        if (tensor->view_src && !tensor->buffer && tw_buffer_of(tensor)) {
+            tw_ggml.backend_view_init(tensor);
+        }
+    }
+}
+
 // ---- Transfers. A tensor leads to its buffer, so these have no use for the one that they are given.
 
 static void fill_tensor(ggml_backend_buffer_t buffer, struct ggml_tensor *tensor, uint8_t value, size_t offset,

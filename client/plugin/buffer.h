@@ -13,3 +13,7 @@ ggml_backend_buffer_t tw_buffer_of(const struct ggml_tensor *tensor);
 
 // Sets the buffer, offset and usage.
 void tw_describe_place(tw_tensor *tensor, const struct ggml_tensor *from, ggml_backend_buffer_t buffer);
+
+// ggml's allocator forgets the views that follow a context's last tensor, if that is larger than a buffer should be.
+// Those of a KV cache are first used when its state is saved, which would then abort.
+void tw_place_forgotten_views(struct ggml_context *context);

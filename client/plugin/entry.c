@@ -1,5 +1,6 @@
 #include "client/plugin/entry.h"
 
+#include "client/plugin/buffer.h"
 #include "client/plugin/fatal.h"
 #include "client/plugin/placement.h"
 #include "client/plugin/process.h"
@@ -64,6 +65,7 @@ static void device_memory(const char *endpoint, uint32_t device, size_t *free_by
 const tw_plugin_entries tw_plugin = {
     .attach = attach,
     .review_graph = tw_review_placement,
+    .place_forgotten_views = tw_place_forgotten_views,
     .init_as_module = init_as_module,
     .registry = tw_registry,
     .add_server = tw_registry_add_worker,

@@ -12,6 +12,9 @@ typedef struct {
     // Told of each graph that the program is about to compute, on whichever devices.
     void (*review_graph)(struct ggml_cgraph *graph);
 
+    // Told of each context whose tensors ggml has just allocated.
+    void (*place_forgotten_views)(struct ggml_context *context);
+
     ggml_backend_reg_t (*init_as_module)(void);
 
     // ggml-rpc.h, for programs that call it directly.

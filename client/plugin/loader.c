@@ -110,6 +110,15 @@ TW_EXPORT enum ggml_status ggml_backend_sched_graph_compute_async(ggml_backend_s
     return NEXT(ggml_backend_sched_graph_compute_async)(sched, graph);
 }
 
+TW_EXPORT struct ggml_backend_buffer *ggml_backend_alloc_ctx_tensors_from_buft(struct ggml_context *ctx,
+                                                                               ggml_backend_buffer_type_t buft) {
+    ggml_backend_buffer_t buffer = NEXT(ggml_backend_alloc_ctx_tensors_from_buft)(ctx, buft);
+    if (buffer && entries) {
+        entries->place_forgotten_views(ctx);
+    }
+    return buffer;
+}
+
 // ---- A module of ggml's, and ggml-rpc.h
 
 TW_EXPORT ggml_backend_reg_t ggml_backend_init(void) {

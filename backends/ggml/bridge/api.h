@@ -30,7 +30,7 @@
     X(backend_buft_get_max_size) X(backend_buft_get_alloc_size) X(backend_buft_is_host) X(backend_buft_get_device)     \
     X(backend_cpu_buffer_from_ptr) X(backend_buffer_free) X(backend_buffer_get_base) X(backend_buffer_get_size)        \
     X(backend_buffer_get_type) X(backend_buffer_get_usage) X(backend_buffer_set_usage) X(backend_buffer_clear)         \
-    X(backend_buffer_reset) X(backend_buffer_init_tensor)                                                              \
+    X(backend_view_init) X(backend_buffer_reset) X(backend_buffer_init_tensor)                                                              \
     X(backend_tensor_set) X(backend_tensor_get) X(backend_tensor_memset) X(backend_tensor_copy)                        \
     X(backend_tensor_set_async) X(backend_tensor_get_async) X(backend_tensor_copy_async)                               \
     X(backend_init_by_type) X(backend_guid) X(backend_name) X(backend_free) X(backend_get_device) X(backend_synchronize)                       \

@@ -1,0 +1,122 @@
+"""What people do with llama.cpp every day, and what must then happen."""
+
+import re
+import signal
+
+import pytest
+
+from tests.cluster import LLAMA, hosting, mock, rpc, seeing
+from tests.e2e import llama
+from tests.e2e.llama import both_releases
+
+BAD_SETUP = 78
+INTERRUPTED = 130
+
+
+def warnings_of(process):
+    return re.findall(r"tensorwire: warning: (.*)", process.log)
+
+
+@both_releases
+def test_ctrl_c_ends_a_generation(cluster, model):
+    workers = cluster.workers(2)
+    for _ in range(3):
+        client = llama.generate(cluster, model("DEEP"), workers, 4000)
+        llama.wait_until_generating(client)
+        client.popen.send_signal(signal.SIGINT)
+        assert client.wait() == INTERRUPTED
+
+
+@both_releases
+def test_ctrl_c_does_not_wait_for_a_silent_worker(cluster, model):
+    link = cluster.relay(cluster.worker().port)
+    client = llama.generate(cluster, model("DEEP"), [link], 4000, env={"TENSORWIRE_TIMEOUT": 100_000})
+    llama.wait_until_generating(client)
+    link.tell("stall")
+    client.popen.send_signal(signal.SIGINT)
+    assert client.wait() == INTERRUPTED
+
+
+PROMPTS = [f"{word} is what this one of the four prompts is about" for word in ("Iron", "Salt", "Wool", "Clay")]
+
+
+def use_the_prompt_cache(cluster, model, workers, *options):
+    """Four requests mix their cells, a new prompt has them saved, and the first is taken up again."""
+    server = llama.Server(cluster, model, workers, *options)
+    answers = server.call("/completion", {"prompt": PROMPTS, "n_predict": 40, **llama.GREEDY, "cache_prompt": True})
+    server.complete("Now for something else", 1, cache_prompt=True)
+    history = server.call("/tokenize", {"content": PROMPTS[0], "add_special": True})["tokens"]
+    history += next(answer for answer in answers if answer["index"] == 0)["tokens"]
+    last = server.call("/completion", {"prompt": history, "n_predict": 8, **llama.GREEDY, "cache_prompt": True})
+    assert server.process.stop() == 0
+    return last, sum(counts["waits"] for counts in server.process.counts())
+
+
+@both_releases
+@pytest.mark.parametrize(("options", "workers", "most_waits"), [((), 2, 20), (("-fa", "off"), 1, 40)])
+def test_saving_and_restoring_the_prompt_cache_takes_a_handful_of_waits(cluster, model, options, workers, most_waits):
+    path, places = model("DEEP", embedding=192, heads=3, kv_heads=3), cluster.workers(workers)
+    restored, waits = use_the_prompt_cache(cluster, path, places, *options)
+    kept, other_waits = use_the_prompt_cache(cluster, path, places, *options, "--cache-ram", 0, "-np", 4, "-kvu")
+    assert restored["timings"]["cache_n"] > 80 and restored["tokens"] == kept["tokens"]
+    assert 0 < waits - other_waits <= most_waits
+
+
+@both_releases
+def test_small_workers_are_not_passed_over_in_silence(cluster, model):
+    client = llama.generate(cluster, model("DENSE"), cluster.workers(2, "--memory", "512M"), 4).succeed()
+    [warning] = warnings_of(client)
+    assert "no worker is used" in warning and "the workers have 1.0 GiB free" in warning and "--fit-target" in warning
+
+
+@both_releases
+def test_flags_that_keep_most_of_the_model_on_the_client_are_pointed_out(cluster, model):
+    workers = cluster.workers(1)
+    [warning] = warnings_of(llama.generate(cluster, model("DENSE"), workers, 4, "-ngl", 2).succeed())
+    assert re.match(r"7\d% of the model's weights stay on this machine's CPU: .* check -ngl", warning)
+    assert not warnings_of(llama.generate(cluster, model("DENSE"), workers, 4, "-ngl", 5).succeed())
+
+
+@both_releases
+def test_a_type_that_the_workers_lack_is_named_once(cluster, model):
+    path = cluster.folder / "iq3.gguf"
+    original = model("DENSE", layers=2, embedding=256, feed_forward=256)
+    cluster.start(LLAMA / "bin/llama-quantize", original, path, "IQ3_S", 1).succeed()
+    workers = cluster.workers(2)
+    [warning] = warnings_of(llama.generate(cluster, path, workers, 4).succeed())
+    assert f"worker {workers[0].address} cannot compute with iq3_s, the type of" in warning and "--ggml" in warning
+    assert not warnings_of(llama.generate(cluster, path, [cluster.worker(env=seeing(cluster.llama))], 4).succeed())
+
+
+@both_releases
+def test_more_devices_than_the_scheduler_takes(cluster, model):
+    workers = cluster.workers(2, env=mock(devices=8))
+    client = llama.generate(cluster, model("DEEP"), workers, 4)
+    assert client.wait() == BAD_SETUP
+    assert re.search(r"error: the workers have 16 devices, .* takes 16 .*-DGGML_SCHED_MAX_BACKENDS=32", client.log)
+    llama.generate(cluster, model("DEEP"), workers, 4, "--device", "RPC0,RPC15").succeed()
+
+
+@both_releases
+def test_a_hybrid_model_runs_on_workers_that_lack_some_of_its_ops(cluster, model):
+    run = llama.assert_close(cluster, model("HYBRID"), cluster.workers(2))
+    assert run.devices == {"RPC0", "RPC1"} and "(no ggml) lacks GATED_DELTA_NET" in run.process.log
+
+
+@both_releases
+def test_a_hybrid_layer_whose_weights_and_state_are_on_different_workers(cluster, model):
+    workers = cluster.workers(2, *hosting(cluster.llama))
+    apart = ("-ts", "2,3", "-ot", rf"blk\.1\.=RPC0[{rpc(workers[1:])}]")
+    client = llama.generate(cluster, model("HYBRID"), workers, 8, *apart)
+    if client.wait() == 0:
+        assert client.output == llama.generate(cluster, model("HYBRID"), (), 8).succeed().output
+    else:
+        assert "when -ts and -ot disagree about the device of a hybrid or recurrent layer" in client.log
+
+
+@both_releases
+def test_a_server_saves_a_kv_tensor_that_is_larger_than_a_buffer_should_be(cluster, model):
+    worker = cluster.worker(env=mock(cluster.llama, max_buffer=512 << 10))
+    restored, _ = use_the_prompt_cache(cluster, model("DENSE"), [worker], "-c", 8192)
+    expected, _ = use_the_prompt_cache(cluster, model("DENSE"), [cluster.worker(env=mock(cluster.llama))], "-c", 8192)
+    assert restored["timings"]["cache_n"] > 80 and restored["tokens"] == expected["tokens"]
