@@ -70,13 +70,14 @@ static void learn_family(enum ggml_op op) {
 }
 
 static void learn_ops(void) {
+    const char *last_known = tw_ggml_find("ggml_sigmoid_back") ? "SIGMOID_BACK" : "GLU";
     for (enum ggml_op op = 0; op < TW_MAX_OPS && (op == 0 || continues_op_table(tw_ggml.op_name(op))); op++) {
         if (tw_ggml_is_family(op)) {
             learn_family(op);
         } else {
             learn_op(op, 0);
         }
-        if (is_last(tw_ggml.op_name(op), "GLU")) {
+        if (is_last(tw_ggml.op_name(op), last_known)) {
             break;
         }
     }

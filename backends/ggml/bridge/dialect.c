@@ -49,14 +49,10 @@ static const struct {
     tw_form form;
     change since;
 } FORMS[] = {
-    {TW_FORM_KV_ROWS, WITH(flash_attn_ext_rows)},
-    {TW_FORM_SKIPPED_IDS, SINCE(1, 0)},
-    {TW_FORM_EXACT_YARN, SINCE(1, 0)},
-    {TW_FORM_PRECISIONS, WITH(prec_set_src)},
-    {TW_FORM_STRIDED_SCALE, SINCE(1, 0)},
-    {TW_FORM_NO_COMB, SINCE(0, 26)},
-    {TW_FORM_SET_BF16_ROWS, SINCE(1, 0)},
-    {TW_FORM_HALF_TRI, SINCE(1, 0)},
+    {TW_FORM_KV_ROWS, WITH(flash_attn_ext_rows)},  {TW_FORM_SKIPPED_IDS, SINCE(1, 0)},
+    {TW_FORM_EXACT_YARN, WITH(rope_set_truncate)}, {TW_FORM_PRECISIONS, WITH(prec_set_src)},
+    {TW_FORM_STRIDED_SCALE, SINCE(1, 0)},          {TW_FORM_NO_COMB, SINCE(0, 26)},
+    {TW_FORM_SET_BF16_ROWS, SINCE(1, 0)},          {TW_FORM_HALF_TRI, SINCE(1, 0)},
 };
 
 static int release_of(const char *version) {
@@ -95,7 +91,7 @@ static int hash_library(struct dl_phdr_info *library, size_t size, void *hash) {
 tw_ggml_identity tw_ggml_identify(void) {
     static _Atomic uint64_t build;
     tw_ggml_identity identity;
-    if (strcmp(tw_ggml.commit(), "unknown") != 0) {
+    if (strcmp(tw_ggml.commit(), "unknown") != 0 && !strstr(tw_ggml.commit(), "dirty")) {
         tw_format(identity.text, sizeof identity.text, "%s (%s)", tw_ggml.version(), tw_ggml.commit());
         return identity;
     }
@@ -104,7 +100,7 @@ tw_ggml_identity tw_ggml_identify(void) {
         dl_iterate_phdr(hash_library, &hash);
         build = hash;
     }
-    tw_format(identity.text, sizeof identity.text, "%s (unknown, build %08" PRIx32 ")", tw_ggml.version(),
+    tw_format(identity.text, sizeof identity.text, "%s (%s, build %08" PRIx32 ")", tw_ggml.version(), tw_ggml.commit(),
               (uint32_t)hash);
     return identity;
 }

@@ -16,7 +16,7 @@ bool tw_ggml_is_at_least(int release);
 bool tw_ggml_is_unchecked(const char *version);
 
 // Equal only for equal builds, between which foreign ops may cross: the version and commit, and a hash of the library
-// if it was built without knowing its commit.
+// if the commit is unknown or had been changed.
 typedef struct {
     char text[64];
 } tw_ggml_identity;
