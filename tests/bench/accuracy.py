@@ -8,17 +8,25 @@ from numpy.typing import NDArray
 
 from tests.bench.rig import SLOWEST, Settings, Table, new_cluster
 from tests.bench.speed import small_model
-from tests.cluster import LLAMA, ROOT, VECTORS, Argument, Cluster, Worker, rpc
+from tests.cluster import ROOT, Argument, Cluster, Worker, hosting, rpc
 
 
 def log_probabilities(
     cluster: Cluster, settings: Settings, workers: list[Worker], encoding: str, *options: Argument
 ) -> NDArray[np.float64]:
     path = cluster.folder / "logits.gguf"
-    command = (LLAMA / "bin/llama-results", "-m", small_model(settings), "-f", ROOT / "LICENSE", "-o", path, "-t", 1)
-    cluster.client(
-        *command, *options, "--rpc", rpc(workers), "-ngl", 99, env={"TENSORWIRE_ACTIVATIONS": encoding}
-    ).succeed(SLOWEST)
+    command = (
+        cluster.llama / "bin/llama-results",
+        "-m",
+        small_model(settings),
+        "-f",
+        ROOT / "LICENSE",
+        "-o",
+        path,
+        "-t",
+        1,
+    )
+    cluster.client(*command, *options, "--rpc", rpc(workers), env={"TENSORWIRE_ACTIVATIONS": encoding}).succeed(SLOWEST)
     tensors = {tensor.name: tensor.data for tensor in gguf.GGUFReader(path).tensors}
     logits = np.array(tensors["logits"], dtype=np.float64).reshape(tensors["tokens"].size, -1)
     return np.asarray(logits - np.logaddexp.reduce(logits, axis=1, keepdims=True))
@@ -32,7 +40,7 @@ def compare(reference: NDArray[np.float64], other: NDArray[np.float64]) -> list[
 
 def activations(settings: Settings) -> Table:
     table = Table("Narrowed activations on 4 workers, against F32", ["Format", "Mean KL divergence", "Same top token"])
-    with new_cluster() as cluster:
+    with new_cluster(settings) as cluster:
         workers = cluster.workers(4)
         exact = log_probabilities(cluster, settings, workers, "f32")
         for encoding in ["f16", "q8_0"]:
@@ -47,16 +55,13 @@ def engines(settings: Settings) -> Table:
     table = Table(
         "CPU engines against each other", ["Tokens", "Reference", "Other", "Mean KL divergence", "Same top token"]
     )
-    choices: dict[str, list[Argument]] = {"ggml": ["--device", "ggml:CPU"]}
+    choices: dict[str, list[Argument]] = {"ggml": [*hosting(settings.llama)]}
     if settings.other_ggml:
-        choices["other ggml"] = ["--device", "ggml:CPU", "--ggml", settings.other_ggml]
+        choices["other ggml"] = [*hosting(settings.other_ggml)]
     choices["reference"] = ["--device", "reference:CPU"]
     choices["native"] = ["--device", "native:CPU"]
-    with new_cluster() as cluster:
-        workers = {
-            name: cluster.worker("--threads", settings.threads, *choice, env=VECTORS)
-            for name, choice in choices.items()
-        }
+    with new_cluster(settings) as cluster:
+        workers = {name: cluster.worker("--threads", settings.threads, *choice) for name, choice in choices.items()}
         for manner, batch in [("in one batch", 512), ("one at a time", 1)]:
             results = {
                 name: log_probabilities(cluster, settings, [worker], "f32", "-ub", batch)

@@ -8,7 +8,7 @@ from pathlib import Path
 import gguf
 
 from tests.bench.rig import SLOWEST, Settings, Table, Target, in_turns, medians, new_cluster
-from tests.cluster import BUILD, LLAMA, VECTORS, Argument, Cluster
+from tests.cluster import BUILD, Argument, Cluster
 from tests.fixtures import models
 
 # The shape of Llama 3.2 1B, and that of Granite's 1B mixture, which uses 0.4B.
@@ -19,14 +19,16 @@ MIXTURE = models.Model(
     layers=24, embedding=1024, feed_forward=512, heads=16, kv_heads=8, experts=32, experts_used=8, vocabulary=49152
 )
 PROMPT, DECODE = ("-p", 512, "-n", 0, "-r", 1), ("-p", 0, "-n", 16, "-r", 3)
-FLASH = ("-fa", 1)
+UNFUSED = ("-fa", "off")  # Flash attention is the default.
 
 
 def _quantized(cluster: Cluster, settings: Settings, shape: models.Model, weight_type: str) -> Path:
     source = settings.write_model(shape, weight_type="Q8_0")
     path = source if weight_type == "Q8_0" else source.with_suffix(f".{weight_type}.gguf")
     if not path.exists():
-        cluster.start(LLAMA / "bin/llama-quantize", "--allow-requantize", source, path, weight_type).succeed(SLOWEST)
+        cluster.start(cluster.llama / "bin/llama-quantize", "--allow-requantize", source, path, weight_type).succeed(
+            SLOWEST
+        )
     return path
 
 
@@ -54,9 +56,9 @@ class Work:
 WORKS = [
     *(Work("Prompt of 512", DENSE, weight_type, PROMPT) for weight_type in ["Q4_0", "Q4_K_M", "Q8_0"]),
     *(Work("Decode", DENSE, weight_type, DECODE) for weight_type in ["Q4_0", "Q4_K_M", "Q8_0"]),
-    Work("Prompt of 512, `-fa 1`", DENSE, "Q4_0", PROMPT + FLASH),
+    Work("Prompt of 512, `-fa off`", DENSE, "Q4_0", PROMPT + UNFUSED),
     Work("Decode after 4,096 tokens", DENSE, "Q4_0", DECODE, depth=4096),
-    Work("Decode after 4,096 tokens, `-fa 1`", DENSE, "Q4_0", DECODE + FLASH, depth=4096),
+    Work("Decode after 4,096 tokens, `-fa off`", DENSE, "Q4_0", DECODE + UNFUSED, depth=4096),
     Work("Experts, prompt of 512", MIXTURE, "Q4_K_M", PROMPT),
     Work("Experts, decode", MIXTURE, "Q4_K_M", DECODE),
 ]
@@ -64,12 +66,9 @@ WORKS = [
 
 def cpu(settings: Settings) -> Table:
     table = Table("native:CPU through a worker", ["Tokens/s", "Weights", "Local ggml", "Tensorwire", "Of the limit"])
-    if not settings.peer_bench:
-        table.title += ": skipped, for want of --peer-bench"
-        return table
-    with new_cluster() as cluster:
-        worker = cluster.worker("--device", "native:CPU", "--threads", settings.threads, "--no-cache", env=VECTORS)
-        targets = {"peer": Target(cluster, bench=settings.peer_bench), "ours": Target(cluster, [worker.address])}
+    with new_cluster(settings) as cluster:
+        worker = cluster.worker("--threads", settings.threads, "--no-cache")
+        targets = {"peer": Target(cluster), "ours": Target(cluster, [worker.address])}
         limits = cluster.start(BUILD / "bin/tw-limits", settings.threads).succeed().output
         bandwidth, peak = map(float, limits.split())
         table.title += f" ({bandwidth / 1e9:.1f} GB/s from memory, {peak / 1e9:.0f} billion products of bytes a second)"

@@ -6,7 +6,7 @@ import time
 from collections import defaultdict
 from pathlib import Path
 
-from tests.bench.rig import OURS, Settings, Table, Target, deploy, in_turns, medians, new_cluster
+from tests.bench.rig import Settings, Table, Target, deploy, in_turns, medians, new_cluster
 from tests.cluster import memory_of
 from tests.fixtures import models
 
@@ -19,13 +19,12 @@ def start_up(settings: Settings) -> Table:
     model = settings.write_model(models.ROWS_896, layers=30, embedding=192, feed_forward=384, heads=6)
     row = ["Added time ÷ round trip"]
     for name in settings.contenders:
-        with new_cluster() as cluster:
+        with new_cluster(settings) as cluster:
             targets = {
                 "near": deploy(cluster, settings, name, 1, link=("--round-trip-ms", 0)),
                 "far": deploy(cluster, settings, name, 1, link=("--round-trip-ms", trip)),
             }
-            rounds = 1 + (settings.rounds if name == OURS else 1)
-            samples = in_turns(rounds, targets, lambda target: target.time_first_token(model)[0])
+            samples = in_turns(1 + settings.rounds, targets, lambda target: target.time_first_token(model)[0])
         seconds = medians({where: values[1:] for where, values in samples.items()})
         row.append(f"{1000 * (seconds['far'] - seconds['near']) / trip:,.0f}")
     table.rows.append(row)
@@ -55,7 +54,7 @@ def load(settings: Settings) -> Table:
     cold, warm = defaultdict(list), defaultdict(list)
     for _ in range(settings.rounds):
         for name in settings.contenders:
-            with new_cluster() as cluster:
+            with new_cluster(settings) as cluster:
                 target = deploy(cluster, settings, name, 2, link=("--round-trip-ms", 0.2, "--mbit", settings.mbit))
                 cold[name].append(timed_load(target, model))
                 warm[name].append(timed_load(target, model))
@@ -75,7 +74,7 @@ def throughput(settings: Settings) -> Table:
     for name, options in [("`--no-cache`", ["--no-cache"]), ("cold cache", [])]:
         rates = []
         for _ in range(settings.rounds):
-            with new_cluster() as cluster:
+            with new_cluster(settings) as cluster:
                 target = Target(cluster, [cluster.worker(*options).address])
                 prepare_memory(model)
                 log = target.start(model, "-p", 0, "-n", 1, "-r", 1, "--no-warmup").succeed().log
@@ -89,14 +88,14 @@ def memory(settings: Settings) -> Table:
     table = Table(
         "Peak anonymous and shared memory beyond the tensors, 2 workers", ["Model", "Client", "Front", "Executor"]
     )
-    for name, description, mmap in [
-        ("600 MB", models.SIZE_600MB, 1),
-        ("6 GB", models.SIZE_6GB, 1),
-        ("6 GB, `--no-mmap`", models.SIZE_6GB, 0),
+    for name, description, mode in [
+        ("600 MB", models.SIZE_600MB, []),
+        ("6 GB", models.SIZE_6GB, []),
+        ("6 GB, `--load-mode none`", models.SIZE_6GB, ["--load-mode", "none"]),
     ]:
-        with new_cluster() as cluster:
+        with new_cluster(settings) as cluster:
             workers = cluster.workers(2, "--cache-size", "1G")
-            options = ("-p", 0, "-n", 1, "-r", 1, "--no-warmup", "--mmap", mmap, "-v")
+            options = ("-p", 0, "-n", 1, "-r", 1, "--no-warmup", *mode, "-v")
             client = Target(cluster, [worker.address for worker in workers]).start(
                 settings.write_model(description), *options
             )

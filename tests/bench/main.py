@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import sys
 import tempfile
 from pathlib import Path
 
@@ -38,6 +39,13 @@ BENCHMARKS = {
 def main() -> None:
     parser = argparse.ArgumentParser(prog="tests/bench/run", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"of {', '.join(BENCHMARKS)} (default: all)")
+    parser.add_argument(
+        "--llama",
+        type=Path,
+        required=True,
+        metavar="PREFIX",
+        help="a llama.cpp 1.0 optimized for this CPU: the client, the local run, and with its ggml-rpc-server the peer",
+    )
     parser.add_argument("--rounds", type=int, default=5, help="turns for each contender (default: 5)")
     parser.add_argument("--threads", type=int, default=os.cpu_count(), help="for the cpu and loopback benchmarks")
     parser.add_argument("--round-trip-ms", type=float, default=10, help="of a slow link (default: 10)")
@@ -45,22 +53,21 @@ def main() -> None:
     parser.add_argument(
         "--model", type=Path, help="a small GGUF (default: random weights in the shape of a 135M model)"
     )
-    parser.add_argument("--upstream-server", type=Path, help="llama.cpp's rpc-server")
-    parser.add_argument("--upstream-plugin", type=Path, help="its libggml-rpc.so, built with GGML_BACKEND_DL")
     parser.add_argument("--other-ggml", type=Path, help="a second ggml CPU build, as for rpc-worker --ggml")
-    parser.add_argument("--peer-bench", type=Path, help="a llama-bench whose ggml was compiled for this CPU")
     parser.add_argument("--chart", type=Path, help="an SVG file to draw the latency benchmark in")
     arguments = vars(parser.parse_args())
     names, chart = arguments.pop("names") or list(BENCHMARKS), arguments.pop("chart")
     if unknown := [name for name in names if name not in BENCHMARKS]:
         parser.error(f"there is no benchmark {unknown[0]}")
-    if bool(arguments["upstream_server"]) != bool(arguments["upstream_plugin"]):
-        parser.error("--upstream-server and --upstream-plugin go together")
+    if not (arguments["llama"] / "bin/llama-bench").exists():
+        parser.error(f"there is no bin/llama-bench under {arguments['llama']}")
 
     # Programs run in a folder of their own.
     arguments = {name: value.resolve() if isinstance(value, Path) else value for name, value in arguments.items()}
     with tempfile.TemporaryDirectory(dir=ROOT / ".deps") as folder:
         settings = Settings(folder=Path(folder), **arguments)
+        if not settings.upstream_server.exists():
+            print(f"There is no {settings.upstream_server}, so the peer is left out.", file=sys.stderr)
         for name in names:
             table = BENCHMARKS[name](settings)
             print(table, flush=True)

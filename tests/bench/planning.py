@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tests.bench.rig import SLOWEST, Settings, Table, Target, new_cluster
 from tests.bench.speed import small_model
-from tests.cluster import BUILD, LLAMA, VECTORS, Argument, Cluster, Environment, mock, rpc
+from tests.cluster import BUILD, Argument, Cluster, Environment, mock, rpc
 from tests.fixtures import models
 
 DENSE = models.Model(
@@ -30,7 +30,7 @@ class Case:
 
 
 def footprint(cluster: Cluster, model: Path) -> float:
-    worker = cluster.worker(env=mock(pace_us=0))
+    worker = cluster.worker(env=mock(cluster.llama, pace_us=0))
     log = Target(cluster, [worker.address]).start(model, *DECODE, "-ngl", 99, "-v").succeed().log
     worker.stop()
     sizes = dict(re.findall(r"RPC0\S+ +(\w+) buffer size = +([\d.]+) MiB", log))
@@ -39,14 +39,14 @@ def footprint(cluster: Cluster, model: Path) -> float:
 
 def run_planned(cluster: Cluster, case: Case, places: str) -> tuple[float, float, str]:
     """Tokens per second as predicted and as measured, and the plan as shown."""
-    bench = (LLAMA / "bin/llama-bench", "--rpc", places, "-m", case.model, "-t", 1, "-o", "json", *DECODE)
+    bench = (cluster.llama / "bin/llama-bench", "--rpc", places, "-m", case.model, "-t", 1, "-o", "json", *DECODE)
     process = cluster.client("--plan", "--remeasure", *case.options, *bench).succeed(SLOWEST)
     (predicted,) = re.findall(r"Predicted: .* \(([\d.]+) ms each\)", process.log)
     return 1000 / float(predicted), statistics.median(json.loads(process.output)[0]["samples_ts"]), process.log
 
 
 def compare(settings: Settings, case: Case) -> list[str]:
-    with new_cluster() as cluster:
+    with new_cluster(settings) as cluster:
         cap = f"{round(case.share * footprint(cluster, case.model)) >> 20}M"
         workers = [cluster.worker("--memory", cap, env=env) for env in case.workers]
         places = rpc([cluster.relay(worker.port, *case.link) if case.link else worker for worker in workers])
@@ -75,7 +75,9 @@ def plan(settings: Settings) -> Table:
     table = Table("Tokens/s decoding on a fast and a slow worker", header)
     dense, four_bits = settings.write_model(DENSE), settings.write_model(DENSE, weight_type="Q4_0")
     mixture = settings.write_model(DENSE, layers=16, feed_forward=512, experts=16, experts_used=4)
-    paced, real = [mock(pace_us=1000), mock(pace_us=5000)], [VECTORS, {}]
+    paced = [mock(settings.llama, pace_us=1000), mock(settings.llama, pace_us=5000)]
+    # The slow CPU is the default engine without its vector kernels.
+    real: list[Environment] = [{}, {"TENSORWIRE_CPU": "plain"}]
     for case in [
         Case("Paced", dense, paced, 0.75),
         Case("Paced", dense, paced, 1.05),

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from tests.bench.rig import Settings, Table, Target, new_cluster
 from tests.bench.speed import small_model
-from tests.cluster import LLAMA, VECTORS, Argument, Cluster, Process, Worker, memory_of, rpc, wait_for
+from tests.cluster import Argument, Cluster, Process, Worker, memory_of, rpc, wait_for
 from tests.fixtures import models
 
 CONTEXT_WORDS = 2000
@@ -20,8 +20,8 @@ TURN = 0.2  # Seconds; too short for a client to take it for a lull.
 
 
 def _complete(cluster: Cluster, workers: list[Worker], *options: Argument) -> Process:
-    greedy = ("-t", 1, "--temp", 0, "--ignore-eos", "-no-cnv", "--no-display-prompt", "--fit", "off", "-ngl", 99)
-    return cluster.client(LLAMA / "bin/llama-completion", "--rpc", rpc(workers), *greedy, *options)
+    greedy = ("-t", 1, "--temp", 0, "--ignore-eos", "-no-cnv", "--no-display-prompt")
+    return cluster.client(cluster.llama / "bin/llama-completion", "--rpc", rpc(workers), *greedy, *options)
 
 
 @dataclass
@@ -52,8 +52,8 @@ def recovery_cost(settings: Settings) -> Table:
     """A machine's speed can drift by more than is to be measured. So both contenders are started at once, each with
     workers of its own, and are frozen in turns. Half of the clock's time is then theirs, hence the longer interval."""
     table = Table("Recovery on against off, on 3 workers", ["Seconds for", "Off", "On", "Speed"])
-    with new_cluster() as cluster:
-        groups = [cluster.workers(3, "--threads", settings.threads, env=VECTORS) for _ in range(2)]
+    with new_cluster(settings) as cluster:
+        groups = [cluster.workers(3, "--threads", settings.threads) for _ in range(2)]
 
         def race(options: Sequence[Argument], number: int) -> list[float]:
             contenders = {}
@@ -71,9 +71,9 @@ def recovery_cost(settings: Settings) -> Table:
 
         race(("-p", 0, "-n", 1), 0)  # fills the cache
         for work, options in [
-            ("3 prompts of 2,048", ("-p", 2048, "-n", 0, "-r", 3, "-fa", 1)),
-            ("1,024 tokens", ("-p", 0, "-n", 1024, "-r", 1, "-fa", 1)),
-            ("1,024 tokens, `-fa 0`", ("-p", 0, "-n", 1024, "-r", 1, "-fa", 0)),
+            ("3 prompts of 2,048", ("-p", 2048, "-n", 0, "-r", 3, "-fa", "on")),
+            ("1,024 tokens", ("-p", 0, "-n", 1024, "-r", 1, "-fa", "on")),
+            ("1,024 tokens, `-fa off`", ("-p", 0, "-n", 1024, "-r", 1, "-fa", "off")),
         ]:
             races = [race(options, number) for number in range(settings.rounds)]
             ratios = [off / on for off, on in races]
@@ -91,7 +91,7 @@ def _time_to_resume(cluster: Cluster, settings: Settings, workers: list[Worker],
     workers[1].stop(signal.SIGKILL)
     time.sleep(0.5)
     length = len(client.output)
-    workers[1] = cluster.worker("--port", workers[1].port, "--threads", settings.threads, env=VECTORS)
+    workers[1] = cluster.worker("--port", workers[1].port, "--threads", settings.threads)
     start = time.monotonic()
     wait_for(lambda: len(client.output) > length, "the next token")
     seconds = time.monotonic() - start
@@ -101,8 +101,8 @@ def _time_to_resume(cluster: Cluster, settings: Settings, workers: list[Worker],
 
 def recovery_time(settings: Settings) -> Table:
     table = Table("From a restarted worker's return to the next token", ["Killed", "Median", "Slowest"])
-    with new_cluster() as cluster:
-        workers = cluster.workers(3, "--threads", settings.threads, env=VECTORS)
+    with new_cluster(settings) as cluster:
+        workers = cluster.workers(3, "--threads", settings.threads)
         for moment, delay in [("At the first token", 0), *((f"{delay} s later", delay) for delay in (0.2, 1, 2, 5))]:
             seconds = [_time_to_resume(cluster, settings, workers, delay) for _ in range(settings.rounds)]
             table.rows.append([moment, f"{statistics.median(seconds):.1f} s", f"{max(seconds):.1f} s"])
@@ -125,8 +125,8 @@ def _memory_by_fifths(cluster: Cluster, settings: Settings, workers: list[Worker
 def recovery_memory(settings: Settings) -> Table:
     """A small model generates 50,000 tokens, shifting its context."""
     table = Table("The client's peak MiB in each fifth of a long run", ["Recovery", *map(str, range(1, 6))])
-    with new_cluster() as cluster:
-        workers = cluster.workers(3, env=VECTORS)
+    with new_cluster(settings) as cluster:
+        workers = cluster.workers(3)
         for recovery, name in enumerate(["Off", "On"]):
             cluster.environment["TENSORWIRE_RECOVERY"] = recovery
             table.rows.append([name, *_memory_by_fifths(cluster, settings, workers)])

@@ -1,4 +1,7 @@
-"""Runs llama-bench through each contender, in turns, so that a busy moment of the machine hits them all alike."""
+"""Runs llama-bench through each contender, in turns, so that a busy moment of the machine hits them all alike.
+
+Unless a benchmark says otherwise, Tensorwire has its defaults: recovery is on, and workers see no llama.cpp.
+"""
 
 import dataclasses
 import json
@@ -12,7 +15,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from tests.cluster import LLAMA, ROOT, Argument, Cluster, Environment, Process, Relay, free_port, wait_for
+from tests.cluster import ROOT, Argument, Cluster, Environment, Process, Relay, free_port, wait_for
 from tests.fixtures import models
 
 OURS, UPSTREAM = "Tensorwire", "upstream"
@@ -21,20 +24,22 @@ SLOWEST = 1800  # Seconds.
 
 @dataclass
 class Settings:
+    llama: Path
     rounds: int
     threads: int
     round_trip_ms: float
     mbit: float
     model: Path | None
-    upstream_server: Path | None
-    upstream_plugin: Path | None
     other_ggml: Path | None
-    peer_bench: Path | None
     folder: Path
 
     @property
+    def upstream_server(self) -> Path:
+        return self.llama / "bin/ggml-rpc-server"
+
+    @property
     def contenders(self) -> list[str]:
-        return [OURS, UPSTREAM] if self.upstream_server else [OURS]
+        return [OURS, UPSTREAM] if self.upstream_server.exists() else [OURS]
 
     def write_model(self, base: models.Model, **changes: Any) -> Path:
         description = dataclasses.replace(base, **changes)
@@ -62,16 +67,14 @@ class Target:
 
     cluster: Cluster
     addresses: Sequence[str] = ()
-    plugin: Path | None = None  # Upstream's.
+    is_upstream: bool = False
     relays: Sequence[Relay] = ()
-    bench: Path = LLAMA / "bin/llama-bench"
 
     def start(self, model: Path, *options: Argument, threads: int = 1, env: Environment | None = None) -> Process:
         remote = ["--rpc", ",".join(self.addresses)] if self.addresses else []
-        command = [self.bench, *remote, "-m", model, "-t", threads, "-o", "json", *options]
-        if self.plugin:
-            return self.cluster.start(*command, env={"GGML_BACKEND_PATH": self.plugin, **(env or {})})
-        return (self.cluster.client if self.addresses else self.cluster.start)(*command, env=env)
+        command = [self.cluster.llama / "bin/llama-bench", *remote, "-m", model, "-t", threads, "-o", "json", *options]
+        is_ours = self.addresses and not self.is_upstream
+        return self.cluster.client(*command, env=env) if is_ours else self.cluster.start(*command, env=env)
 
     def speed(self, model: Path, *options: Argument, threads: int = 1) -> float:
         """Tokens per second in the one test that the options name: the median of its repetitions."""
@@ -111,23 +114,27 @@ def deploy(
     link: Sequence[Argument] = (),
     threads: int = 1,
     env: Environment | None = None,
+    options: Sequence[Argument] = (),
 ) -> Target:
-    """Starts workers, each with a cache of its own, and behind a relay with the options `link` if there are any."""
-    if contender == UPSTREAM and settings.upstream_server:
+    """Starts workers, each with a cache of its own, and behind a relay with the options `link` if there are any.
+
+    `options` are for our workers alone.
+    """
+    if contender == UPSTREAM:
         ports = [_start_upstream(cluster, settings.upstream_server, threads, env) for _ in range(count)]
     else:
         caches = [tempfile.mkdtemp(dir=cluster.folder) for _ in range(count)]
-        ports = [cluster.worker("--threads", threads, "--cache-dir", cache, env=env).port for cache in caches]
+        ports = [cluster.worker("--threads", threads, "--cache-dir", cache, *options, env=env).port for cache in caches]
     relays = [cluster.relay(port, *link) for port in ports if link]
     addresses = [relay.address for relay in relays] or [f"127.0.0.1:{port}" for port in ports]
-    return Target(cluster, addresses, settings.upstream_plugin if contender == UPSTREAM else None, relays)
+    return Target(cluster, addresses, contender == UPSTREAM, relays)
 
 
 @contextmanager
-def new_cluster() -> Iterator[Cluster]:
+def new_cluster(settings: Settings) -> Iterator[Cluster]:
     # Not under /tmp, which is often memory.
     with tempfile.TemporaryDirectory(dir=ROOT / ".deps") as folder:
-        cluster = Cluster(Path(folder))
+        cluster = Cluster(Path(folder), settings.llama)
         try:
             yield cluster
         finally:

@@ -7,9 +7,10 @@ import subprocess
 from pathlib import Path
 
 from tests.bench.rig import OURS, UPSTREAM, Settings, Table, Target, deploy, in_turns, medians, new_cluster
-from tests.cluster import BUILD, Argument, mock
+from tests.cluster import BUILD, Argument, hosting, mock
 from tests.fixtures import models
 
+SAME_KERNELS = f"{OURS}, `ggml:CPU`"
 # The shape of SmolLM2-135M.
 SMALL = models.Model(
     layers=30, embedding=576, feed_forward=1536, heads=9, kv_heads=3, vocabulary=49152, weight_type="Q8_0"
@@ -21,10 +22,14 @@ def small_model(settings: Settings) -> Path:
 
 
 def loopback(settings: Settings) -> Table:
-    table = Table("One loopback worker against a local run", ["Tokens/s", "Local", *settings.contenders])
-    with new_cluster() as cluster:
+    names = [*settings.contenders, SAME_KERNELS]
+    table = Table("One loopback worker against a local run", ["Tokens/s", "Local", *names])
+    with new_cluster(settings) as cluster:
         targets = {"local": Target(cluster)}
         targets |= {name: deploy(cluster, settings, name, 1, threads=settings.threads) for name in settings.contenders}
+        targets[SAME_KERNELS] = deploy(
+            cluster, settings, OURS, 1, threads=settings.threads, options=hosting(settings.llama)
+        )
         for work, options in [("Prompt of 128", ("-p", 128, "-n", 0)), ("Decode", ("-p", 0, "-n", 16))]:
 
             def measure(target: Target, options: tuple[Argument, ...] = options) -> float:
@@ -32,7 +37,7 @@ def loopback(settings: Settings) -> Table:
 
             samples = in_turns(settings.rounds, targets, measure)
             row = [work, f"{medians(samples)['local']:.1f}"]
-            for name in settings.contenders:
+            for name in names:
                 ratios = [remote / local for remote, local in zip(samples[name], samples["local"], strict=True)]
                 row.append(f"{medians(samples)[name]:.1f} ({statistics.median(ratios):.2f}×)")
             table.rows.append(row)
@@ -40,9 +45,10 @@ def loopback(settings: Settings) -> Table:
 
 
 def latency(settings: Settings) -> Table:
-    """Two ways to leave computing out. Subtracting a local run still counts the workers' colder caches as network."""
+    """Two ways to leave computing out. Subtracting a local run still counts the workers' colder caches as network, and
+    the difference between the engines too, which is why the model is tiny."""
     trip = settings.round_trip_ms
-    ways = {"idle devices": mock(pace_us=0), "real, less local": {}}
+    ways = {"idle devices": mock(settings.llama, pace_us=0), "real, less local": {}}
     header = [f"{name}, {way}" for way in ways for name in settings.contenders]
     table = Table(f"Network time per token at a round trip of {trip:g} ms", ["Workers", "Limit", *header])
     model = settings.write_model(models.DEEP, layers=15)
@@ -53,7 +59,7 @@ def latency(settings: Settings) -> Table:
         # One long run each, since upstream takes far longer to start than to generate.
         options = ("-p", 0, "-n", 8, "-r", 3 * settings.rounds, "-ts", "/".join("1" * count))
         for env, name in itertools.product(ways.values(), settings.contenders):
-            with new_cluster() as cluster:
+            with new_cluster(settings) as cluster:
                 target = deploy(cluster, settings, name, count, link=("--round-trip-ms", trip), env=env)
                 ms = 1000 / target.speed(model, *options) - (
                     0 if env else 1000 / Target(cluster).speed(model, *options)
@@ -71,9 +77,9 @@ def pipeline(settings: Settings) -> Table:
     link = ("--round-trip-ms", 1, "--mbit", 10 * settings.mbit)
     for micro_batch in [64, 512]:
         # A device takes 60 ms for its two layers of a micro-batch.
-        paced = mock(pace_us=round(30_000 / micro_batch))
-        prompt = ("-p", 16 * micro_batch, "-b", 16 * micro_batch, "-ub", micro_batch, "-n", 0, "-fa", 1, "-r", 3)
-        with new_cluster() as cluster:
+        paced = mock(settings.llama, pace_us=round(30_000 / micro_batch))
+        prompt = ("-p", 16 * micro_batch, "-b", 16 * micro_batch, "-ub", micro_batch, "-n", 0, "-fa", "on", "-r", 3)
+        with new_cluster(settings) as cluster:
             alone = deploy(cluster, settings, OURS, 1, env=paced).speed(model, *prompt, "--no-warmup")
             targets = {name: deploy(cluster, settings, name, 4, link=link, env=paced) for name in settings.contenders}
             for placement in [[], ["-ot", "token_embd=CPU"]]:
@@ -85,8 +91,8 @@ def pipeline(settings: Settings) -> Table:
 
 def overhead(settings: Settings) -> Table:
     table = Table("A token on loopback with no computing at all", ["Bytes out, back", "Bare CURVE exchange", OURS])
-    with new_cluster() as cluster:
-        target = deploy(cluster, settings, OURS, 1, env=mock(pace_us=0))
+    with new_cluster(settings) as cluster:
+        target = deploy(cluster, settings, OURS, 1, env=mock(settings.llama, pace_us=0))
         options = ("-p", 0, "-r", 5, "--no-warmup")
         runs = [target.start(small_model(settings), *options, "-n", n).succeed().counts()[0] for n in (1, 1, 101)]
         out, back = ((runs[2][name] - runs[1][name]) // 500 for name in ("sent", "received"))
@@ -101,7 +107,7 @@ def overhead(settings: Settings) -> Table:
 def graph_cost(settings: Settings) -> Table:
     table = Table("Decoding, validating and compiling a graph", ["Layers", "On the wire", "Time"])
     for layers in [30, 300]:
-        with new_cluster() as cluster:
+        with new_cluster(settings) as cluster:
             target, trace, times = deploy(cluster, settings, OURS, 1), cluster.folder / "trace.json", []
             for _ in range(settings.rounds):
                 options = ("-p", 0, "-n", 1, "-r", 1, "-ngl", 999)
@@ -118,9 +124,9 @@ def tensor_split(settings: Settings) -> Table:
     table = Table("Decoding on 2 workers of one thread each", ["Round trip", "`-sm layer`", "`-sm tensor`"])
     model = settings.write_model(models.SIZE_600MB, layers=4)
     for name, link in [("loopback", ()), ("1 ms", ("--round-trip-ms", 1)), ("10 ms", ("--round-trip-ms", 10))]:
-        with new_cluster() as cluster:
+        with new_cluster(settings) as cluster:
             target = deploy(cluster, settings, OURS, 2, link=link)
-            options = ("-p", 0, "-n", 4, "-r", 3, "-fa", 1, "-sm")
+            options = ("-p", 0, "-n", 4, "-r", 3, "-fa", "on", "-sm")
             turns = [
                 [target.speed(model, *options, mode) for mode in ("layer", "tensor")] for _ in range(settings.rounds)
             ]

@@ -5,12 +5,12 @@ import statistics
 from tests.bench.accuracy import compare, log_probabilities
 from tests.bench.rig import Settings, Table, Target, in_turns, medians, new_cluster
 from tests.bench.speed import small_model
-from tests.cluster import Argument, Cluster, Environment, Worker
+from tests.cluster import LLAMA, Argument, Cluster, Environment, Worker, seeing
 from tests.lavapipe import spy
 
 NATIVE, GGML = "native", "ggml"
-# ggml leaves a software driver alone unless it is named.
-WITH_GGMLS: Environment = {"GGML_DISABLE_VULKAN": "", "GGML_VK_VISIBLE_DEVICES": 0}
+# ggml leaves a software driver alone unless it is named. The backend is conda-forge's, since pip's build has none.
+WITH_GGMLS: Environment = {**seeing(LLAMA), "GGML_DISABLE_VULKAN": "", "GGML_VK_VISIBLE_DEVICES": 0}
 
 
 def _workers(cluster: Cluster, env: Environment) -> dict[str, Worker]:
@@ -24,7 +24,7 @@ def _targets(cluster: Cluster, workers: dict[str, Worker]) -> dict[str, Target]:
 def vulkan(settings: Settings) -> Table:
     """Host time is that of a token when the driver is given no kernels to run: all but the GPU's own work."""
     table = Table("The native Vulkan engine against ggml's", ["", "Native", "ggml", "Native's speed"])
-    with new_cluster() as cluster:
+    with new_cluster(settings) as cluster:
         workers = _workers(cluster, {})
         real = _targets(cluster, workers)
         for work, targets, options in [
@@ -34,7 +34,7 @@ def vulkan(settings: Settings) -> Table:
         ]:
 
             def measure(target: Target, options: tuple[Argument, ...] = options) -> float:
-                return target.speed(small_model(settings), *options, "-fa", 1, "-r", 2)
+                return target.speed(small_model(settings), *options, "-fa", "on", "-r", 2)
 
             samples = in_turns(settings.rounds, targets, measure)
             ratio = statistics.median(a / b for a, b in zip(samples[NATIVE], samples[GGML], strict=True))
