@@ -13,7 +13,7 @@ import gguf
 import numpy as np
 import pytest
 
-from tests.cluster import BUILD, INSTALLED, RELEASES, Process, free_port, rpc, wait_for
+from tests.cluster import BUILD, INSTALLED, LLAMA_1, RELEASES, Process, free_port, rpc, wait_for
 
 PROMPT = "The quick brown fox jumps over the lazy dog, twice."
 ON_WORKERS = ("--fit", "off", "-ngl", 99)  # for tests in which llama.cpp must not fit the model to the memory
@@ -24,13 +24,19 @@ WORKER_LOST = 69
 DECODE_FAILED = 1  # llama.cpp's own status, when it was told in time
 GREEDY = {"temperature": 0, "ignore_eos": True, "cache_prompt": False, "return_tokens": True}
 
+# Flags of 0.12 that 1.0 has replaced.
+RESPELLED = {"--no-mmap": ("--load-mode", "none"), "--mlock": ("--load-mode", "mmap+mlock")}
+
 # Runs a test once with each release as its cluster's.
 both_releases = pytest.mark.parametrize("release", RELEASES.values(), ids=RELEASES)
 
 
 def start(cluster, program, model, places, *options, env=None, llama=None, build=INSTALLED):
     """With no places, a plain local run that Tensorwire has no part in."""
-    command = [(llama or cluster.llama) / "bin" / program, "-m", model, "-t", 1]
+    llama = llama or cluster.llama
+    command = [llama / "bin" / program, "-m", model, "-t", 1]
+    if llama == LLAMA_1:
+        options = [word for option in options for word in RESPELLED.get(option, [option])]
     env = {**WHOLE_OUTPUT, **(env or {})}
     if not places:
         return cluster.start(*command, *options, env=env)
