@@ -4,7 +4,13 @@
 #include "client/plugin/remote.h"
 
 bool tw_works_in_place(tw_remote *remote, const struct ggml_tensor *node) {
-    return node->view_src && node->view_src->op != GGML_OP_NONE && !tw_op_is_view(tw_identify_op(remote, node));
+    if (!node->view_src || tw_op_is_view(tw_identify_op(remote, node))) {
+        return false;
+    }
+    // When llama.cpp only measures a model, the state lies in empty buffers that ggml has made for our buffer type.
+    ggml_backend_buffer_t buffer = node->view_src->buffer;
+    return node->view_src->op != GGML_OP_NONE ||
+           (buffer && tw_ggml.backend_buft_get_device(tw_ggml.backend_buffer_get_type(buffer)) == tw_device_of(remote));
 }
 
 bool tw_compute_on_client(tw_remote *remote, struct ggml_tensor *node, tw_error *error) {

@@ -1,12 +1,12 @@
-// ggml's scheduler chooses a device for an in-place node without regard to where the bytes that it overwrites lie. Were
-// we to decline one that works on a worker's result, the CPU would be handed our addresses. So a device takes such a
-// node exactly if it takes the node that it overwrites, and if the worker lacks the op, the plugin computes it on this
-// machine.
+// A node that works in place must run where the bytes that it overwrites lie. If a device declines one, ggml's
+// scheduler aborts, or hands the device's addresses to the CPU. So a device takes such a node exactly if it takes the
+// tensor that is overwritten, and if the worker lacks the op, the plugin computes it on this machine.
 #pragma once
 
 #include "client/plugin/words.h"
 
-// Whether the node overwrites the result of another. Needs the remote's lock.
+// Whether the node overwrites the result of another, or a tensor that has been placed on this device. Needs the
+// remote's lock.
 bool tw_works_in_place(tw_remote *remote, const struct ggml_tensor *node);
 
 // Costs a round trip for each operand. Call without the remote's lock.
