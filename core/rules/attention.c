@@ -1,5 +1,4 @@
 // Attention, and the encodings of position that go with it.
-#include "core/rules/parameters.h"
 #include "core/rules/rules.h"
 
 // `rows` is [_, tokens, heads, sequences]. A mask may be padded, and shared between heads or sequences.
@@ -20,13 +19,18 @@ const char *tw_rule_soft_max(const tw_node *node) {
 
 const char *tw_rule_flash_attention(const tw_node *node) {
     const tw_tensor *queries = node->src[0], *keys = node->src[1], *values = node->src[2];
+    const tw_tensor *kv_rows = node->src[TW_ATTENTION_KV_ROWS];
+    TW_DEMAND(tw_is_precision(node->params[TW_ATTENTION_PRECISION]), TW_UNKNOWN_PRECISION);
     TW_DEMAND(keys->ne[0] == queries->ne[0], "keys and queries must have the same length");
     TW_DEMAND(values->ne[1] == keys->ne[1], "each key must have a value");
     TW_DEMAND(tw_batches_tile(keys, queries) && tw_batches_tile(values, queries),
               "the heads of keys and values must divide among those of the queries");
     TW_DEMAND(tw_has_shape(node->result, values->ne[0], queries->ne[2], queries->ne[1], queries->ne[3]),
               TW_WRONG_RESULT);
-    return mask_and_sinks_fit(node->src[3], node->src[4], queries, keys->ne[1]);
+    TW_DEMAND(!kv_rows || tw_has_shape(kv_rows, kv_rows->ne[0], queries->ne[3], 1, 1),
+              "each sequence must have a list of rows");
+    TW_DEMAND(!kv_rows || (keys->ne[3] == 1 && values->ne[3] == 1), "the listed rows must lie in one cache");
+    return mask_and_sinks_fit(node->src[3], node->src[4], queries, kv_rows ? kv_rows->ne[0] : keys->ne[1]);
 }
 
 // Kernels take the remainder by the total, which they hold in an int.
@@ -48,6 +52,7 @@ const char *tw_rule_rope(const tw_node *node) {
     // The vision mode counts pairs where the others count elements.
     const int64_t rotated = (int64_t)node->params[TW_ROPE_DIMS] * (mode == TW_ROPE_VISION ? 2 : 1);
     TW_DEMAND(has_sections || mode == TW_ROPE_ADJACENT || mode == TW_ROPE_HALVES, "the mode must be a known one");
+    TW_DEMAND(tw_between(node->params[TW_ROPE_EXACT_BOUNDS], 0, 1), "YaRN's bounds must be rounded or not");
     TW_DEMAND(tw_same_shape(node->result, heads), TW_WRONG_RESULT);
     TW_DEMAND(rotated >= 0 && offset >= 0 && offset + rotated <= width, "the rotated elements must lie in a row");
     TW_DEMAND((rotated | offset | width) % 2 == 0, "a row and its rotated part must be whole pairs");
@@ -68,6 +73,19 @@ const char *tw_rule_lightning_indexer(const tw_node *node) {
     TW_DEMAND(tw_has_shape(mask, cached, tokens, 1, mask->ne[3]) && tw_divides(mask->ne[3], sequences),
               "the mask must cover every key and token");
     TW_DEMAND(tw_has_shape(node->result, cached, tokens, 1, sequences), TW_WRONG_RESULT);
+    return NULL;
+}
+
+// Each row picks some cells of the mask to keep. With `blocks`, a pick names a row of that table of cells instead.
+const char *tw_rule_top_k_mask(const tw_node *node) {
+    const tw_tensor *mask = node->src[0], *picks = node->src[1];
+    const tw_tensor *scores = node->src[2], *blocks = node->src[3], *extra = node->src[4];
+    TW_DEMAND(tw_has_rows_of(node->result, mask->ne[0], picks), TW_WRONG_RESULT);
+    TW_DEMAND(tw_tiles(mask, node->result), "whole copies of the mask must make up the result");
+    TW_DEMAND(!blocks || tw_is_matrix(blocks), "the blocks must be a matrix");
+    TW_DEMAND(!scores || tw_has_rows_of(scores, blocks ? blocks->ne[1] : mask->ne[0], picks),
+              "each row must have a score for all that it can pick");
+    TW_DEMAND(!extra || tw_has_rows_of(extra, extra->ne[0], picks), "each row must have a list of extra cells");
     return NULL;
 }
 

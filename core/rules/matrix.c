@@ -7,11 +7,18 @@
 #define UNEQUAL_ROWS "the rows of both sources must have the same length"
 #define UNEVEN_BATCHES "the matrices of the first source must divide among those of the second"
 
+static bool has_known_precisions(const tw_node *node) {
+    return tw_is_precision(node->params[TW_MATMUL_PRECISION]) &&
+           tw_is_precision(node->params[TW_MATMUL_INPUT_PRECISION]);
+}
+
 const char *tw_rule_mul_mat(const tw_node *node) {
     const tw_tensor *weights = node->src[0], *inputs = node->src[1];
+    TW_DEMAND(has_known_precisions(node), TW_UNKNOWN_PRECISION);
     TW_DEMAND(weights->ne[0] == inputs->ne[0], UNEQUAL_ROWS);
     TW_DEMAND(tw_batches_tile(weights, inputs), UNEVEN_BATCHES);
-    TW_DEMAND(node->params[1] != HINT_HADAMARD || weights->ne[0] == weights->ne[1], "a Hadamard matrix must be square");
+    TW_DEMAND(node->params[TW_MATMUL_HINT] != HINT_HADAMARD || weights->ne[0] == weights->ne[1],
+              "a Hadamard matrix must be square");
     TW_DEMAND(tw_has_rows_of(node->result, weights->ne[1], inputs), TW_WRONG_RESULT);
     return NULL;
 }
@@ -19,6 +26,7 @@ const char *tw_rule_mul_mat(const tw_node *node) {
 const char *tw_rule_mul_mat_id(const tw_node *node) {
     const tw_tensor *experts = node->src[0], *inputs = node->src[1], *ids = node->src[2];
     const int64_t chosen = ids->ne[0], tokens = inputs->ne[2];
+    TW_DEMAND(has_known_precisions(node), TW_UNKNOWN_PRECISION);
     TW_DEMAND(experts->ne[0] == inputs->ne[0], UNEQUAL_ROWS);
     TW_DEMAND(experts->ne[2] > 0 && experts->ne[3] == 1 && inputs->ne[3] == 1,
               "there must be one stack of experts and one of inputs");
@@ -55,11 +63,15 @@ const char *tw_rule_hyper_mix(const tw_node *node) {
     return NULL;
 }
 
+// Word 0 holds a scale, which may be anything. If word 1 is set, the weights are a gate for each element.
 const char *tw_rule_hyper_pre(const tw_node *node) {
     const tw_tensor *inputs = node->src[0], *weights = node->src[1];
     const int64_t width = inputs->ne[0], streams = inputs->ne[1], tokens = inputs->ne[2];
-    TW_DEMAND(inputs->ne[3] == 1 && tw_has_shape(weights, streams, tokens, 1, 1),
-              "each stream of each token must have a weight");
+    const int32_t is_gated = node->params[1];
+    TW_DEMAND(tw_between(is_gated, 0, 1), "it must be gated or not");
+    TW_DEMAND(inputs->ne[3] == 1, "there must be one stack of inputs");
+    TW_DEMAND(is_gated || tw_has_shape(weights, streams, tokens, 1, 1), "each stream of each token must have a weight");
+    TW_DEMAND(!is_gated || tw_same_shape(weights, inputs), "each input must have a gate");
     TW_DEMAND(tw_has_shape(node->result, width, tokens, 1, 1), TW_WRONG_RESULT);
     return NULL;
 }
@@ -68,7 +80,7 @@ const char *tw_rule_hyper_post(const tw_node *node) {
     const tw_tensor *outputs = node->src[0], *residual = node->src[1], *weights = node->src[2], *mix = node->src[3];
     const int64_t width = residual->ne[0], streams = residual->ne[1], tokens = residual->ne[2];
     TW_DEMAND(residual->ne[3] == 1 && tw_has_shape(outputs, width, tokens, 1, 1), "each token must have one output");
-    TW_DEMAND(tw_has_shape(weights, streams, tokens, 1, 1) && tw_has_shape(mix, streams, streams, tokens, 1),
+    TW_DEMAND(tw_has_shape(weights, streams, tokens, 1, 1) && (!mix || tw_has_shape(mix, streams, streams, tokens, 1)),
               "the weights must fit the number of streams");
     TW_DEMAND(tw_same_shape(node->result, residual), TW_WRONG_RESULT);
     return NULL;

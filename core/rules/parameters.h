@@ -1,6 +1,8 @@
 // Parameter words and their values, where both the rules and the kernels need them.
 #pragma once
 
+#include "core/base.h"
+
 // The coarsest format that a kernel may use for a sum or for a source.
 typedef enum {
     TW_PRECISION_ANY = 0,
@@ -11,12 +13,20 @@ typedef enum {
     TW_PRECISION_Q4 = 40
 } tw_precision;
 
+// In MUL_MAT_ID this id gives a row of zeros, and in ADD_ID it adds nothing. Other negative ids are errors.
+#define TW_SKIPPED_ID (-1)
+
 // The words of MUL_MAT and MUL_MAT_ID.
 enum {
     TW_MATMUL_PRECISION = 0, // of its sums
     TW_MATMUL_HINT = 1,
     TW_MATMUL_INPUT_PRECISION = 3 // of the second source
 };
+
+// Whether a precision rules out rounding to `format`.
+static inline bool tw_is_finer_than(int32_t precision, tw_precision format) {
+    return precision != TW_PRECISION_ANY && precision < (int32_t)format;
+}
 
 // Two words of FLASH_ATTN_EXT, and one of its sources.
 enum {

@@ -1,6 +1,7 @@
 // What each known op asks of its operands. A signature covers them one by one, and a rule how they fit together.
 #pragma once
 
+#include "core/rules/parameters.h"
 #include "core/rules/shape.h"
 
 typedef struct {
@@ -24,6 +25,12 @@ typedef const char *tw_rule(const tw_node *node);
     } while (0)
 
 #define TW_WRONG_RESULT "the result must have the shape that the sources and parameters give it"
+#define TW_UNKNOWN_PRECISION "each precision must be a known one"
+
+static inline bool tw_is_precision(int32_t word) {
+    return word == TW_PRECISION_ANY || word == TW_PRECISION_F32 || word == TW_PRECISION_BF16 ||
+           word == TW_PRECISION_F16 || word == TW_PRECISION_Q8 || word == TW_PRECISION_Q4;
+}
 
 // An operand is one of the types, with any of the flags. Unless a flag says otherwise it must be there, have elements,
 // and keep the elements of a row apart, so that reading a row as if it were packed stays within its span.
@@ -70,8 +77,8 @@ tw_rule tw_rule_mul_mat, tw_rule_mul_mat_id, tw_rule_out_prod, tw_rule_solve_tri
     tw_rule_hyper_pre, tw_rule_hyper_post;
 
 // attention.c
-tw_rule tw_rule_soft_max, tw_rule_rope, tw_rule_flash_attention, tw_rule_lightning_indexer, tw_rule_get_relative,
-    tw_rule_add_relative;
+tw_rule tw_rule_soft_max, tw_rule_rope, tw_rule_flash_attention, tw_rule_lightning_indexer, tw_rule_top_k_mask,
+    tw_rule_get_relative, tw_rule_add_relative;
 
 // image.c
 tw_rule tw_rule_im2col, tw_rule_im2col_back, tw_rule_im2col_3d, tw_rule_col2im_1d, tw_rule_conv_2d, tw_rule_conv_3d,

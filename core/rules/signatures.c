@@ -127,7 +127,7 @@ const tw_signature tw_signatures[TW_KNOWN_OPS] = {
     [TW_OP_SOLVE_TRI] = {tw_rule_solve_triangle, F32_PACKED, {F32_PACKED, F32_PACKED}},
     [TW_OP_DSV4_HC_COMB] = {tw_rule_hyper_mix, F32_PACKED, {TW_F32, TW_F32, TW_F32}},
     [TW_OP_DSV4_HC_PRE] = {tw_rule_hyper_pre, F32_PACKED, {TW_F32, TW_F32}},
-    [TW_OP_DSV4_HC_POST] = {tw_rule_hyper_post, F32_PACKED, {TW_F32, TW_F32, TW_F32, TW_F32}},
+    [TW_OP_DSV4_HC_POST] = {tw_rule_hyper_post, F32_PACKED, {TW_F32, TW_F32, TW_F32, TW_F32 | TW_OPTIONAL}},
 
     [TW_OP_SOFT_MAX] = {tw_rule_soft_max,
                         SAME_PACKED,
@@ -137,8 +137,12 @@ const tw_signature tw_signatures[TW_KNOWN_OPS] = {
     [TW_OP_FLASH_ATTN_EXT] = {tw_rule_flash_attention,
                               F32_PACKED,
                               {TW_FLOAT, ANY_OR_EMPTY, ANY_OR_EMPTY, FLOAT_PACKED | TW_OPTIONAL | TW_MAY_BE_EMPTY,
-                               TW_F32 | TW_OPTIONAL}},
+                               TW_F32 | TW_OPTIONAL, I32_PACKED | TW_OPTIONAL | TW_MAY_BE_EMPTY}},
     [TW_OP_LIGHTNING_INDEXER] = {tw_rule_lightning_indexer, F32_PACKED, {TW_F32, TW_ANY, TW_F32, TW_FLOAT}},
+    [TW_OP_TOP_K_MASK] = {tw_rule_top_k_mask,
+                          SAME_PACKED,
+                          {TW_FLOAT, TW_I32 | TW_MAY_BE_EMPTY, TW_F32 | TW_OPTIONAL, TW_I32 | TW_OPTIONAL,
+                           TW_I32 | TW_OPTIONAL | TW_MAY_BE_EMPTY}},
     [TW_OP_GET_REL_POS] = {tw_rule_get_relative, FLOAT_PACKED, {FLOAT_PACKED}},
     [TW_OP_ADD_REL_POS] = {tw_rule_add_relative, F32_PACKED, {F32_PACKED, F32_PACKED, F32_PACKED}},
 

@@ -24,12 +24,13 @@ typedef struct {
     "UNARY.STEP UNARY.TANH UNARY.ELU UNARY.RELU UNARY.SIGMOID UNARY.GELU UNARY.GELU_QUICK UNARY.SILU UNARY.HARDSWISH " \
     "UNARY.HARDSIGMOID UNARY.EXP UNARY.EXPM1 UNARY.SOFTPLUS UNARY.GELU_ERF UNARY.XIELU UNARY.FLOOR UNARY.CEIL "        \
     "UNARY.ROUND UNARY.TRUNC"
-#define GATED "GLU.REGLU GLU.GEGLU GLU.SWIGLU GLU.SWIGLU_OAI GLU.GEGLU_ERF GLU.GEGLU_QUICK"
-#define GRADIENTS "SILU_BACK RMS_NORM_BACK SOFT_MAX_BACK"
+#define GATED "GLU.REGLU GLU.GEGLU GLU.SWIGLU GLU.SWIGLU_OAI GLU.GEGLU_ERF GLU.GEGLU_QUICK GLU.SWIGLU_CLAMP"
+#define GRADIENTS "SILU_BACK SIGMOID_BACK RMS_NORM_BACK SOFT_MAX_BACK"
 #define MASKS "DIAG_MASK_INF DIAG_MASK_ZERO"
 #define ROPES "ROPE ROPE_BACK"
 #define ROPE_FLOATS " 0 0 10000. 1. 0. 1. 0. 0. " // between the mode and the sections
 #define HEADS "4,2,6 "
+#define TWO_SEQUENCES "16,4,3,2 < 32,3,4,2 f16:32,9,2 f16:16,9,2 " // of attention, with one cache
 
 static const rule_case CASES[] = {
     {"NONE", "4,3", NULL},
@@ -54,6 +55,7 @@ static const rule_case CASES[] = {
     {UNARY, "f16:4,3 < 4,3", "type of source 0"},
     {UNARY, "4,3 < 4,3/0,4", "elements of a row apart"},
     {UNARY, "4,3 < 4,3 4,3", "takes no source 1"},
+    {"SCALE", "4,3/4,32 < 4,3/4,20 | 2.", NULL},
     {GATED, "4,3 < 8,3", NULL},
     {GATED, "4,3 < 4,3 4,3", NULL},
     {GATED, "4,3 < 6,3", "must have the shape"},
@@ -63,6 +65,8 @@ static const rule_case CASES[] = {
     {MASKS, "4,3 < 4,3 | 1", NULL},
     {MASKS, "4,3 < 4,3 | -1", "past tokens"},
     {"TRI", "3,3 < 3,3 | 3", NULL},
+    {"TRI", "f16:3,3 < f16:3,3", NULL},
+    {"TRI", "bf16:3,3 < bf16:3,3", NULL},
     {"TRI", "3,3 < 3,3 | 4", "kind of triangle"},
     {"TRI", "3,4 < 3,4", "square"},
     {"ARANGE", "4 | 1. 8. 2.", NULL},
@@ -122,6 +126,7 @@ static const rule_case CASES[] = {
     {"GET_ROWS_BACK", "4,9 < 4,5 i32:6", "have a row"},
     {"SET_ROWS", "f16:4,9,2 < 4,3,2 i64:3 f16:4,9,2", NULL},
     {"SET_ROWS", "f16:4,9 < 4,0 i64:0 f16:4,9", NULL},
+    {"SET_ROWS", "f8_e4m3:4,9 < bf16:4,3 i32:3 f8_e4m3:4,9", NULL},
     {"SET_ROWS", "f16:4,9 < 5,3 i64:3 f16:4,9", "fits the table"},
     {"SET_ROWS", "f16:4,9,2 < 4,3,2 i64:3,0 f16:4,9,2", "divide among"},
     {"SET_ROWS", "f16:4,9 < 4,3 3 f16:4,9", "i32 or i64"},
@@ -141,6 +146,11 @@ static const rule_case CASES[] = {
     {"MUL_MAT", "3,5,4 < 8,3,0 8,5,4", "divide among"},
     {"MUL_MAT", "3,5 < 8,3 8,5 | 0 1", "Hadamard"},
     {"MUL_MAT_ID", "3,2,5 < 8,3,4 8,1,5 i32:2,5/4,16", NULL},
+    {"MUL_MAT", "3,5 < f8_e4m3:8,3 8,5 | 15 0 0 30", NULL},
+    {"MUL_MAT", "3,5 < 8,3 8,5 | 11", "precision"},
+    {"MUL_MAT", "3,5 < 8,3 8,5 | 0 0 0 -10", "precision"},
+    {"MUL_MAT_ID", "3,2,5 < 8,3,4 8,1,5 i32:2,5 | 20 0 0 10", NULL},
+    {"MUL_MAT_ID", "3,2,5 < 8,3,4 8,1,5 i32:2,5 | 0 0 0 50", "precision"},
     {"MUL_MAT_ID", "3,2,5 < 8,3,4 8,1,5 i32:2,4", "row of ids"},
     {"MUL_MAT_ID", "3,2,5 < 8,3,4 8,0,5 i32:2,5", "divide among"},
     {"OUT_PROD", "4,5 < 4,3 5,3", NULL},
@@ -151,7 +161,13 @@ static const rule_case CASES[] = {
     {"DSV4_HC_COMB", "4,4,5 < 15,5 3 15 | 0.1 20", "number of streams"},
     {"DSV4_HC_PRE", "8,5 < 8,4,5 4,5", NULL},
     {"DSV4_HC_PRE", "8,5 < 8,4,5 3,5", "have a weight"},
+    {"DSV4_HC_PRE", "8,5 < 8,4,5 8,4,5/4,32,300 | 16777216 1", NULL},
+    {"DSV4_HC_PRE", "8,5 < 8,4,5 4,5 | 0 1", "have a gate"},
+    {"DSV4_HC_PRE", "8,5 < 8,4,5 8,4,5", "have a weight"},
+    {"DSV4_HC_PRE", "8,5 < 8,4,5 8,4,5 | 0 2", "gated or not"},
     {"DSV4_HC_POST", "8,4,5 < 8,5 8,4,5 4,5 4,4,5", NULL},
+    {"DSV4_HC_POST", "8,4,5 < 8,5 8,4,5 4,5", NULL},
+    {"DSV4_HC_POST", "8,4,5 < 8,5 8,4,5 3,5", "number of streams"},
     {"DSV4_HC_POST", "8,4,5 < 8,5 8,4,5 4,5 4,3,5", "number of streams"},
 
     {"SOFT_MAX", "8,3,4 < 8,3,4 f16:8,64 4 | 1.", NULL},
@@ -162,6 +178,8 @@ static const rule_case CASES[] = {
     {ROPES, "8,2,3 < 8,2,3 i32:3 2 | 0 4 2" ROPE_FLOATS "0 0 0 0 4", NULL},
     {ROPES, "8,2,3 < 8,2,3 i32:12 | 0 8 40" ROPE_FLOATS "2 1 1 0", NULL},
     {ROPES, "8,2,3 < 8,2,3 i32:12 | 0 4 24" ROPE_FLOATS "2 2", NULL},
+    {ROPES, "8,2,3 < 8,2,3 i32:3 | 0 8 0 1", NULL},
+    {ROPES, "8,2,3 < 8,2,3 i32:3 | 0 8 0 2", "rounded or not"},
     {ROPES, "8,2,3 < 8,2,3 i32:3 | 0 10 0", "lie in a row"},
     {ROPES, "8,2,3 < 8,2,3 i32:3 | 0 4 2" ROPE_FLOATS "0 0 0 0 6", "lie in a row"},
     {ROPES, "8,2,3 < 8,2,3 i32:3 | 0 3 0", "whole pairs"},
@@ -176,6 +194,25 @@ static const rule_case CASES[] = {
     {"FLASH_ATTN_EXT", "16,4,3 < 32,3,4 f16:32,9,2 f16:16,8,2", "have a value"},
     {"FLASH_ATTN_EXT", "16,4,3 < 32,3,4 f16:32,9,2 f16:16,9,8", "divide among"},
     {"FLASH_ATTN_EXT", "16,4,3 < 32,3,4 f16:32,9,2 f16:16,9,2 f16:8,3", "mask must cover"},
+    {"FLASH_ATTN_EXT", "16,4,3 < 32,3,4 f8_e4m3:32,9,2 f8_e4m3:16,9,2 f16:9,3 | 1. 0. 0. 15 4", NULL},
+    {"FLASH_ATTN_EXT", "16,4,3 < 32,3,4 f16:32,9,2 f16:16,9,2 | 1. 0. 0. 1", "precision"},
+    {"FLASH_ATTN_EXT", TWO_SEQUENCES "f16:5,3,1,2 - i32:5,2", NULL},
+    {"FLASH_ATTN_EXT", TWO_SEQUENCES "f16:12,3,1,2 4 i32:12,2", NULL},
+    {"FLASH_ATTN_EXT", TWO_SEQUENCES "f16:9,3,1,2 - i32:12,2", "mask must cover"},
+    {"FLASH_ATTN_EXT", TWO_SEQUENCES "f16:5,3,1,2 - i32:5", "list of rows"},
+    {"FLASH_ATTN_EXT", TWO_SEQUENCES "f16:5,3,1,2 - i64:5,2", "be i32"},
+    {"FLASH_ATTN_EXT", TWO_SEQUENCES "f16:5,3,1,2 - i32:5,2/4,32", "be contiguous"},
+    {"FLASH_ATTN_EXT", "16,4,3,2 < 32,3,4,2 f16:32,9,2,2 f16:16,9,2,2 f16:5,3,1,2 - i32:5,2", "one cache"},
+    {"TOP_K_MASK", "f16:9,3,4,2 < f16:9,3,1,2 i32:5,3,4,2", NULL},
+    {"TOP_K_MASK", "9,3 < 9 i32:2,3 9,3", NULL},
+    {"TOP_K_MASK", "9,3 < 9 i32:2,3 4,3 i32:2,4 i32:7,3", NULL},
+    {"TOP_K_MASK", "9,3 < 9 i32:2,3 - - i32:7,3", NULL},
+    {"TOP_K_MASK", "9,4 < 9 i32:2,3", "must have the shape"},
+    {"TOP_K_MASK", "9,3 < 9,2 i32:2,3", "whole copies"},
+    {"TOP_K_MASK", "9,3 < 9 i32:2,3 4,3", "have a score"},
+    {"TOP_K_MASK", "9,3 < 9 i32:2,3 9,3 i32:2,4", "have a score"},
+    {"TOP_K_MASK", "9,3 < 9 i32:2,3 - i32:2,4,2", "matrix"},
+    {"TOP_K_MASK", "9,3 < 9 i32:2,3 - - i32:7,2", "extra cells"},
     {"LIGHTNING_INDEXER", "9,3,1,2 < 8,4,3,2 f16:8,1,9,2 4,3,1,2 f16:9,3", NULL},
     {"LIGHTNING_INDEXER", "9,3,1,2 < 8,4,3,2 f16:8,1,9,2 4,3,1,2 f16:8,3", "mask must cover"},
     {"GET_REL_POS", "f16:4,3,3 < f16:4,5", NULL},
@@ -353,7 +390,7 @@ static void a_refusal_names_the_op_the_rule_and_the_shapes(void) {
     TW_REQUIRE(!is_valid(&sketch, false, &error));
     CU_ASSERT_STRING_EQUAL(error.message,
                            "tensor 2 'logits': MUL_MAT: the rows of both sources must have the same length "
-                           "(result f32[3,5,1,1]; sources q4_0[32,3,1,1], f32[64,5,1,1]; parameters 10 0)");
+                           "(result f32[3,5,1,1]; sources q4_0[32,3,1,1], f32[64,5,1,1]; parameters 10 0 0 0)");
 }
 
 TW_SUITE(TW_TEST(every_op_has_a_signature), TW_TEST(every_op_accepts_and_refuses),
