@@ -45,6 +45,7 @@ static const definition DEFINITIONS[TW_KNOWN_OPS] = {
 
     [TW_OP_REGLU] = GATED_UNIT, [TW_OP_GEGLU] = GATED_UNIT, [TW_OP_GEGLU_ERF] = GATED_UNIT,
     [TW_OP_GEGLU_QUICK] = GATED_UNIT, [TW_OP_SWIGLU] = GATED_UNIT, [TW_OP_SWIGLU_OAI] = GATED_UNIT,
+    [TW_OP_SWIGLU_CLAMP] = GATED_UNIT,
 
     [TW_OP_DIAG_MASK_INF] = {FLOAT, {FLOAT}},
     [TW_OP_ARANGE] = {FLOAT, {0}},
@@ -67,7 +68,7 @@ static const definition DEFINITIONS[TW_KNOWN_OPS] = {
     [TW_OP_MUL_MAT] = PRODUCT, [TW_OP_MUL_MAT_ID] = PRODUCT,
 
     [TW_OP_SOFT_MAX] = {FLOAT, {FLOAT, FLOAT, FLOAT}},
-    [TW_OP_FLASH_ATTN_EXT] = {FLOAT, {FLOAT, READABLE, READABLE, FLOAT, FLOAT}},
+    [TW_OP_FLASH_ATTN_EXT] = {FLOAT, {FLOAT, READABLE, READABLE, FLOAT, FLOAT, I32}},
     [TW_OP_ROPE] = {FLOAT, {FLOAT, I32, FLOAT}},
 
     [TW_OP_IM2COL] = {FLOAT, {FLOAT, FLOAT}},
@@ -96,7 +97,8 @@ static unsigned kind_of(uint32_t type) {
 // The kernels define revision 1 of each op, with all of its parameters. No op is dependable: most decline I32.
 void tw_native_learn_words(void) {
     tw_vocabulary_init(&vocabulary);
-    vocabulary.forms = TW_FORM_STRIDED_SCALE | TW_FORM_SET_BF16_ROWS;
+    vocabulary.forms = TW_FORM_KV_ROWS | TW_FORM_SKIPPED_IDS | TW_FORM_EXACT_YARN | TW_FORM_PRECISIONS |
+                       TW_FORM_STRIDED_SCALE | TW_FORM_SET_BF16_ROWS;
     for (uint32_t op = 0; op < TW_KNOWN_OPS; op++) {
         vocabulary.ops[op].revision = DEFINITIONS[op].result || op == TW_OP_NONE || tw_op_is_view(op);
     }

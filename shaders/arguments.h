@@ -60,12 +60,13 @@ struct tw_kernel_arguments {
 #define TW_PRODUCT_GATES 5u  // a second matrix of weights, whose sums are the gates
 #define TW_PRODUCT_ROUTES 6u // a row for each tile: the rows of the result that it makes, then their expert
 
-#define TW_ATTENTION_PARTS 6u // rows of [slice, head, token + tokens * sequence]: sums, then the peak and the total
+#define TW_ATTENTION_PARTS 7u // rows of [slice, head, token + tokens * sequence]: sums, then the peak and the total
 
 // ---- Words
 
 #define TW_WORD_SLICE_LENGTH 0 // of products and attention
 #define TW_WORD_TILES 1        // of products: how many there are for each band of weights
+#define TW_WORD_HEADROOM 2     // of products in halves: a float, by which the inputs are divided
 #define TW_WORD_SHARERS 1      // of attention: neighbouring heads with the same keys and values
 #define TW_WORD_BLOCK_BYTES 0  // of move.comp
 #define TW_WORD_RUN 0          // of sort.comp: the keys that are in order already

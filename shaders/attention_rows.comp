@@ -39,12 +39,16 @@ FN void start(Task task) {
 FN void score(Task task, Row keys, uint block) {
     const uint member = thread_index() % SCORERS, first = thread_index() / SCORERS * KEYS_EACH;
     float masks[KEYS_EACH * QUERIES_EACH], products[KEYS_EACH * VARIANT];
-    uint ends[KEYS_EACH];
+    uint rows[KEYS_EACH], ends[KEYS_EACH];
     UNROLL for (uint k = 0; k < KEYS_EACH; k++) {
+        rows[k] = has(KV_ROWS) ? read_listed_row(task, block + first + k) : block + first + k;
+        if (has(KV_ROWS) && member == 0) {
+            listed_rows[first + k] = rows[k];
+        }
         float seen = 0.0f;
         UNROLL for (uint q = 0; q < QUERIES_EACH; q++) {
             const Row mask = tiled_row(MASK, query_of(task, min(q * SCORERS + member, VARIANT - 1)));
-            masks[k * QUERIES_EACH + q] = mask_at(mask, task, block + first + k);
+            masks[k * QUERIES_EACH + q] = unless_padding(rows[k], mask_at(mask, task, block + first + k));
             seen = is_hidden(masks[k * QUERIES_EACH + q]) ? seen : 1.0f;
         }
         ends[k] = team_max(seen, SCORERS) != 0.0f ? extent(KEYS, 0) : 0u;
@@ -54,7 +58,7 @@ FN void score(Task task, Row keys, uint block) {
     }
     for (uint i = 8 * member; i < extent(KEYS, 0); i += 8 * SCORERS) {
         UNROLL for (uint k = 0; k < KEYS_EACH; k++) {
-            const Eight key = load_eight(rows_further(keys, KEYS, block + first + k), i, ends[k]);
+            const Eight key = load_eight(rows_further(keys, KEYS, rows[k]), i, ends[k]);
             UNROLL for (uint n = 0; n < VARIANT; n++) {
                 const uint at = n * FOURS + i / 4;
                 products[k * VARIANT + n] += dot_eight(key, make_eight(queries[at], queries[at + 1]));
@@ -109,7 +113,7 @@ FN void blend(Row values, uint block) {
             weight[n] = weights[n * TW_KEY_BLOCK + key];
             counts = counts || weight[n] != 0.0f;
         }
-        const Eight value = load_eight(rows_further(values, VALUES, block + key), 8 * place_in_team(),
+        const Eight value = load_eight(rows_further(values, VALUES, cache_row(block, key)), 8 * place_in_team(),
                                        counts ? extent(VALUES, 0) : 0u);
         UNROLL for (uint n = 0; n < VARIANT; n++) {
             sums[n] = make_eight(sums[n].low + value.low * weight[n], sums[n].high + value.high * weight[n]);

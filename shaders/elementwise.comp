@@ -106,15 +106,18 @@ FN float element(Place at, Row second, uint i) {
 
 FN void main() {
     const Items items = my_items();
+    const Row result = row_of(TW_RESULT, items.at);
     Row second = tiled_row(2, items.at);
     if (OP == TW_OP_ADD_ID) {
-        const uint id = get_index(row_at(3, items.at.i2, 0, 0), items.at.i1, extent(2, 1));
+        const uint id = get_expert(row_at(3, items.at.i2, 0, 0), items.at.i1, extent(2, 1));
         if (id == NOTHING) {
+            for (uint i = items.first; i < items.end; i += args.team) {
+                set(result, i, get(row_of(1, items.at), i));
+            }
             return;
         }
         second = row_at(2, id, 0, 0);
     }
-    const Row result = row_of(TW_RESULT, items.at);
     for (uint i = items.first; i < items.end; i += args.team) {
         set(result, i, element(items.at, second, i));
     }

@@ -12,7 +12,7 @@ FN void add_eights(Eight first, Eight second, Row inputs, uint count, uint start
 }
 
 FN void add_products(Row first, Row second, Row inputs, uint count) {
-    if (ALWAYS_HAS_DOTS || is_float(first.type)) {
+    if (is_float(first.type)) {
         for (uint start = 8 * place_in_team(); start < depth(); start += 8 * args.team) {
             add_eights(eight_floats(first, start, depth()), eight_floats(second, start, depth()), inputs, count, start);
         }

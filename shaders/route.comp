@@ -1,6 +1,6 @@
 // Sorts the rows of a MUL_MAT_ID into tiles that each have one expert. A group takes an expert. Its tiles start at
 // (rows of earlier experts) / (rows of a tile) + expert, which leaves room for all and needs no word from other groups.
-// The shape is [experts, choices, tokens].
+// Skipped choices count as one more expert, so the shape is [experts + 1, choices, tokens].
 #include "shaders/lib/all.glsl"
 
 CONSTANT uint EARLIER = 0;
@@ -10,7 +10,8 @@ CONSTANT uint PLACED = 2;
 SHARED(uint, counts, 3);
 
 FN uint expert_of(uint row) {
-    return get_index(row_at(TW_PRODUCT_IDS, row / args.shape[1], 0, 0), row % args.shape[1], args.shape[0]);
+    const uint experts = args.shape[0] - 1;
+    return min(get_expert(row_at(TW_PRODUCT_IDS, row / args.shape[1], 0, 0), row % args.shape[1], experts), experts);
 }
 
 FN void write_entry(uint tile, uint i, uint value) {

@@ -19,6 +19,7 @@
 #define GATED "GLU.REGLU GLU.GEGLU GLU.GEGLU_ERF GLU.GEGLU_QUICK GLU.SWIGLU"
 #define NO_YARN "0 0 10000. 1. 0. 1. 32. 1."
 #define YARN "0 256 10000. .25 1. 1.1 32. 1."
+#define EXACT_YARN "1 256 10000. .25 1. 1.1 8. 2."
 
 typedef struct {
     const char *ops, *types, *pattern;
@@ -135,6 +136,48 @@ static const family SMALL[] = {
     {"ROPE", HALVES, "22,3,5 < 22,3,5 i32:5 | 0 16 2 " YARN "; VIEW 66,5 < @2; SET_ROWS T:66,9 < @3 i64:5"},
 };
 
+// The ops and forms that ggml has added since 0.12.
+static const family RECENT[] = {
+    {"GLU.SWIGLU_CLAMP", HALVES, "T:67,5,3 < T:67,5,3 T:67,5,3 | 0 0 0 2."},
+    {"GLU.SWIGLU_CLAMP", F32, "33,5,2 < 66,5,2/4,300 | 0 1 0 .5"},
+    {"MUL_MAT", "q4_K", "67,2 < T:256,67 256,2; MUL_MAT 67,2 < T:256,67 @1; GLU.SWIGLU_CLAMP 67,2 < @2 @4 | 0 0 0 7."},
+    {"SCALE", F32, "13,5,3,2 < 13,5,3,2/4,64,400 | 1.5 -.25"},
+    {"SCALE", F32, "13,5,3,2/4,60 < 13,5,3,2/4,200,64,1000 | 1.5"},
+    {"SET_ROWS", FLOATS " q8_0", "T:96,7,2 < bf16:96,5,2/2,200 i32:5,2"},
+    {"ROPE", HALVES, "T:64,3,5 < T:64,3,5 i32:5 | 0 64 2 " EXACT_YARN},
+    {"ROPE", F32, "22,3,5 < 22,3,5 i32:5 | 0 16 0 " EXACT_YARN "; VIEW 66,5 < @2; SET_ROWS f16:66,9 < @3 i64:5"},
+
+    // Precisions: of the sums, of the inputs, and of two products that may be fused only if theirs agree.
+    {"MUL_MAT", "f16 q4_0", "35,19 < T:288,35 288,19 | 15"},
+    {"MUL_MAT", "q8_0 q4_K", "35 < T:512,35 512 | 0 0 0 10"},
+    {"MUL_MAT", "f16 q6_K", "35,19 < T:512,35 512,19 | 10 0 0 15"},
+    {"MUL_MAT", "q5_1", "35,19 < T:288,35 f16:288,19 | 20 0 0 20"},
+    {"MUL_MAT_ID", "q4_0", "19,2,23 < T:64,19,3 64,1,23 i32:2,23 | 0 0 0 10"},
+    {"MUL_MAT", "q4_0",
+     "35,3 < T:64,35 64,3 | 0 0 0 10; MUL_MAT 35,3 < T:64,35 @1 | 0 0 0 10; GLU.SWIGLU 35,3 < @2 @4"},
+    {"MUL_MAT", "q4_0", "35,3 < T:64,35 64,3; MUL_MAT 35,3 < T:64,35 @1 | 0 0 0 10; GLU.SWIGLU 35,3 < @2 @4"},
+    {"FLASH_ATTN_EXT", "f16", "40,2,19 < 40,19,2 T:40,77 T:40,77 f16:77,19 | .5 0. 0. 15 77"},
+
+    // kv_rows, for a token and for a prompt, in short lists and in lists that are split.
+    {"FLASH_ATTN_EXT", "f16 bf16 q8_0",
+     "64,4,1,3 < 64,1,4,3 T:64,150,2 T:64,150,2 f16:37,1,1,3 - i32:37,3 | .2 0. 0. 10"},
+    {"FLASH_ATTN_EXT", "f16",
+     "32,6,1,2 < 32,1,6,2 T:32,700,3/2,192,64 T:32,700,3/2,192,64 f16:333,1,1,2 6 i32:333,2 | .3 0. 0. 10 333"},
+    {"FLASH_ATTN_EXT", "f32 f16 q4_0",
+     "160,6,13,2 < 96,13,6,2 T:96,211,2 T:160,211,2 f16:131,13,1,2 6 i32:131,2 | .3 8. 3."},
+    {"FLASH_ATTN_EXT", "f16", "40,2,19 < 40,19,2 T:40,300 T:40,300 f16:777,19 - i32:777 | .5 0. 0. 10"},
+};
+
+// Few tokens and many, alone and fused.
+static const family SKIPPING[] = {
+    {"ADD_ID", F32, "33,3,7 < 33,3,7 33,5 i32:3,7"},
+    {"MUL_MAT_ID", "f16 q4_K", "35,4 < T:256,35,5 256 i32:4"},
+    {"MUL_MAT_ID", "f32 f16 q8_0", "19,3,150 < T:64,19,4 64,3,150 i32:3,150"},
+    {"MUL_MAT_ID", "q4_0", "35,4 < T:64,35,5 64 i32:4; MUL_MAT_ID 35,4 < T:64,35,5 @1 @2; GLU.SWIGLU 35,4 < @3 @5"},
+    {"MUL_MAT_ID", "q8_0",
+     "35,2,23 < T:64,35,3 64,1,23 i32:2,23; MUL_MAT_ID 35,2,23 < T:64,35,3 @1 @2; GLU.SWIGLU 35,2,23 < @3 @5"},
+};
+
 // One token and a batch of them, in a small model.
 static const family LARGE[] = {
     {"MUL_MAT", "f16 q8_0 q4_0 q4_K q6_K", "2048 < T:2048,2048 2048"},
@@ -178,7 +221,9 @@ static bool find_case(const family *list, size_t lines, size_t *index, tw_case *
         const family *cases = &list[line];
         const size_t types = count_words(cases->types), count = types * count_words(cases->ops);
         if (*index < count) {
-            *found = (tw_case){.pattern = cases->pattern, .is_large = list != SMALL};
+            *found = (tw_case){.pattern = cases->pattern,
+                               .is_large = list == LARGE || list == FULL_SIZE,
+                               .skips_experts = list == SKIPPING};
             found->in_short_form = found->is_large || *index % types == (line + *index / types) % types;
             copy_word(found->op, cases->ops, *index / types);
             copy_word(found->type, cases->types, *index % types);
@@ -190,7 +235,8 @@ static bool find_case(const family *list, size_t lines, size_t *index, tw_case *
 }
 
 bool tw_case_at(size_t index, tw_case *found) {
-    return find_case(SMALL, TW_COUNT(SMALL), &index, found) || find_case(LARGE, TW_COUNT(LARGE), &index, found);
+    return find_case(SMALL, TW_COUNT(SMALL), &index, found) || find_case(RECENT, TW_COUNT(RECENT), &index, found) ||
+           find_case(SKIPPING, TW_COUNT(SKIPPING), &index, found) || find_case(LARGE, TW_COUNT(LARGE), &index, found);
 }
 
 bool tw_full_size_case_at(size_t index, tw_case *found) {

@@ -9,6 +9,7 @@ typedef struct {
     const char *pattern; // the nodes as sketches, with "T:" for the type; each after the first starts with "; OP "
     bool in_short_form;  // one type of each pattern
     bool is_large;       // has the sizes of a model, so that its time means something
+    bool skips_experts;  // some of its ids are TW_SKIPPED_ID, which a pattern cannot say
 } tw_case;
 
 // False past the last one.

@@ -1,6 +1,7 @@
 #include "backends/conformance/inputs.h"
 
 #include "core/random.h"
+#include "core/rules/parameters.h"
 #include "core/rules/shape.h"
 
 #define BLOCKS_DRAWN 61 // then a tensor repeats them in a random order, since drawing one takes many tries
@@ -36,6 +37,9 @@ static contents wanted_by(const tw_graph *graph, const tw_tensor *node, int slot
     case TW_OP_SOFT_MAX:
         return slot == 1 ? mask : usual;
     case TW_OP_FLASH_ATTN_EXT:
+        if (slot == TW_ATTENTION_KV_ROWS) {
+            return (contents){.index_limit = graph->tensors[node->src[1]].ne[1]};
+        }
         return slot == 3 ? mask : usual;
     default:
         return (contents){.least = -4, .most = 4}; // past the knees of the activations
@@ -106,11 +110,48 @@ static void fill_leaf(uint8_t *memory, const tw_tensor *leaf, contents wanted, u
     }
 }
 
+// Each list ends in padding, the longer the later its sequence, and has some more within. The mask hides it, as
+// llama.cpp's does.
+static void pad_kv_rows(uint8_t *memory, const tw_tensor *kv_rows, const tw_tensor *mask) {
+    const int64_t keys = kv_rows->ne[0], rows_each = mask->ne[1] * mask->ne[2];
+    for (int64_t sequence = 0; sequence < kv_rows->ne[1]; sequence++) {
+        for (int64_t key = 1; key < keys; key++) {
+            if (key % 11 != 5 && key < keys - keys * (sequence + 1) / 5) {
+                continue;
+            }
+            tw_set(tw_row_in(memory, kv_rows, sequence), key, -1);
+            for (int64_t row = 0; row < rows_each; row++) {
+                tw_set(tw_row_in(memory, mask, sequence % mask->ne[3] * rows_each + row), key, -INFINITY);
+            }
+        }
+    }
+}
+
 void tw_fill_leaves(uint8_t *memory, const tw_graph *graph, uint64_t seed) {
     for (const tw_tensor *node = graph->tensors; node < graph->tensors + graph->count; node++) {
         for (int slot = 0; slot < TW_MAX_SOURCES; slot++) {
             if (node->src[slot] != TW_NO_TENSOR && graph->tensors[node->src[slot]].op == TW_OP_NONE) {
                 fill_leaf(memory, &graph->tensors[node->src[slot]], wanted_by(graph, node, slot), &seed);
+            }
+        }
+        if (node->op == TW_OP_FLASH_ATTN_EXT && node->src[TW_ATTENTION_KV_ROWS] != TW_NO_TENSOR &&
+            node->src[3] != TW_NO_TENSOR) {
+            pad_kv_rows(memory, &graph->tensors[node->src[TW_ATTENTION_KV_ROWS]], &graph->tensors[node->src[3]]);
+        }
+    }
+}
+
+void tw_skip_some_experts(uint8_t *memory, const tw_graph *graph) {
+    for (const tw_tensor *node = graph->tensors; node < graph->tensors + graph->count; node++) {
+        if (node->op != TW_OP_MUL_MAT_ID && node->op != TW_OP_ADD_ID) {
+            continue;
+        }
+        const tw_tensor *ids = &graph->tensors[node->src[2]];
+        for (int64_t token = 0; token < ids->ne[1]; token++) {
+            for (int64_t i = 0; i < ids->ne[0]; i++) {
+                if (token == 2 || (token + i) % 3 == 1) {
+                    tw_set(tw_row_in(memory, ids, token), i, TW_SKIPPED_ID);
+                }
             }
         }
     }

@@ -2,6 +2,7 @@
 
 #include "backends/conformance/inputs.h"
 #include "core/clock.h"
+#include "core/forms.h"
 #include "core/memory.h"
 #include "core/passes/excerpt.h"
 #include "core/rules/shape.h"
@@ -28,6 +29,13 @@ bool tw_accepts_graph(tw_contestant asked, const tw_graph *graph, bool *accepts,
         *accepts = support == TW_SUPPORT_DEVICE;
     }
     return true;
+}
+
+// Skipped ids show only in the data, so no query would tell.
+static bool accepts_case(tw_contestant asked, const tw_case *chosen, const tw_graph *graph, bool *accepts,
+                         tw_error *error) {
+    *accepts = !chosen->skips_experts || asked.engine->vocabulary()->forms & TW_FORM_SKIPPED_IDS;
+    return !*accepts || tw_accepts_graph(asked, graph, accepts, error);
 }
 
 static uint64_t span_of(const tw_tensor *tensor) {
@@ -185,8 +193,8 @@ bool tw_try_case(const tw_case *chosen, uint64_t seed, tw_contestant tested, tw_
     tw_sketch sketch = tw_sketch_case(chosen);
     tw_graph graph = tw_sketch_graph(&sketch);
     bool accepted, checkable;
-    if (!tw_accepts_graph(tested, &graph, &accepted, error) ||
-        !tw_accepts_graph(reference, &graph, &checkable, error)) {
+    if (!accepts_case(tested, chosen, &graph, &accepted, error) ||
+        !accepts_case(reference, chosen, &graph, &checkable, error)) {
         return false;
     }
     *verdict = (tw_verdict){.outcome = accepted ? TW_UNCHECKED : TW_DECLINED};
@@ -202,6 +210,9 @@ bool tw_try_case(const tw_case *chosen, uint64_t seed, tw_contestant tested, tw_
         return tw_fail_memory(error);
     }
     tw_fill_leaves(memset(before, POISON, size), &graph, seed);
+    if (chosen->skips_experts) {
+        tw_skip_some_experts(before, &graph);
+    }
     clear_slack(before, &graph);
     uint8_t *actual = memcpy(before + size, before, size), *expected = memcpy(before + 2 * size, before, size);
 

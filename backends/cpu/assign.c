@@ -31,6 +31,7 @@ static const definition DEFINITIONS[TW_KNOWN_OPS] = {
 
     [TW_OP_REGLU] = GATED_UNIT, [TW_OP_GEGLU] = GATED_UNIT, [TW_OP_GEGLU_ERF] = GATED_UNIT,
     [TW_OP_GEGLU_QUICK] = GATED_UNIT, [TW_OP_SWIGLU] = GATED_UNIT, [TW_OP_SWIGLU_OAI] = GATED_UNIT,
+    [TW_OP_SWIGLU_CLAMP] = GATED_UNIT,
 
     [TW_OP_DIAG_MASK_INF] = {tw_cpu_diagonal_mask, NULL},
     [TW_OP_ARANGE] = {tw_cpu_arange, NULL},

@@ -6,6 +6,7 @@
 
 #include "backends/cpu/row.h"
 #include "core/passes/plan.h"
+#include "core/rules/parameters.h"
 
 // A tensor of the graph, with addresses in place of handles and indices.
 typedef struct tw_operand {
@@ -98,6 +99,12 @@ TW_MUST_CHECK static inline bool tw_get_index(tw_job *job, tw_row row, int64_t i
         job->index_limit = limit;
     }
     return within;
+}
+
+// Likewise for the id of an expert, which may also be TW_SKIPPED_ID.
+TW_MUST_CHECK static inline bool tw_get_expert(tw_job *job, tw_row row, int64_t i, int64_t limit, int64_t *expert) {
+    *expert = tw_get_integer(row, i);
+    return *expert == TW_SKIPPED_ID || tw_get_index(job, row, i, limit, expert);
 }
 
 // Where a row of the first node's result goes: through any MUL and ADD that are fused with it, then to memory.

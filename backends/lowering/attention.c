@@ -14,13 +14,15 @@ static int64_t count_sharers(const tw_tensor *queries, const tw_tensor *keys, co
     return sharers;
 }
 
-static tw_gpu_kernel kernel_for(const tw_gpu_traits *traits, const tw_tensor *keys, const tw_tensor *values,
-                                int64_t queries) {
+// Every kernel adds up in floats, which is all that a precision of F32 asks: llama.cpp sets it on each node. BF16 is
+// asked for by name where halves would overflow, so it keeps the queries out of them too.
+static tw_gpu_kernel kernel_for(const tw_gpu_traits *traits, const tw_tensor *node, const tw_tensor *keys,
+                                const tw_tensor *values, int64_t queries) {
     if (queries <= 2 * MOST_IN_ROWS && TW_MAX(keys->ne[0], values->ne[0]) <= TW_WIDEST_ROW_HEAD) {
         return TW_KERNEL_ATTENTION_ROWS;
     }
     const bool fits_halves = keys->type != TW_TYPE_F32 && keys->type != TW_TYPE_BF16 && values->type != TW_TYPE_F32 &&
-                             values->type != TW_TYPE_BF16;
+                             values->type != TW_TYPE_BF16 && node->params[TW_ATTENTION_PRECISION] != TW_PRECISION_BF16;
     return traits->has_matrices && fits_halves ? TW_KERNEL_ATTENTION_MATRICES : TW_KERNEL_ATTENTION_FLOATS;
 }
 
@@ -47,13 +49,15 @@ void tw_lower_attention(tw_builder *builder) {
     if (keys->buffer == TW_SCRATCH || values->buffer == TW_SCRATCH) {
         tw_next_turn(builder);
     }
+    const tw_tensor *kv_rows = tw_source(builder, node, TW_ATTENTION_KV_ROWS);
+    const int64_t key_count = kv_rows ? kv_rows->ne[0] : keys->ne[1];
     const int64_t sharers = count_sharers(queries, keys, values), count = queries->ne[1] * sharers, width = node->ne[0];
-    const tw_gpu_kernel kernel = kernel_for(builder->traits, keys, values, count);
+    const tw_gpu_kernel kernel = kernel_for(builder->traits, node, keys, values, count);
     const bool in_rows = kernel == TW_KERNEL_ATTENTION_ROWS;
     const uint32_t together = in_rows ? tw_team_for(count, MOST_IN_ROWS) : TW_TILE_QUERIES;
     const int64_t groups = tw_parts(count, together) * (queries->ne[2] / sharers) * queries->ne[3] *
                            (in_rows ? 1 : tw_parts(width, TW_TILE_VALUES));
-    const int64_t slices = tw_count_slices(builder, groups, keys->ne[1], (in_rows ? 1 : 4) * TW_KEY_BLOCK);
+    const int64_t slices = tw_count_slices(builder, groups, key_count, (in_rows ? 1 : 4) * TW_KEY_BLOCK);
     const tw_tensor parts = tw_scratch_tensor(builder, TW_TYPE_F32, slices > 1 ? width + 2 : 0, slices, queries->ne[2],
                                               queries->ne[1] * queries->ne[3]);
 
@@ -61,14 +65,14 @@ void tw_lower_attention(tw_builder *builder) {
     launch->variant = together;
     launch->arguments.team = tw_team_for(tw_parts(width, 8), TW_THREADS);
     launch->arguments.words[TW_WORD_SHARERS] = (uint32_t)sharers;
-    launch->work = (uint64_t)tw_times(tw_times(tw_rows(queries), keys->ne[1]), keys->ne[0] + width);
+    launch->work = (uint64_t)tw_times(tw_times(tw_rows(queries), key_count), keys->ne[0] + width);
     tw_bind_node(builder, launch, node);
     tw_bind_wide(builder, launch, 1, queries);
     tw_bind_wide(builder, launch, 2, keys);
     tw_bind_wide(builder, launch, 3, values);
     tw_bind(builder, launch, 4, mask && !tw_tensor_is_empty(mask) ? mask : NULL);
     tw_bind(builder, launch, TW_ATTENTION_PARTS, slices > 1 ? &parts : NULL);
-    tw_set_slices(launch, slices, keys->ne[1], TW_KEY_BLOCK);
+    tw_set_slices(launch, slices, key_count, TW_KEY_BLOCK);
     tw_set_groups(builder, launch, tw_times(groups, slices));
     if (slices > 1) {
         tw_next_turn(builder);

@@ -5,6 +5,7 @@
 
 #include "backends/lowering/lower.h"
 #include "core/passes/plan.h"
+#include "core/rules/parameters.h"
 #include "core/rules/shape.h"
 
 typedef struct {

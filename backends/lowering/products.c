@@ -32,14 +32,19 @@ static bool is_streamed(const product *job) {
                     : job->node->ne[1] <= MOST_STREAMED;
 }
 
-// Halves lack the digits of F32, and the range of BF16 and of a node that asks for full precision.
+static bool inputs_may_be(const product *job, tw_precision format) {
+    return !tw_is_finer_than(job->node->params[TW_MATMUL_INPUT_PRECISION], format);
+}
+
+// Halves lack the digits of F32 and the range of BF16, whether the weights have those types or the node asks for them.
 static tw_gpu_kernel kernel_for(const tw_gpu_traits *traits, const product *job) {
-    const bool takes_dots = traits->has_dots && tw_is_quantized(job->weights);
+    const bool takes_dots = traits->has_dots && tw_is_quantized(job->weights) && inputs_may_be(job, TW_PRECISION_Q8);
     if (is_streamed(job)) {
         return takes_dots ? TW_KERNEL_MATVEC_DOTS : TW_KERNEL_MATVEC_FLOATS;
     }
-    const bool fits_halves =
-        (tw_is_quantized(job->weights) || job->weights->type == TW_TYPE_F16) && !job->node->params[0];
+    const bool fits_halves = (tw_is_quantized(job->weights) || job->weights->type == TW_TYPE_F16) &&
+                             inputs_may_be(job, TW_PRECISION_F16) &&
+                             !tw_is_finer_than(job->node->params[TW_MATMUL_PRECISION], TW_PRECISION_F16);
     return traits->has_matrices && fits_halves ? TW_KERNEL_MATMUL_MATRICES
            : takes_dots                        ? TW_KERNEL_MATMUL_DOTS
                                                : TW_KERNEL_MATMUL_FLOATS;
@@ -178,9 +183,15 @@ static void add_streamed(tw_builder *builder, tw_gpu_kernel kernel, const produc
     tw_set_groups(builder, launch, tw_parts(teams, TW_THREADS / team) * batches);
 }
 
+// Some models' activations pass the range of halves, which inputs of 8 bits allow. Where those would do, inputs are
+// divided by this, and reach a million. That costs the smallest ones digits, which a node that asks for F16 must keep.
+static float headroom_for(const product *job) {
+    return tw_is_quantized(job->weights) && inputs_may_be(job, TW_PRECISION_Q8) ? 16 : 1;
+}
+
 // See shaders/route.comp.
 static tw_tensor add_routes(tw_builder *builder, const product *job, int64_t tile_rows) {
-    const int64_t experts = job->weights->ne[2], tiles = tw_rows(job->node) / tile_rows + experts;
+    const int64_t experts = job->weights->ne[2] + 1, tiles = tw_rows(job->node) / tile_rows + experts;
     const tw_tensor routes = tw_scratch_tensor(builder, TW_TYPE_I32, tile_rows + 1, tiles, 1, 1);
     tw_launch *launch = tw_add_launch(builder, TW_KERNEL_ROUTE, TW_OP_NONE, job->node);
     tw_bind(builder, launch, TW_PRODUCT_IDS, job->ids);
@@ -212,6 +223,7 @@ static void add_tiled(tw_builder *builder, tw_gpu_kernel kernel, const product *
     tw_launch *launch = add_product_launch(builder, kernel, &part, &inputs);
     launch->variant = (uint32_t)tile_rows;
     launch->arguments.words[TW_WORD_TILES] = (uint32_t)tiles;
+    tw_set_float_word(launch, TW_WORD_HEADROOM, headroom_for(job));
     tw_bind(builder, launch, TW_PRODUCT_ROUTES, job->ids ? &routes : NULL);
     tw_set_slices(launch, slices, depth, TW_TILE_DEPTH);
     tw_set_groups(builder, launch, tw_times(groups, slices));

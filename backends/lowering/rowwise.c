@@ -2,7 +2,6 @@
 #include <math.h>
 
 #include "backends/lowering/builder.h"
-#include "core/rules/parameters.h"
 
 static tw_launch *add_node_launch(tw_builder *builder, tw_gpu_kernel kernel) {
     const tw_tensor *node = tw_step_node(builder, 0);
@@ -83,8 +82,10 @@ static void set_rope_words(tw_launch *launch, const tw_tensor *node) {
     const float dims = (float)node->params[TW_ROPE_DIMS];
     float magnitude = tw_node_float(node, TW_ROPE_MAGNITUDE);
     if (tw_node_float(node, TW_ROPE_BLEND) != 0) {
-        tw_set_float_word(launch, TW_WORD_ROPE_FIRST, fmaxf(floorf(pair_turning(node, TW_ROPE_FAST_TURNS)), 0));
-        tw_set_float_word(launch, TW_WORD_ROPE_LAST, fminf(ceilf(pair_turning(node, TW_ROPE_SLOW_TURNS)), dims - 1));
+        const float first = pair_turning(node, TW_ROPE_FAST_TURNS), last = pair_turning(node, TW_ROPE_SLOW_TURNS);
+        const bool is_exact = node->params[TW_ROPE_EXACT_BOUNDS];
+        tw_set_float_word(launch, TW_WORD_ROPE_FIRST, fmaxf(is_exact ? first : floorf(first), 0));
+        tw_set_float_word(launch, TW_WORD_ROPE_LAST, fminf(is_exact ? last : ceilf(last), dims - 1));
         magnitude *= 1 + 0.1f * logf(1 / tw_node_float(node, TW_ROPE_COMPRESSION));
     }
     tw_set_float_word(launch, TW_WORD_ROPE_MAGNITUDE, magnitude);

@@ -4,6 +4,7 @@
 
 #include "core/memory.h"
 #include "core/passes/passes.h"
+#include "core/rules/parameters.h"
 #include "core/rules/shape.h"
 
 typedef struct {
@@ -39,10 +40,17 @@ static bool is_biased_product(const tw_graph *graph, const tw_step *step) {
     return member(graph, step, 0)->op == TW_OP_MUL_MAT && continues_with(graph, step, 1, TW_OP_ADD);
 }
 
+// A fused kernel prepares the inputs once, and picks one way to multiply them.
+static bool ask_for_same_precisions(const tw_tensor *first, const tw_tensor *second) {
+    return first->params[TW_MATMUL_PRECISION] == second->params[TW_MATMUL_PRECISION] &&
+           first->params[TW_MATMUL_INPUT_PRECISION] == second->params[TW_MATMUL_INPUT_PRECISION];
+}
+
 static bool is_gated_product(const tw_graph *graph, const tw_step *step) {
     const tw_tensor *first = member(graph, step, 0), *second = member(graph, step, 1), *unit = member(graph, step, 2);
     return (first->op == TW_OP_MUL_MAT || first->op == TW_OP_MUL_MAT_ID) && second->op == first->op &&
-           first->src[1] == second->src[1] && first->src[2] == second->src[2] && tw_op_is_gated_unit(unit->op) &&
+           first->src[1] == second->src[1] && first->src[2] == second->src[2] &&
+           ask_for_same_precisions(first, second) && tw_op_is_gated_unit(unit->op) &&
            TW_MIN(unit->src[0], unit->src[1]) == step->nodes[0] &&
            TW_MAX(unit->src[0], unit->src[1]) == step->nodes[1] &&
            !tw_footprints_meet(tw_footprint_of(first), tw_footprint_of(second));

@@ -10,7 +10,7 @@ typedef enum {
     TW_UNFUSED = 0,
     TW_FUSED_NORM = 1, // NORM or RMS_NORM, then MUL, then perhaps ADD
     TW_FUSED_BIAS = 2, // MUL_MAT, then ADD
-    TW_FUSED_GATE = 4, // two MUL_MAT or two MUL_MAT_ID of one input, then the gated unit of both
+    TW_FUSED_GATE = 4, // two MUL_MAT or two MUL_MAT_ID of one input and precision, then the gated unit of both
     TW_FUSED_ROPE = 8, // ROPE, then SET_ROWS of each token's heads into one row of a table that is not quantized
     TW_ALL_FUSIONS = 15,
 } tw_fusion;

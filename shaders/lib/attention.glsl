@@ -7,6 +7,10 @@ CONSTANT uint KEYS = 2;
 CONSTANT uint VALUES = 3;
 CONSTANT uint MASK = 4;
 CONSTANT uint SINKS = 5;
+CONSTANT uint KV_ROWS = 6;
+
+// With KV_ROWS, the row of the cache for each key of the current block.
+SHARED(uint, listed_rows, TW_KEY_BLOCK);
 
 struct Task {
     uint first_query; // counting the sharers of each token in turn
@@ -30,7 +34,7 @@ FN Task task_of(uint index, uint queries_each) {
     task.sequence = at.i3;
     task.slice = at.i1;
     task.first_key = at.i1 * length;
-    task.end_key = min(task.first_key + length, extent(KEYS, 1));
+    task.end_key = min(task.first_key + length, has(KV_ROWS) ? extent(KV_ROWS, 0) : extent(KEYS, 1));
     return task;
 }
 
@@ -42,6 +46,21 @@ FN Place query_of(Task task, uint n) {
 
 FN Row first_row_of(uint slot, Task task) {
     return shared_row(slot, 0, QUERIES, place(0, task.first_head, task.sequence));
+}
+
+// Reads KV_ROWS. Padding, a bad row and a key past the task's last give NOTHING, and must be hidden.
+FN uint read_listed_row(Task task, uint key) {
+    const Row list = row_at(KV_ROWS, task.sequence, 0, 0);
+    return key >= task.end_key || int(load4(block_at(list, key))) < 0 ? NOTHING : get_index(list, key, extent(KEYS, 1));
+}
+
+// The row of K and V for the `n`th key of a block, once `listed_rows` is filled.
+FN uint cache_row(uint block, uint n) {
+    return has(KV_ROWS) ? listed_rows[n] : block + n;
+}
+
+FN float unless_padding(uint row, float mask) {
+    return row == NOTHING ? uintBitsToFloat(MINUS_INFINITY_BITS) : mask;
 }
 
 FN float mask_at(Row mask, Task task, uint key) {

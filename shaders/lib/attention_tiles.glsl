@@ -26,8 +26,14 @@ FN uint owned_value(uint n) {
 }
 
 FN bool read_masks(Task task, Row mask, uint block) {
+    if (has(KV_ROWS)) {
+        if (thread_index() < TW_KEY_BLOCK) {
+            listed_rows[thread_index()] = read_listed_row(task, block + thread_index());
+        }
+        barrier();
+    }
     UNROLL for (uint n = 0; n < EACH; n++) {
-        weights[n] = mask_at(mask, task, block + owned_key(n));
+        weights[n] = unless_padding(cache_row(block, owned_key(n)), mask_at(mask, task, block + owned_key(n)));
         if (!is_hidden(weights[n])) {
             seen_in[owned_key(n)] = block;
             seen_in[ANY_KEY] = block;
@@ -39,8 +45,10 @@ FN bool read_masks(Task task, Row mask, uint block) {
     return is_needed;
 }
 
+// The cache's last row stands in for keys that have none. Their scores are hidden.
 FN void multiply_keys(Task task, uint block) {
-    const Row key = rows_further(first_row_of(KEYS, task), KEYS, min(block + staged_row(), task.end_key - 1));
+    const uint row = min(cache_row(block, staged_row()), extent(KEYS, 1) - 1);
+    const Row key = rows_further(first_row_of(KEYS, task), KEYS, row);
     const Row query = row_of(QUERIES, query_of(task, staged_row()));
     clear_sums();
     for (uint start = 0; start < extent(KEYS, 0); start += TW_TILE_DEPTH) {
@@ -72,7 +80,7 @@ FN void stage_values(Row values, uint block, uint first_key, uint first_element)
     Eight loaded[4];
     UNROLL for (uint n = 0; n < 4; n++) {
         const uint key = first_key + 4 * four + n;
-        loaded[n] = load_eight(rows_further(values, VALUES, block + key), first_element + row,
+        loaded[n] = load_eight(rows_further(values, VALUES, cache_row(block, key)), first_element + row,
                                seen_in[key] == block ? extent(VALUES, 0) : 0u);
     }
     put_columns(row, four, loaded[0].low, loaded[1].low, loaded[2].low, loaded[3].low);

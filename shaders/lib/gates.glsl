@@ -24,5 +24,9 @@ FN float gated(float gate, float value) {
         const float limit = float_param(3), capped = min(gate, limit);
         return capped * sigmoid(float_param(2) * capped) * (max(min(value, limit), -limit) + 1.0f);
     }
+    if (OP == TW_OP_SWIGLU_CLAMP) {
+        const float limit = float_param(3), capped = min(gate, limit);
+        return capped * sigmoid(capped) * max(min(value, limit), -limit);
+    }
     return activate(gate) * value;
 }

@@ -1,10 +1,8 @@
 // A product in tiles, with weights on the left and VARIANT rows of inputs on the right. If the rows are cut into
 // slices, the result is a stack of partial ones along its last dimension, which combine.comp adds up.
 
-// Some models' activations pass the range of halves, which other engines' products of quantized weights allow. So
-// inputs are divided by this, and reach a million.
 FN float headroom() {
-    return HOLDS_HALVES && is_quantized(type_of(TW_PRODUCT_WEIGHTS)) ? 16.0f : 1.0f;
+    return HOLDS_HALVES ? float_word(TW_WORD_HEADROOM) : 1.0f;
 }
 
 // Where the `n`th row of a tile lies in the result; `i1` is NOTHING if there is none.
@@ -50,7 +48,8 @@ FN void main() {
     const Row inputs = inputs_for(mine.i1 == NOTHING ? first : mine);
 
     clear_sums();
-    const uint length = args.words[TW_WORD_SLICE_LENGTH], end = min(depth(), (slice + 1) * length);
+    const bool is_skipped = expert == extent(TW_PRODUCT_WEIGHTS, 2); // its sums stay zeros
+    const uint length = args.words[TW_WORD_SLICE_LENGTH], end = is_skipped ? 0u : min(depth(), (slice + 1) * length);
     for (uint start = slice * length; start < end; start += TW_TILE_DEPTH) {
         stage_left(weights, start, depth());
         if (staged_row() < RIGHT_ROWS) {

@@ -22,7 +22,7 @@ FN void main() {
 
     uint expert = 0;
     if (has(TW_PRODUCT_IDS)) {
-        expert = get_index(row_at(TW_PRODUCT_IDS, at.i2, 0, 0), at.i1, extent(TW_PRODUCT_WEIGHTS, 2));
+        expert = get_expert(row_at(TW_PRODUCT_IDS, at.i2, 0, 0), at.i1, extent(TW_PRODUCT_WEIGHTS, 2));
     }
     const Row matrix = weights_for(TW_PRODUCT_WEIGHTS, at, expert);
     const Row first = rows_further(matrix, TW_PRODUCT_WEIGHTS, min(first_output, last));

@@ -142,3 +142,8 @@ FN uint get_index(Row row, uint i, uint limit) {
     }
     return NOTHING;
 }
+
+// Likewise for the id of an expert. An id of -1 skips the expert: it gives NOTHING too, but is no fault.
+FN uint get_expert(Row row, uint i, uint limit) {
+    return load4(block_at(row, i)) == NOTHING ? NOTHING : get_index(row, i, limit);
+}

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "backends/conformance/inputs.h"
+#include "core/forms.h"
 #include "core/memory.h"
 #include "core/rules/shape.h"
 #include "tests/backends/engines.h"
@@ -15,15 +16,29 @@ typedef struct {
     double worst_error;
 } tally;
 
+// Whether the engine has every op and form of the case. A ggml may be older or newer than some of them.
+static bool speaks_of(const tw_engine *engine, const tw_case *chosen) {
+    const tw_vocabulary *vocabulary = engine->vocabulary();
+    tw_sketch sketch = tw_sketch_case(chosen);
+    const tw_graph graph = tw_sketch_graph(&sketch);
+    tw_error error;
+    return (tw_validate_graph(&graph, vocabulary, NULL, &error) || error.code != TW_UNSUPPORTED) &&
+           (!chosen->skips_experts || vocabulary->forms & TW_FORM_SKIPPED_IDS);
+}
+
 // Closes both devices. Outcomes other than `expected` are printed.
 static tally try_all(tw_contestant tested, tw_contestant reference, bool large_too, tw_outcome expected) {
     tally sum = {0};
     tw_case next;
-    for (; tw_case_at(sum.total, &next) && (large_too || !next.is_large); sum.total++) {
+    for (size_t index = 0; tw_case_at(index, &next) && (large_too || !next.is_large); index++) {
+        if (!speaks_of(reference.engine, &next)) {
+            continue;
+        }
         tw_verdict verdict;
         tw_error error;
         next.is_large = false; // so that it is not run again for its time
-        tw_insist(tw_try_case(&next, sum.total, tested, reference, &verdict, &error), &error);
+        tw_insist(tw_try_case(&next, index, tested, reference, &verdict, &error), &error);
+        sum.total++;
         sum.outcomes[verdict.outcome]++;
         sum.worst_error = fmax(sum.worst_error, verdict.error);
         if (verdict.outcome != expected) {
@@ -54,21 +69,26 @@ static void neither_threads_nor_fusion_change_a_bit(void) {
     }
 }
 
-static void every_op_and_type_has_a_case(void) {
+static void every_op_type_and_form_has_a_case(void) {
+    uint32_t forms = 0;
     bool ops[TW_KNOWN_OPS] = {0}, types[TW_KNOWN_TYPES] = {0};
+    const tw_vocabulary *words = tw_offer_named(tw_all_devices(), "native:CPU")->engine->vocabulary();
     tw_case next;
     for (size_t index = 0; tw_case_at(index, &next); index++) {
         const tw_sketch sketch = tw_sketch_case(&next);
         for (size_t i = 0; i < sketch.count; i++) {
             ops[sketch.tensors[i].op] = types[sketch.tensors[i].type] = true;
+            forms |= tw_node_forms((tw_op)sketch.tensors[i].op, &sketch.tensors[i], sketch.tensors, words);
         }
+        forms |= next.skips_experts ? TW_FORM_SKIPPED_IDS : 0;
     }
-    const tw_vocabulary *words = tw_offer_named(tw_all_devices(), "native:CPU")->engine->vocabulary();
+    CU_ASSERT_EQUAL(forms, words->forms);
     for (uint32_t op = 0; op < TW_KNOWN_OPS; op++) {
         CU_ASSERT(tw_op_is_view(op) || ops[op] == (words->ops[op].revision != 0));
     }
     for (uint32_t type = 0; type < TW_KNOWN_TYPES; type++) {
-        CU_ASSERT_EQUAL(types[type], words->types[type].block_elements != 0);
+        const bool is_only_transferred = type == TW_TYPE_I8;
+        CU_ASSERT_EQUAL(types[type] || is_only_transferred, words->types[type].block_elements != 0);
     }
 }
 
@@ -157,5 +177,5 @@ static void a_write_outside_the_result_is_caught(void) {
 }
 
 TW_SUITE(TW_TEST(the_reference_agrees_with_ggml), TW_TEST(neither_threads_nor_fusion_change_a_bit),
-         TW_TEST(every_op_and_type_has_a_case), TW_TEST(a_skewed_kernel_is_caught),
+         TW_TEST(every_op_type_and_form_has_a_case), TW_TEST(a_skewed_kernel_is_caught),
          TW_TEST(a_kernel_that_writes_nothing_is_caught), TW_TEST(a_write_outside_the_result_is_caught))

@@ -1,7 +1,9 @@
 // What a native device does with nodes that the conformance suite cannot put to ggml: bad ones, and newer ones.
 #include "backends/conformance/inputs.h"
 #include "core/memory.h"
+#include "core/rules/parameters.h"
 #include "core/rules/shape.h"
+#include "core/text.h"
 #include "tests/backends/engines.h"
 #include "tests/core/mutate_graph.h"
 #include "tests/suite.h"
@@ -57,24 +59,28 @@ static bool perform(experiment *self) {
 static void an_index_out_of_range_is_an_error(void) {
     static const struct {
         const char *op, *pattern;
-        size_t ids; // of 7 things
+        size_t ids;    // of 7 things
+        int32_t least; // that is no error
     } CASES[] = {
-        {"GET_ROWS", "32,2 < q8_0:32,7 i32:2", 1},
-        {"SET_ROWS", "f16:4,7 < 4,2 i32:2", 1},
-        {"ADD_ID", "4,2 < 4,2 4,7 i32:2", 2},
-        {"MUL_MAT_ID", "3,2 < 4,3,7 4 i32:2", 2},
-        {"MUL_MAT_ID", "3,2 < 4,3,7 4 i32:2; MUL_MAT_ID 3,2 < 4,3,9 @1 @2; GLU.SWIGLU 3,2 < @3 @5", 2},
-        {"MUL_MAT_ID", "3,2,9 < 4,3,7 4,1,9 i32:2,9", 2},
-        {"SSM_SCAN", "10 < 4,1,1,7 1,1,1,2 1,1,2 1 4,1,1,2 4,1,1,2 i32:2", 6},
-        {"ROPE", "4,1,2 < 4,1,2 i32:2 | 0 4 0 0 0 9. 1. 0. 1.; VIEW 4,2 < @2; SET_ROWS 4,7 < @3 i32:2", 4},
+        {"GET_ROWS", "32,2 < q8_0:32,7 i32:2", 1, 0},
+        {"SET_ROWS", "f16:4,7 < 4,2 i32:2", 1, 0},
+        {"ADD_ID", "4,2 < 4,2 4,7 i32:2", 2, -1},
+        {"MUL_MAT_ID", "3,2 < 4,3,7 4 i32:2", 2, -1},
+        {"MUL_MAT_ID", "3,2 < 4,3,7 4 i32:2; MUL_MAT_ID 3,2 < 4,3,9 @1 @2; GLU.SWIGLU 3,2 < @3 @5", 2, -1},
+        {"MUL_MAT_ID", "3,2,9 < 4,3,7 4,1,9 i32:2,9", 2, -1},
+        {"SSM_SCAN", "10 < 4,1,1,7 1,1,1,2 1,1,2 1 4,1,1,2 4,1,1,2 i32:2", 6, 0},
+        {"ROPE", "4,1,2 < 4,1,2 i32:2 | 0 4 0 0 0 9. 1. 0. 1.; VIEW 4,2 < @2; SET_ROWS 4,7 < @3 i32:2", 4, 0},
+        {"FLASH_ATTN_EXT", "8 < 8 f16:8,7 f16:8,7 f16:2 - i32:2 | 1.", 4, INT32_MIN},
+        {"FLASH_ATTN_EXT", "8,1,19 < 8,19 f16:8,7 f16:8,7 f16:2,19 - i32:2 | 1.", 4, INT32_MIN},
     };
-    static const int32_t IDS[] = {0, 6, 7, -1, INT32_MAX, INT32_MIN};
+    static const int32_t IDS[] = {0, 6, 7, -1, -2, INT32_MAX, INT32_MIN};
     for (size_t i = 0; i < TW_COUNT(CASES) * TW_COUNT(IDS); i++) {
         const int32_t id = IDS[i % TW_COUNT(IDS)];
         experiment *self = prepare(CASES[i / TW_COUNT(IDS)].op, CASES[i / TW_COUNT(IDS)].pattern);
         memcpy(bytes_of(self, CASES[i / TW_COUNT(IDS)].ids), (int32_t[]){1, id}, 2 * sizeof id);
-        CU_ASSERT(id == 0 || id == 6 ? perform(self)
-                                     : !perform(self) && strstr(self->error.message, "is not within 0 to 6"));
+        CU_ASSERT(id >= CASES[i / TW_COUNT(IDS)].least && id <= 6
+                      ? perform(self)
+                      : !perform(self) && strstr(self->error.message, "is not within 0 to 6"));
     }
     experiment *wide = prepare("SET_ROWS", "4,7 < 4 i64:1");
     *(int64_t *)bytes_of(wide, 1) = INT64_C(1) << 32;
@@ -148,7 +154,6 @@ static void inputs_of_quantized_products_may_pass_the_range_of_halves(void) {
     }
 }
 
-// Two blocks of keys are hidden from every query, and some single keys from all or from one.
 static void exp_reaches_the_largest_floats(void) {
     experiment *self = prepare("UNARY.EXP", "3 < 3");
     memcpy(bytes_of(self, 0), (float[]){88.7f, 88.8f, -INFINITY}, 3 * sizeof(float));
@@ -158,6 +163,7 @@ static void exp_reaches_the_largest_floats(void) {
     CU_ASSERT(isinf(result[1]) && result[2] == 0);
 }
 
+// Two blocks of keys are hidden from every query, and some single keys from all or from one.
 static void hidden_slots_of_a_cache_may_hold_anything(void) {
     enum {
         WIDTH = 32,
@@ -186,6 +192,176 @@ static void hidden_slots_of_a_cache_may_hold_anything(void) {
         for (int64_t at = 0; at < tw_elements(&self->sketch.tensors[RESULT]); at++) {
             TW_REQUIRE(fabsf(((float *)bytes_of(self, RESULT))[at] - (float)(at % WIDTH)) < 0.05f);
         }
+    }
+}
+
+// Row r of the cache holds r in each value, and all keys are zeros, so the result is the mean of the listed rows. No
+// mask hides the padding, and the rows that no list names hold NaNs. The last sequence has only padding.
+static void attention_reads_only_the_listed_rows(void) {
+    enum {
+        WIDTH = 32,
+        ROWS = 400,
+        KEYS = 300,
+        SEQUENCES = 3,
+        K = 1,
+        V = 2,
+        KV_ROWS = 3,
+        RESULT = 4
+    };
+    static const char *const PATTERNS[] = {"32,2,1,3 < 32,1,2,3 f16:32,400 f16:32,400 - - i32:300,3 | .3",
+                                           "32,2,21,3 < 32,21,2,3 f16:32,400 f16:32,400 - - i32:300,3 | .3"};
+    for (size_t i = 0; i < TW_COUNT(PATTERNS); i++) {
+        experiment *self = prepare("FLASH_ATTN_EXT", PATTERNS[i]);
+        uint16_t *keys = memset(bytes_of(self, K), 0xff, sizeof *keys * WIDTH * ROWS);
+        uint16_t *values = memset(bytes_of(self, V), 0xff, sizeof *values * WIDTH * ROWS);
+        float totals[SEQUENCES] = {0}, counts[SEQUENCES] = {0};
+        for (int32_t at = 0; at < SEQUENCES * KEYS; at++) {
+            const int32_t sequence = at / KEYS, key = at % KEYS, row = 1 + (key * 7 + sequence) % 199 * (sequence + 1);
+            const bool is_padding = sequence == 2 || key < 70 || key % 9 == 0 || key > 280;
+            ((int32_t *)bytes_of(self, KV_ROWS))[at] = is_padding ? -1 - key : row;
+            for (int32_t element = row * WIDTH; !is_padding && element < (row + 1) * WIDTH; element++) {
+                keys[element] = 0;
+                values[element] = tw_float_to_half((float)row);
+            }
+            totals[sequence] += is_padding ? 0 : (float)row;
+            counts[sequence] += is_padding ? 0 : 1;
+        }
+        TW_REQUIRE(perform(self));
+        const int64_t each = tw_elements(&self->sketch.tensors[RESULT]) / SEQUENCES;
+        for (int64_t at = 0; at < SEQUENCES * each; at++) {
+            const float mean = totals[at / each] / fmaxf(counts[at / each], 1);
+            TW_REQUIRE(fabsf(((float *)bytes_of(self, RESULT))[at] - mean) < 0.01f);
+        }
+    }
+}
+
+static void attention_in_bf16_has_the_range_of_floats(void) {
+    experiment *self = prepare("FLASH_ATTN_EXT", "32,1,40 < 32,40 f16:32,9 f16:32,9 | 1. 0. 0. 15");
+    float *queries = bytes_of(self, 0), *actual = bytes_of(self, 3), usual[32 * 40];
+    TW_REQUIRE(perform(self));
+    memcpy(usual, actual, sizeof usual);
+    for (size_t i = 0; i < TW_COUNT(usual); i++) {
+        queries[i] *= 0x1p30f;
+    }
+    memcpy(tw_sketch_result(&self->sketch)->params, &(float){0x1p-30f}, sizeof(float));
+    TW_REQUIRE(perform(self));
+    for (size_t i = 0; i < TW_COUNT(usual); i++) {
+        TW_REQUIRE(fabsf(actual[i] - usual[i]) < 1e-5f);
+    }
+}
+
+// The result starts as NaNs, and so do the inputs of the skipped rows.
+static void a_skipped_expert_gives_zeros(void) {
+    static const char *const PATTERNS[] = {"35,2,2 < q8_0:32,35,3 32,2,2 i32:2,2",
+                                           "35,2,2 < f16:32,35,3 32,2,2 i32:2,2",
+                                           "35,2,200 < q8_0:32,35,3 32,2,200 i32:2,200"};
+    for (size_t i = 0; i < TW_COUNT(PATTERNS); i++) {
+        experiment *self = prepare("MUL_MAT_ID", PATTERNS[i]);
+        const size_t rows = (size_t)tw_elements(&self->sketch.tensors[2]);
+        const float *result = memset(bytes_of(self, 3), 0xff, rows * 35 * sizeof(float));
+        for (size_t row = 0; row < rows; row++) {
+            if (row % 4) {
+                ((int32_t *)bytes_of(self, 2))[row] = TW_SKIPPED_ID;
+                memset((float *)bytes_of(self, 1) + row * 32, 0xff, 32 * sizeof(float));
+            }
+        }
+        TW_REQUIRE(perform(self));
+        for (size_t at = 0; at < rows * 35; at++) {
+            TW_REQUIRE(at / 35 % 4 ? result[at] == 0 : fabsf(result[at]) > 0);
+        }
+    }
+}
+
+static void a_skipped_bias_adds_nothing(void) {
+    experiment *self = prepare("ADD_ID", "2,2 < 2,2 2,2 i32:2");
+    memcpy(bytes_of(self, 0), (float[]){1, 2, 3, 4}, 4 * sizeof(float));
+    memcpy(bytes_of(self, 1), (float[]){10, 20, 30, 40}, 4 * sizeof(float));
+    memcpy(bytes_of(self, 2), (int32_t[]){TW_SKIPPED_ID, 1}, 2 * sizeof(int32_t));
+    TW_REQUIRE(perform(self));
+    const float expected[] = {1, 2, 33, 44}, *actual = bytes_of(self, 3);
+    for (size_t i = 0; i < TW_COUNT(expected); i++) {
+        CU_ASSERT_EQUAL(actual[i], expected[i]);
+    }
+}
+
+// The squared error of a MUL_MAT's result, relative to the square of the product in double precision.
+static double error_of_product(experiment *self) {
+    const tw_tensor *weights = &self->sketch.tensors[0], *inputs = &self->sketch.tensors[1];
+    double difference = 0, magnitude = 0;
+    for (int64_t at = 0; at < weights->ne[1] * inputs->ne[1]; at++) {
+        const tw_row row = tw_row_in(self->memory, weights, at % weights->ne[1]);
+        const tw_row input = tw_row_in(self->memory, inputs, at / weights->ne[1]);
+        double sum = 0;
+        for (int64_t start = 0; start < weights->ne[0]; start += TW_RUN) {
+            float room[TW_RUN];
+            const float *decoded = tw_load(row, start, TW_RUN, room);
+            for (int64_t i = 0; i < TW_RUN; i++) {
+                sum += (double)decoded[i] * tw_get(input, start + i);
+            }
+        }
+        difference += pow(((float *)bytes_of(self, 2))[at] - sum, 2);
+        magnitude += sum * sum;
+    }
+    return difference / magnitude;
+}
+
+// Inputs of 8 bits give an error of about 1e-5, and halves 1e-7. Each scale takes the inputs where only the format that
+// is asked for keeps them: past the largest half, or so low that a sixteenth of them would lose digits.
+static void inputs_keep_the_precision_that_a_product_asks_for(void) {
+    static const struct {
+        const char *types;
+        tw_precision precision;
+        float scale;
+        double error;
+    } CASES[] = {
+        {"f16 q4_0 q4_1 q5_0 q5_1 q8_0 iq4_nl mxfp4 q2_K q3_K q4_K q5_K q6_K iq4_xs", TW_PRECISION_F32, 1, 1e-11},
+        {"f16 q8_0", TW_PRECISION_BF16, 0x1p30f, 5e-6},
+        {"f16 q8_0", TW_PRECISION_F16, 0x1p-13f, 5e-7},
+    };
+    for (size_t i = 0; i < 2 * TW_COUNT(CASES); i++) {
+        const int tokens = i % 2 ? 1 : 19;
+        char types[128], pattern[128];
+        tw_format(types, sizeof types, "%s", CASES[i / 2].types);
+        for (char *rest = types; rest;) {
+            tw_format(pattern, sizeof pattern, "37,%d < %s:512,37 512,%d | 0 0 0 %d", tokens, strsep(&rest, " "),
+                      tokens, CASES[i / 2].precision);
+            experiment *self = prepare("MUL_MAT", pattern);
+            for (int at = 0; at < 512 * tokens; at++) {
+                ((float *)bytes_of(self, 1))[at] *= CASES[i / 2].scale;
+            }
+            TW_REQUIRE(perform(self));
+            if (!(error_of_product(self) < CASES[i / 2].error)) {
+                printf("\n    %s has an error of %.2g ", pattern, error_of_product(self));
+                CU_FAIL("the inputs were rounded");
+            }
+        }
+    }
+}
+
+// The bounds are 0.25 and 1.25, or else 0 and 2, so pair 1 is three quarters compressed, or else half.
+static void rope_may_leave_the_bounds_of_yarn_unrounded(void) {
+    for (int is_exact = 0; is_exact < 2; is_exact++) {
+        char pattern[128];
+        tw_format(pattern, sizeof pattern, "4 < 4 i32:1 | 0 4 0 %d 256 256. .5 1. 1. %f %f", is_exact, 64 / M_PI,
+                  4 / M_PI);
+        experiment *self = prepare("ROPE", pattern);
+        memcpy(bytes_of(self, 0), (float[]){1, 0, 1, 0}, 4 * sizeof(float));
+        *(int32_t *)bytes_of(self, 1) = 16;
+        TW_REQUIRE(perform(self));
+        const float *actual = bytes_of(self, 2);
+        CU_ASSERT_DOUBLE_EQUAL(atan2f(actual[3], actual[2]), is_exact ? 0.625 : 0.75, 1e-4);
+    }
+}
+
+// The gate is capped only from above, and before its activation.
+static void swiglu_clamp_limits_gates_and_values(void) {
+    experiment *self = prepare("GLU.SWIGLU_CLAMP", "3 < 3 3 | 0 0 0 2.");
+    memcpy(bytes_of(self, 0), (float[]){5, -3, 1}, 3 * sizeof(float));
+    memcpy(bytes_of(self, 1), (float[]){1, 7, -7}, 3 * sizeof(float));
+    TW_REQUIRE(perform(self));
+    const float expected[] = {2 / (1 + expf(-2)), -6 / (1 + expf(3)), -2 / (1 + expf(-1))}, *actual = bytes_of(self, 2);
+    for (size_t i = 0; i < TW_COUNT(expected); i++) {
+        CU_ASSERT_DOUBLE_EQUAL(actual[i], expected[i], 1e-5);
     }
 }
 
@@ -249,4 +425,8 @@ TW_SUITE(TW_TEST(an_index_out_of_range_is_an_error), TW_TEST(what_is_declined_do
          TW_TEST(ssm_scan_keeps_snapshots_newest_first), TW_TEST(exp_reaches_the_largest_floats),
          TW_TEST(inputs_of_quantized_products_may_pass_the_range_of_halves),
          TW_TEST(a_circular_pad_may_start_inside_its_source), TW_TEST(hidden_slots_of_a_cache_may_hold_anything),
+         TW_TEST(attention_reads_only_the_listed_rows), TW_TEST(attention_in_bf16_has_the_range_of_floats),
+         TW_TEST(a_skipped_expert_gives_zeros), TW_TEST(a_skipped_bias_adds_nothing),
+         TW_TEST(inputs_keep_the_precision_that_a_product_asks_for),
+         TW_TEST(rope_may_leave_the_bounds_of_yarn_unrounded), TW_TEST(swiglu_clamp_limits_gates_and_values),
          TW_TEST(whatever_is_valid_and_accepted_runs_within_its_operands))

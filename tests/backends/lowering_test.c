@@ -154,6 +154,40 @@ static void kernels_follow_the_device_and_the_shape(void) {
                     &GPUS[0], "attention_matrices");
 }
 
+static void kernels_keep_the_precision_that_a_node_asks_for(void) {
+    static const struct {
+        const char *words, *token, *prompt;
+    } CASES[] = {
+        {"0 0 0 10", "matvec_floats", "matmul_floats"},
+        {"0 0 0 15", "matvec_floats", "matmul_floats"},
+        {"0 0 0 20", "matvec_floats", "matmul_matrices"},
+        {"0 0 0 30", "quantize / matvec_dots", "matmul_matrices"},
+        {"15", "quantize / matvec_dots", "quantize / matmul_dots"},
+        {"20", "quantize / matvec_dots", "matmul_matrices"},
+    };
+    for (size_t i = 0; i < 2 * TW_COUNT(CASES); i++) {
+        const int tokens = i % 2 ? 1 : 512;
+        char pattern[128];
+        tw_format(pattern, sizeof pattern, "14336,%d < q4_K:4096,14336 4096,%d | %s", tokens, tokens,
+                  CASES[i / 2].words);
+        assert_launches("MUL_MAT", pattern, &GPUS[0], i % 2 ? CASES[i / 2].token : CASES[i / 2].prompt);
+    }
+    assert_launches("FLASH_ATTN_EXT", "128,32,512 < 128,512,32 f16:128,512,8 f16:128,512,8 f16:512,512 | .1 0. 0. 15",
+                    &GPUS[0], "attention_floats");
+}
+
+// The cache is long in each, so only the length of the list can decide whether it is split.
+static void listed_rows_take_the_usual_kernels(void) {
+#define CACHE "f16:128,65536,8 f16:128,65536,8 "
+    assert_launches("FLASH_ATTN_EXT", "128,32 < 128,1,32 " CACHE "f16:4096 - i32:4096 | .1 0. 0. 10", &GPUS[0],
+                    "attention_rows / attention_merge");
+    assert_launches("FLASH_ATTN_EXT", "128,32 < 128,1,32 " CACHE "f16:64 - i32:64 | .1 0. 0. 10", &GPUS[0],
+                    "attention_rows");
+    assert_launches("FLASH_ATTN_EXT", "128,32,512 < 128,512,32 " CACHE "f16:512,512 - i32:512 | .1 0. 0. 10", &GPUS[0],
+                    "attention_matrices");
+#undef CACHE
+}
+
 static void what_kernels_cannot_count_is_refused(void) {
     static const char *const PATTERNS[] = {"2147483648 < 2147483648", "1,65536,32768 < 1,65536,32768"};
     for (size_t i = 0; i < TW_COUNT(PATTERNS); i++) {
@@ -168,4 +202,5 @@ static void what_kernels_cannot_count_is_refused(void) {
 
 TW_SUITE(TW_TEST(no_launches_race_in_random_graphs), TW_TEST(no_launches_race_in_any_case),
          TW_TEST(products_of_one_input_quantize_it_once_and_run_together),
-         TW_TEST(kernels_follow_the_device_and_the_shape), TW_TEST(what_kernels_cannot_count_is_refused))
+         TW_TEST(kernels_follow_the_device_and_the_shape), TW_TEST(kernels_keep_the_precision_that_a_node_asks_for),
+         TW_TEST(listed_rows_take_the_usual_kernels), TW_TEST(what_kernels_cannot_count_is_refused))

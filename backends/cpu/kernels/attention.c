@@ -79,13 +79,14 @@ void tw_cpu_flash_attention(tw_job *job, int64_t task) {
     uint8_t *const first_key = key.data, *const first_value = value.data;
     float *sums = memset(tw_row_at(node, at.i2, at.i1, at.i3).data, 0, (size_t)node->ne[0] * sizeof(float));
     float peak = terms.sink, total = node->src[4] ? 1 : 0;
-    for (int64_t i = 0; i < keys->ne[1]; i++) {
+    for (int64_t i = 0; i < tw_cpu_count_keys(node); i++) {
+        const int64_t row = tw_cpu_cache_row(job, at.i3, i);
         const float masking = bias_at(&terms, i);
-        if (masking == -INFINITY) {
+        if (row < 0 || masking == -INFINITY) {
             continue; // such a slot of the cache may hold anything
         }
-        key.data = first_key + (uint64_t)i * keys->nb[1];
-        value.data = first_value + (uint64_t)i * values->nb[1];
+        key.data = first_key + (uint64_t)row * keys->nb[1];
+        value.data = first_value + (uint64_t)row * values->nb[1];
         const float score = score_of(node, query, key) + masking;
         const float kept = score > peak ? expf(peak - score) : 1, weight = score > peak ? 1 : expf(score - peak);
         blend(sums, node->ne[0], kept, value, weight);

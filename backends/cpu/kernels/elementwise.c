@@ -17,12 +17,17 @@ void tw_cpu_add_id(tw_job *job, int64_t task) {
     const tw_operand *node = job->nodes[0], *biases = node->src[1];
     const tw_place at = tw_place_of(node, task);
     int64_t id;
-    if (tw_get_index(job, tw_row_at(node->src[2], at.i2, 0, 0), at.i1, biases->ne[1], &id)) {
-        const tw_row result = tw_row_of(node, at), row = tw_row_of(node->src[0], at);
-        const tw_row bias = tw_row_at(biases, id, 0, 0);
-        for (int64_t i = 0; i < node->ne[0]; i++) {
-            tw_set(result, i, tw_get(row, i) + tw_get(bias, i));
-        }
+    if (!tw_get_expert(job, tw_row_at(node->src[2], at.i2, 0, 0), at.i1, biases->ne[1], &id)) {
+        return;
+    }
+    const tw_row result = tw_row_of(node, at), row = tw_row_of(node->src[0], at);
+    if (id == TW_SKIPPED_ID) {
+        tw_copy_elements(result, 0, row, 0, node->ne[0]);
+        return;
+    }
+    const tw_row bias = tw_row_at(biases, id, 0, 0);
+    for (int64_t i = 0; i < node->ne[0]; i++) {
+        tw_set(result, i, tw_get(row, i) + tw_get(bias, i));
     }
 }
 
@@ -130,6 +135,10 @@ float tw_cpu_gate(const tw_operand *unit, float gate, float value) {
     if (unit->op == TW_OP_SWIGLU_OAI) {
         const float slope = tw_float_param(unit, 2), limit = tw_float_param(unit, 3);
         return swish(fminf(gate, limit), slope) * (clamp(value, -limit, limit) + 1);
+    }
+    if (unit->op == TW_OP_SWIGLU_CLAMP) {
+        const float limit = tw_float_param(unit, 3);
+        return swish(fminf(gate, limit), 1) * clamp(value, -limit, limit);
     }
     return tw_cpu_apply(unit, gate) * value;
 }

@@ -36,6 +36,23 @@ typedef struct {
 // `at` is a token, a head and a sequence of source 0. The sinks are the source after the mask.
 tw_bias tw_cpu_bias(const tw_operand *node, int mask_slot, tw_place at);
 
+// How many keys each query of FLASH_ATTN_EXT meets, which are the columns of its mask.
+static inline int64_t tw_cpu_count_keys(const tw_operand *node) {
+    const tw_operand *kv_rows = node->src[TW_ATTENTION_KV_ROWS];
+    return kv_rows ? kv_rows->ne[0] : node->src[1]->ne[1];
+}
+
+// The row of K and V that holds one of those keys. It is negative for padding, and for a bad row, which fails the job.
+static inline int64_t tw_cpu_cache_row(tw_job *job, int64_t sequence, int64_t key) {
+    const tw_operand *node = job->nodes[0], *kv_rows = node->src[TW_ATTENTION_KV_ROWS];
+    if (!kv_rows) {
+        return key;
+    }
+    const tw_row list = tw_row_at(kv_rows, sequence, 0, 0);
+    int64_t row;
+    return tw_get_integer(list, key) >= 0 && tw_get_index(job, list, key, node->src[1]->ne[1], &row) ? row : -1;
+}
+
 // rope.c
 tw_kernel tw_cpu_rope, tw_cpu_rope_into_rows;
 tw_task_count tw_cpu_count_row_classes;

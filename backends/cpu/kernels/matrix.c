@@ -36,14 +36,15 @@ static tw_place row_in(const tile *part, int64_t row) {
     return (tw_place){part->first.i1 + row, part->first.i2, part->first.i3};
 }
 
+// The row has no data if the expert is skipped.
 static bool find_weights(tw_job *job, const tw_operand *node, const tile *part, tw_row *row) {
     const tw_operand *weights = node->src[0];
     int64_t expert;
     if (node->op == TW_OP_MUL_MAT) {
         *row = tw_shared_row(weights, part->output, node, part->first);
-    } else if (tw_get_index(job, tw_row_at(node->src[2], part->first.i2, 0, 0), part->first.i1, weights->ne[2],
-                            &expert)) {
-        *row = tw_row_at(weights, part->output, expert, 0);
+    } else if (tw_get_expert(job, tw_row_at(node->src[2], part->first.i2, 0, 0), part->first.i1, weights->ne[2],
+                             &expert)) {
+        *row = expert == TW_SKIPPED_ID ? (tw_row){0} : tw_row_at(weights, part->output, expert, 0);
     } else {
         return false;
     }
@@ -58,7 +59,7 @@ static bool multiply(tw_job *job, const tw_operand *node, const tile *part, floa
         return false;
     }
     const int64_t first_input = part->first.i1 % inputs->ne[1];
-    for (int64_t start = 0; start < inputs->ne[0]; start += TW_RUN) {
+    for (int64_t start = 0; weights.data && start < inputs->ne[0]; start += TW_RUN) {
         const int64_t length = TW_MIN(TW_RUN, inputs->ne[0] - start);
         float weight_room[TW_RUN], input_room[TW_RUN];
         const float *decoded = tw_load(weights, start, length, weight_room);

@@ -1,6 +1,5 @@
 // ROPE turns pairs of elements of each head by angles that grow with the token's position. A task is one token.
 #include "backends/cpu/kernels/kernels.h"
-#include "core/rules/parameters.h"
 
 #define ROW_CLASSES 16
 
@@ -22,9 +21,11 @@ static yarn yarn_of(const tw_operand *node) {
         .magnitude = tw_float_param(node, TW_ROPE_MAGNITUDE),
     };
     if (found.blend != 0) {
-        found.first = fmaxf(floorf(pair_turning(node, tw_float_param(node, TW_ROPE_FAST_TURNS))), 0);
-        found.last = fminf(ceilf(pair_turning(node, tw_float_param(node, TW_ROPE_SLOW_TURNS))),
-                           (float)node->params[TW_ROPE_DIMS] - 1);
+        const float first = pair_turning(node, tw_float_param(node, TW_ROPE_FAST_TURNS));
+        const float last = pair_turning(node, tw_float_param(node, TW_ROPE_SLOW_TURNS));
+        const bool is_exact = node->params[TW_ROPE_EXACT_BOUNDS];
+        found.first = fmaxf(is_exact ? first : floorf(first), 0);
+        found.last = fminf(is_exact ? last : ceilf(last), (float)node->params[TW_ROPE_DIMS] - 1);
         found.magnitude *= 1 + 0.1f * logf(1 / found.compression);
     }
     return found;

@@ -1,6 +1,7 @@
 // FLASH_ATTN_EXT. The queries that share a head of the cache go through it together, a block of keys at a time. Where
 // queries are few, the cache is split as well, by its length alone. Each part leaves its sums in the scratch, and a
-// second kernel merges them.
+// second kernel merges them. A key is a column of the mask, and lies in the row of the cache that tw_cpu_cache_row
+// gives.
 #pragma once
 
 #include <float.h>
@@ -30,10 +31,11 @@ typedef struct {
 } partial;
 
 typedef struct {
+    tw_job *job;
     const tw_operand *node;
-    int64_t count, first_key, end_key;
-    tw_row keys, values; // the first ones
-    forecast keys_ahead, values_ahead;
+    int64_t count, sequence, head; // the head of the cache
+    int64_t first_key, end_key, split_length;
+    tw_row keys, values; // the first rows
     tw_row queries[MANY], masks[MANY];
     float slopes[MANY];
     partial *results[MANY];
@@ -46,8 +48,8 @@ static division divide(const tw_operand *node) {
     self.together = self.queries <= 2 * FEW ? FEW : MANY;
     self.teams = divide_up(self.queries, self.together) * keys->ne[2] * queries->ne[3];
     const int64_t most = self.together == FEW ? MAX_SPLITS : divide_up(ENOUGH_TASKS, self.teams);
-    self.split_length = divide_up(TW_MAX(LEAST_SPLIT, divide_up(keys->ne[1], most)), KEYS) * KEYS;
-    self.splits = divide_up(keys->ne[1], self.split_length);
+    self.split_length = divide_up(TW_MAX(LEAST_SPLIT, divide_up(tw_cpu_count_keys(node), most)), KEYS) * KEYS;
+    self.splits = divide_up(tw_cpu_count_keys(node), self.split_length);
     return self;
 }
 
@@ -61,28 +63,28 @@ static partial *partial_at(const tw_job *job, const division *plan, tw_place at,
     return (partial *)(job->scratch + (size_t)(row * plan->splits + split) * partial_size(job->nodes[0]));
 }
 
-INLINE tw_row row_of_key(const team *self, int source, int64_t key) {
+INLINE tw_row row_of_cache(const team *self, int source, int64_t index) {
     tw_row row = source == 1 ? self->keys : self->values;
-    row.data += (size_t)key * self->node->src[source]->nb[1];
+    row.data += (size_t)index * self->node->src[source]->nb[1];
     return row;
 }
 
 // Neighbouring tasks read neighbouring heads: see forecast_band.
-static void form_team(const tw_job *job, const division *plan, int64_t task, team *self) {
+static void form_team(tw_job *job, const division *plan, int64_t task, team *self) {
     const tw_operand *node = job->nodes[0], *queries = node->src[0], *keys = node->src[1];
     const int64_t each = divide_up(plan->queries, plan->together), split = task / plan->teams;
     const int64_t first = task % each * plan->together, shared = task % plan->teams / each;
+    self->job = job;
     self->node = node;
+    self->sequence = shared / keys->ne[2];
+    self->head = shared % keys->ne[2];
+    self->split_length = plan->split_length;
     self->count = TW_MIN(plan->together, plan->queries - first);
     self->first_key = split * plan->split_length;
-    self->end_key = TW_MIN(self->first_key + plan->split_length, keys->ne[1]);
-    tw_place at = {0, shared % keys->ne[2] * plan->sharers, shared / keys->ne[2]};
+    self->end_key = TW_MIN(self->first_key + plan->split_length, tw_cpu_count_keys(node));
+    tw_place at = {0, self->head * plan->sharers, self->sequence};
     self->keys = tw_shared_row(keys, 0, queries, at);
     self->values = tw_shared_row(node->src[2], 0, queries, at);
-    self->keys_ahead =
-        forecast_band(keys, row_of_key(self, 1, self->first_key).data, shared % keys->ne[2], plan->split_length);
-    self->values_ahead = forecast_band(node->src[2], row_of_key(self, 2, self->first_key).data, shared % keys->ne[2],
-                                       plan->split_length);
     for (int64_t i = 0, first_head = at.i2; i < self->count; i++) {
         at = (tw_place){(first + i) / plan->sharers, first_head + (first + i) % plan->sharers, at.i3};
         const tw_bias bias = tw_cpu_bias(node, 3, at);
@@ -109,8 +111,9 @@ typedef struct {
     column masks[KEYS];
 } query_strip;
 
-// Loads the masks of a block, and says whether any query of the strip sees any key.
-static bool find_visible(const team *self, int64_t first, int64_t key, int64_t keys, column *masks, bool *visible) {
+// Loads the masks of a block, and says whether any query of the strip sees any key. Padding is hidden from all.
+static bool find_visible(const team *self, int64_t first, int64_t key, int64_t keys, const int64_t *cache_rows,
+                         column *masks, bool *visible) {
     const int64_t count = TW_MIN(STRIP, self->count - first);
     if (self->masks[0].data) {
         transpose_strip(self->masks + first, count, key, keys, masks);
@@ -120,6 +123,9 @@ static bool find_visible(const team *self, int64_t first, int64_t key, int64_t k
     bool any = false;
     for (int64_t i = 0; i < keys; i++) {
         floats most = splat(-INFINITY);
+        if (cache_rows[i] < 0) {
+            masks[i] = (column){{most, most}};
+        }
         UNROLLED for (int panel = 0; panel < PANELS; panel++) {
             most = larger(most, first_lanes(masks[i].panels[panel], count - panel * LANES, -INFINITY));
         }
@@ -171,8 +177,12 @@ static void attend_many(team *self) {
     for (int64_t key = self->first_key; key < self->end_key; key += KEYS) {
         const int64_t keys = TW_MIN(KEYS, self->end_key - key);
         bool visible[KEYS] = {0}, sees[MANY / STRIP];
+        int64_t cache_rows[KEYS];
+        for (int64_t i = 0; i < keys; i++) {
+            cache_rows[i] = tw_cpu_cache_row(self->job, self->sequence, key + i);
+        }
         for (int64_t i = 0; i < used; i++) {
-            sees[i] = find_visible(self, i * STRIP, key, keys, strips[i].masks, visible);
+            sees[i] = find_visible(self, i * STRIP, key, keys, cache_rows, strips[i].masks, visible);
         }
         if (!memchr(visible, true, KEYS)) {
             continue;
@@ -180,9 +190,9 @@ static void attend_many(team *self) {
         const int64_t stand_in = (const bool *)memchr(visible, true, KEYS) - visible;
         for (int64_t i = 0; i < keys; i++) {
             key_rows[i] = key_rows[i + 1] = key_room + i * key_stride;
-            const int64_t source = key + (visible[i] ? i : stand_in);
-            copy_as_floats(key_room + i * key_stride, row_of_key(self, 1, source), depth);
-            copy_as_floats(value_room + i * value_stride, row_of_key(self, 2, source), width);
+            const int64_t source = cache_rows[visible[i] ? i : stand_in];
+            copy_as_floats(key_room + i * key_stride, row_of_cache(self, 1, source), depth);
+            copy_as_floats(value_room + i * value_stride, row_of_cache(self, 2, source), width);
         }
         for (int64_t i = 0; i < used; i++) {
             if (sees[i]) {
@@ -213,12 +223,12 @@ typedef struct {
 } running_sums;
 
 // Points at the rows of STRIP keys: where they lie if they are halves in whole strips, or else as floats in `room`.
-static tw_type find_rows(const team *self, int source, const int64_t *keys, const uint8_t **rows, float *room) {
+static tw_type find_rows(const team *self, int source, const int64_t *cache_rows, const uint8_t **rows, float *room) {
     const tw_operand *cache = self->node->src[source];
     const int64_t width = cache->ne[0], stride = divide_up(width, STRIP) * STRIP;
     const bool in_place = cache->type == TW_TYPE_F16 && cache->nb[0] == sizeof(uint16_t) && width == stride;
     for (int i = 0; i < STRIP; i++) {
-        const tw_row row = row_of_key(self, source, keys[i]);
+        const tw_row row = row_of_cache(self, source, cache_rows[i]);
         rows[i] = in_place ? row.data : (const uint8_t *)(room + i * stride);
         if (!in_place) {
             store(room + (i + 1) * stride - LANES, splat(0));
@@ -228,8 +238,37 @@ static tw_type find_rows(const team *self, int source, const int64_t *keys, cons
     return in_place ? TW_TYPE_F16 : TW_TYPE_F32;
 }
 
-INLINE void blend_as(tw_type type, const uint8_t *const *rows, forecast ahead, int64_t width, const column *weights,
-                     int count, running_sums *queries) {
+// What to prefetch while reading the STRIP keys from `first` on. Listed rows are shared out among the heads just as
+// forecast_band shares out neighbouring ones. A bad row gives an address that is only prefetched.
+static void forecast_keys(const team *self, int source, int64_t first, uintptr_t *ahead) {
+    const tw_operand *cache = self->node->src[source], *kv_rows = self->node->src[TW_ATTENTION_KV_ROWS];
+    if (!kv_rows) {
+        const uint8_t *band = row_of_cache(self, source, self->first_key).data;
+        list_forecast(forecast_band(cache, band, self->head, self->split_length), first - self->first_key, ahead);
+        return;
+    }
+    const int32_t *list = (const int32_t *)tw_row_at(kv_rows, self->sequence, 0, 0).data;
+    uintptr_t start = (uintptr_t)row_of_cache(self, source, 0).data;
+    int64_t key = first + STRIP, share = 0, shares = 1;
+    if (has_interleaved_heads(cache)) {
+        const int64_t passed = self->head * self->split_length + first - self->first_key;
+        start -= (size_t)self->head * cache->nb[2];
+        shares = cache->ne[2];
+        key = self->first_key + self->split_length + passed / shares;
+        share = passed % shares;
+    }
+    for (int i = 0; i < STRIP; i++) {
+        const int32_t row = list[TW_MIN(key, kv_rows->ne[0] - 1)];
+        ahead[i] = start + (size_t)TW_MAX(row, 0) * cache->nb[1] + (size_t)share * cache->nb[2];
+        if (++share == shares) {
+            share = 0;
+            key++;
+        }
+    }
+}
+
+INLINE void blend_as(tw_type type, const uint8_t *const *rows, const uintptr_t *ahead, int64_t width,
+                     const column *weights, int count, running_sums *queries) {
     for (int64_t start = 0; start < width; start += STRIP) {
         floats held[FEW * PANELS];
         UNROLLED for (int i = 0; i < count * PANELS; i++) {
@@ -248,8 +287,8 @@ INLINE void blend_as(tw_type type, const uint8_t *const *rows, forecast ahead, i
     }
 }
 
-INLINE void blend_of(tw_type type, const uint8_t *const *rows, forecast ahead, int64_t width, const column *weights,
-                     int64_t count, running_sums *queries) {
+INLINE void blend_of(tw_type type, const uint8_t *const *rows, const uintptr_t *ahead, int64_t width,
+                     const column *weights, int64_t count, running_sums *queries) {
     if (count == 1) {
         blend_as(type, rows, ahead, width, weights, 1, queries);
     } else {
@@ -279,15 +318,20 @@ static void weigh_keys(const team *self, int64_t query, const column *masks, col
     }
 }
 
-// Loads the masks of STRIP keys, and lists the keys with a visible one in the place of each that is hidden from all.
-static bool list_visible(const team *self, int64_t first, column *masks, int64_t *keys) {
+// Loads the masks of STRIP keys, and lists their rows with a visible one in the place of each that is hidden from all.
+static bool list_visible(const team *self, int64_t first, column *masks, int64_t *cache_rows) {
+    int32_t is_padding[STRIP];
+    for (int i = 0; i < STRIP; i++) {
+        cache_rows[i] = first + i < self->end_key ? tw_cpu_cache_row(self->job, self->sequence, first + i) : -1;
+        is_padding[i] = cache_rows[i] < 0;
+    }
     column most = {{splat(-INFINITY), splat(-INFINITY)}};
     for (int64_t query = 0; query < self->count; query++) {
         UNROLLED for (int i = 0; i < PANELS; i++) {
             const int64_t start = first + i * LANES;
             const bool is_masked = self->masks[query].data && start < self->end_key;
             const floats mask = is_masked ? get(self->masks[query], start, self->end_key) : splat(0);
-            masks[query].panels[i] = first_lanes(mask, self->end_key - start, -INFINITY);
+            masks[query].panels[i] = choose((ints)load(is_padding + i * LANES) != 0, splat(-INFINITY), mask);
             most.panels[i] = larger(most.panels[i], masks[query].panels[i]);
         }
     }
@@ -296,8 +340,8 @@ static bool list_visible(const team *self, int64_t first, column *masks, int64_t
     while (stand_in < STRIP && highest[stand_in] == -INFINITY) {
         stand_in++;
     }
-    for (int i = 0; i < STRIP; i++) {
-        keys[i] = first + (highest[i] != -INFINITY ? i : stand_in);
+    for (int i = 0; i < STRIP && stand_in < STRIP; i++) {
+        cache_rows[i] = cache_rows[highest[i] != -INFINITY ? i : stand_in];
     }
     return stand_in < STRIP;
 }
@@ -314,18 +358,19 @@ static void attend_few(const team *self) {
         so_far[i].peak = NO_PEAK;
     }
     column masks[FEW], scores[FEW] = {0};
-    for (int64_t first = self->first_key, keys[STRIP]; first < self->end_key; first += STRIP) {
-        if (!list_visible(self, first, masks, keys)) {
+    for (int64_t first = self->first_key, cache_rows[STRIP]; first < self->end_key; first += STRIP) {
+        if (!list_visible(self, first, masks, cache_rows)) {
             continue;
         }
         const uint8_t *rows[STRIP];
-        dot_rows(find_rows(self, 1, keys, rows, room), rows, skip_rows(self->keys_ahead, first - self->first_key),
-                 depth, queries, self->count, scores);
+        uintptr_t ahead[STRIP];
+        forecast_keys(self, 1, first, ahead);
+        dot_rows(find_rows(self, 1, cache_rows, rows, room), rows, ahead, depth, queries, self->count, scores);
         for (int64_t i = 0; i < self->count; i++) {
             weigh_keys(self, i, &masks[i], &scores[i], &so_far[i]);
         }
-        const forecast ahead = skip_rows(self->values_ahead, first - self->first_key);
-        if (find_rows(self, 2, keys, rows, room) == TW_TYPE_F16) {
+        forecast_keys(self, 2, first, ahead);
+        if (find_rows(self, 2, cache_rows, rows, room) == TW_TYPE_F16) {
             blend_of(TW_TYPE_F16, rows, ahead, width, scores, self->count, so_far);
         } else {
             blend_of(TW_TYPE_F32, rows, ahead, width, scores, self->count, so_far);

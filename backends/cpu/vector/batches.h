@@ -10,7 +10,7 @@
 #define WORTH_A_TASK (1 << 17) // weights
 
 typedef struct {
-    int64_t matrix;
+    int64_t matrix;       // or TW_SKIPPED_ID, for the choices that name no expert
     int64_t first, count; // among the matrix's inputs; or for MUL_MAT_ID, among the sorted choices
 } batch;
 
@@ -39,17 +39,26 @@ static int64_t count_matrices(const tw_job *job) {
     return TW_MIN(first->ne[2], last->ne[2]) * first->ne[3];
 }
 
-// For MUL_MAT_ID, the most that there can be.
+// Quantized weights meet inputs of 8 bits, unless the node asks for finer ones.
+static bool rounds_inputs(const tw_job *job, int product) {
+    return tw_is_quantized(weights_of(job, product)) &&
+           !tw_is_finer_than(job->nodes[0]->params[TW_MATMUL_INPUT_PRECISION], TW_PRECISION_Q8);
+}
+
+static bool uses_inputs_in_place(const tw_job *job, int product) {
+    const tw_operand *inputs = job->nodes[0]->src[1];
+    return !rounds_inputs(job, product) && inputs->type == TW_TYPE_F32 && inputs->nb[0] == sizeof(float);
+}
+
+// For MUL_MAT_ID, the most that there can be, with the skipped choices as one more expert.
 static int64_t count_batches(const tw_job *job) {
     const int64_t rows = tw_row_count(job->nodes[0]), matrices = count_matrices(job);
-    return is_routed(job) ? TW_MIN(rows, matrices + rows / BATCH) : matrices * divide_up(rows / matrices, BATCH);
+    return is_routed(job) ? TW_MIN(rows, matrices + 1 + rows / BATCH) : matrices * divide_up(rows / matrices, BATCH);
 }
 
 static bool needs_copied_inputs(const tw_job *job, int product) {
-    const tw_operand *inputs = job->nodes[0]->src[1], *weights = weights_of(job, product);
-    const bool shares_the_first = product == 1 && weights->type == weights_of(job, 0)->type;
-    return !shares_the_first &&
-           (tw_is_quantized(weights) || inputs->type != TW_TYPE_F32 || inputs->nb[0] != sizeof(float));
+    const bool shares_the_first = product == 1 && weights_of(job, 1)->type == weights_of(job, 0)->type;
+    return !shares_the_first && !uses_inputs_in_place(job, product);
 }
 
 static scratch_layout lay_out(const tw_job *job) {
@@ -59,13 +68,13 @@ static scratch_layout lay_out(const tw_job *job) {
     if (is_routed(job)) {
         layout.choices = (uint64_t)count_batches(job) * sizeof(batch);
         layout.ends = layout.choices + (uint64_t)tw_row_count(job->nodes[0]) * sizeof(int64_t);
-        layout.size = layout.ends + (uint64_t)count_matrices(job) * sizeof(int64_t);
+        layout.size = layout.ends + (uint64_t)(count_matrices(job) + 1) * sizeof(int64_t);
     }
     for (int product = 0; product < count_products(job); product++) {
         layout.inputs[product] = needs_copied_inputs(job, product) ? layout.size : layout.inputs[0];
-        layout.size += !needs_copied_inputs(job, product)          ? 0
-                       : tw_is_quantized(weights_of(job, product)) ? elements / SMALL * sizeof(input_part)
-                                                                   : elements * sizeof(float);
+        layout.size += !needs_copied_inputs(job, product) ? 0
+                       : rounds_inputs(job, product)      ? elements / SMALL * sizeof(input_part)
+                                                          : elements * sizeof(float);
     }
     return layout;
 }
@@ -77,10 +86,11 @@ static input_part *chunk_at(uint8_t *rounded, const tw_operand *inputs, int64_t 
     return (input_part *)rounded + first_part * tw_row_count(inputs);
 }
 
-static void copy_input(const tw_operand *inputs, int64_t index, const tw_operand *weights, uint8_t *to) {
+static void copy_input(const tw_job *job, int product, int64_t index, uint8_t *to) {
+    const tw_operand *inputs = job->nodes[0]->src[1], *weights = weights_of(job, product);
     const tw_row row = tw_row_of(inputs, tw_place_of(inputs, index));
     const int64_t depth = inputs->ne[0];
-    if (!tw_is_quantized(weights)) {
+    if (!rounds_inputs(job, product)) {
         const tw_row copy = {to + (size_t)(index * depth) * sizeof(float), sizeof(float), TW_TYPE_F32};
         for (int64_t i = 0; i < depth; i += LANES) {
             put(copy, i, depth, get(row, i, depth));
@@ -98,16 +108,17 @@ static void copy_input(const tw_operand *inputs, int64_t index, const tw_operand
 
 static bool find_expert(tw_job *job, int64_t choice, int64_t *expert) {
     const tw_operand *node = job->nodes[0];
-    return tw_get_index(job, tw_row_at(node->src[2], choice / node->ne[1], 0, 0), choice % node->ne[1],
-                        count_matrices(job), expert);
+    return tw_get_expert(job, tw_row_at(node->src[2], choice / node->ne[1], 0, 0), choice % node->ne[1],
+                         count_matrices(job), expert);
 }
 
 // A counting sort. Batches that are not needed stay empty, as all do after a bad index.
 static void route(tw_job *job, const scratch_layout *layout) {
     batch *next = (batch *)(job->scratch + layout->batches);
-    int64_t *choices = (int64_t *)(job->scratch + layout->choices), *ends = (int64_t *)(job->scratch + layout->ends);
+    int64_t *choices = (int64_t *)(job->scratch + layout->choices);
+    int64_t *ends = (int64_t *)(job->scratch + layout->ends) - TW_SKIPPED_ID; // by id
     const int64_t count = tw_row_count(job->nodes[0]), experts = count_matrices(job);
-    memset(next, 0, layout->ends + (size_t)experts * sizeof *ends - layout->batches);
+    memset(next, 0, layout->ends + (size_t)(experts + 1) * sizeof *ends - layout->batches);
     int64_t expert;
     for (int64_t choice = 0; choice < count; choice++) {
         if (!find_expert(job, choice, &expert)) {
@@ -116,7 +127,7 @@ static void route(tw_job *job, const scratch_layout *layout) {
         ends[expert]++;
     }
     int64_t start = 0;
-    for (expert = 0; expert < experts; expert++) {
+    for (expert = TW_SKIPPED_ID; expert < experts; expert++) {
         const int64_t chosen = ends[expert];
         for (int64_t first = 0; first < chosen; first += BATCH) {
             *next++ = (batch){expert, start + first, TW_MIN(BATCH, chosen - first)};
@@ -137,7 +148,7 @@ static void prepare_product(tw_job *job, int64_t task) {
     }
     for (int product = 0; product < count_products(job); product++) {
         if (needs_copied_inputs(job, product)) {
-            copy_input(job->nodes[0]->src[1], task, weights_of(job, product), job->scratch + layout.inputs[product]);
+            copy_input(job, product, task, job->scratch + layout.inputs[product]);
         }
     }
 }

@@ -73,16 +73,19 @@ static forecast forecast_band(const tw_operand *tensor, const uint8_t *first_row
     return (forecast){(uintptr_t)first_row + (tensor->nb[1] > TW_KIB ? TW_KIB : STRIP * tensor->nb[1]), tensor->nb[1]};
 }
 
-INLINE forecast skip_rows(forecast ahead, int64_t count) {
-    return (forecast){ahead.start + (size_t)count * ahead.step, ahead.step};
+// The addresses to prefetch while reading the STRIP rows from `first` on.
+INLINE void list_forecast(forecast ahead, int64_t first, uintptr_t *addresses) {
+    for (int i = 0; i < STRIP; i++) {
+        addresses[i] = ahead.start + (size_t)(first + i) * ahead.step;
+    }
 }
 
-INLINE void prefetch(forecast ahead, int index, size_t offset) {
-    __builtin_prefetch((const void *)(ahead.start + (size_t)index * ahead.step + offset), 0, 2);
+INLINE void prefetch(const uintptr_t *ahead, int index, size_t offset) {
+    __builtin_prefetch((const void *)(ahead[index] + offset), 0, 2);
 }
 
 // Eight sums at a time: of `count` inputs with the rest as rows.
-INLINE void dot_rows_as(tw_type type, const uint8_t *const *rows, forecast ahead, int64_t depth,
+INLINE void dot_rows_as(tw_type type, const uint8_t *const *rows, const uintptr_t *ahead, int64_t depth,
                         const float *const *inputs, int count, column *sums) {
     const int height = 8 / count;
     for (int first = 0; first < STRIP; first += height) {
@@ -114,7 +117,7 @@ INLINE void dot_rows_as(tw_type type, const uint8_t *const *rows, forecast ahead
     }
 }
 
-INLINE void dot_rows_of(tw_type type, const uint8_t *const *rows, forecast ahead, int64_t depth,
+INLINE void dot_rows_of(tw_type type, const uint8_t *const *rows, const uintptr_t *ahead, int64_t depth,
                         const float *const *inputs, int64_t count, column *sums) {
     if (count == 1) {
         dot_rows_as(type, rows, ahead, depth, inputs, 1, sums);
@@ -126,7 +129,7 @@ INLINE void dot_rows_of(tw_type type, const uint8_t *const *rows, forecast ahead
 }
 
 // Sets sums[i] to the dots of input i with STRIP packed rows. There are up to FEW inputs, and 3 are rounded up.
-static void dot_rows(tw_type type, const uint8_t *const *rows, forecast ahead, int64_t depth,
+static void dot_rows(tw_type type, const uint8_t *const *rows, const uintptr_t *ahead, int64_t depth,
                      const float *const *inputs, int64_t count, column *sums) {
     if (type == TW_TYPE_F32) {
         dot_rows_of(TW_TYPE_F32, rows, ahead, depth, inputs, count, sums);

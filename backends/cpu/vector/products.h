@@ -15,6 +15,7 @@
 typedef struct {
     const tw_operand *weights, *inputs;
     uint8_t *matrix, *copied_inputs;
+    bool has_rounded_inputs;
     int64_t first_row; // of the band
     forecast ahead;
     int64_t count;
@@ -27,11 +28,12 @@ typedef column strip_sums[BATCH + 1];
 static void find_factors(const tw_job *job, int product, const scratch_layout *layout, batch own, int64_t first_row,
                          const tw_place *places, factors *found) {
     const tw_operand *weights = weights_of(job, product), *inputs = job->nodes[0]->src[1];
-    const bool is_copied = inputs->type != TW_TYPE_F32 || inputs->nb[0] != sizeof(float) || tw_is_quantized(weights);
+    const bool is_copied = !uses_inputs_in_place(job, product);
     found->weights = weights;
     found->inputs = inputs;
     found->matrix = tw_row_at(weights, 0, own.matrix % weights->ne[2], own.matrix / weights->ne[2]).data;
     found->copied_inputs = is_copied ? job->scratch + layout->inputs[product] : NULL;
+    found->has_rounded_inputs = rounds_inputs(job, product);
     found->first_row = first_row;
     found->ahead = forecast_band(weights, found->matrix + (size_t)first_row * weights->nb[1],
                                  own.matrix % weights->ne[2], job->band);
@@ -40,7 +42,7 @@ static void find_factors(const tw_job *job, int product, const scratch_layout *l
         tw_place at = places[TW_MIN(i, own.count - 1)];
         at.i1 = at.i1 < inputs->ne[1] ? at.i1 : at.i1 % inputs->ne[1];
         found->input_rows[i] = (at.i3 * inputs->ne[2] + at.i2) * inputs->ne[1] + at.i1;
-        if (!tw_is_quantized(weights)) {
+        if (!found->has_rounded_inputs) {
             found->input_floats[i] = is_copied
                                          ? (const float *)found->copied_inputs + found->input_rows[i] * inputs->ne[0]
                                          : (const float *)tw_row_of(inputs, at).data;
@@ -92,13 +94,20 @@ static void multiply_many_quantized(const factors *of, int64_t first, int64_t en
     weight_part strip[CHUNK_PARTS * (HAS_NARROW_SUMS ? 2 : 1) * PANELS];
     for (int64_t part = 0; part < depth; part += CHUNK_PARTS) {
         const int64_t parts = TW_MIN(CHUNK_PARTS, depth - part);
-        const input_part *chunk = chunk_at(of->copied_inputs, of->inputs, part);
         for (int64_t row = first; row < end; row += STRIP) {
             for (int panel = 0; panel < PANELS; panel++) {
-                const int64_t own = row + panel * LANES < end ? row + panel * LANES : row;
-                kernels->decode_panel(panel_chunk(of, own, part, parts, room), parts, strip + panel);
+                const int64_t top = row + panel * LANES < end ? row + panel * LANES : row;
+                kernels->decode_panel(panel_chunk(of, top, part, parts, room), parts, strip + panel);
             }
-            kernels->multiply_strip(strip, parts, chunk, of->input_rows, of->count, sums[(row - first) / STRIP]);
+            column *own = sums[(row - first) / STRIP];
+            if (of->has_rounded_inputs) {
+                const input_part *chunk = chunk_at(of->copied_inputs, of->inputs, part);
+                kernels->multiply_strip(strip, parts, chunk, of->input_rows, of->count, own);
+            } else {
+                column expanded[CHUNK_PARTS * SMALL];
+                expand_strip(kernels->traits, strip, parts, expanded);
+                multiply_float_strip(expanded, parts * SMALL, of->input_floats, of->count, part * SMALL, 1, own);
+            }
         }
     }
 }
@@ -109,9 +118,11 @@ static void multiply_few_floats(const factors *of, int64_t first, int64_t end, s
         for (int i = 0; i < STRIP; i++) {
             rows[i] = of->matrix + (size_t)TW_MIN(row + i, end - 1) * of->weights->nb[1];
         }
+        uintptr_t ahead[STRIP];
+        list_forecast(of->ahead, row - of->first_row, ahead);
         for (int64_t i = 0; i < of->count; i += FEW) {
-            dot_rows(of->weights->type, rows, skip_rows(of->ahead, row - of->first_row), of->weights->ne[0],
-                     of->input_floats + i, TW_MIN(FEW, of->count - i), *sums + i);
+            dot_rows(of->weights->type, rows, ahead, of->weights->ne[0], of->input_floats + i,
+                     TW_MIN(FEW, of->count - i), *sums + i);
         }
     }
 }
@@ -138,7 +149,8 @@ static void multiply(const factors *of, int64_t first, int64_t end, strip_sums *
         memset(sums[strip], 0, (size_t)(of->count + 1) * sizeof(column));
     }
     if (tw_is_quantized(of->weights)) {
-        (of->count == 1 ? multiply_one_quantized : multiply_many_quantized)(of, first, end, sums);
+        (of->count == 1 && of->has_rounded_inputs ? multiply_one_quantized : multiply_many_quantized)(of, first, end,
+                                                                                                      sums);
     } else {
         (of->count <= 2 * FEW ? multiply_few_floats : multiply_many_floats)(of, first, end, sums);
     }
@@ -147,6 +159,16 @@ static void multiply(const factors *of, int64_t first, int64_t end, strip_sums *
 // See forecast_band.
 static bool streams_a_cache(const tw_job *job) {
     return has_interleaved_heads(weights_of(job, 0)) && tw_row_count(job->nodes[0]) <= 2 * FEW * count_matrices(job);
+}
+
+// The products of a skipped expert are zeros, which still pass through a gated unit.
+static void emit_skipped(const tw_operand *unit, const tw_outlet *outlets, int64_t count, int64_t first, int64_t end) {
+    const floats values = unit ? gate(unit, splat(0), splat(0)) : splat(0);
+    for (int64_t i = 0; i < count; i++) {
+        for (int64_t at = first; at < end; at += LANES) {
+            emit(&outlets[i], at, end, values);
+        }
+    }
 }
 
 static void product(tw_job *job, int64_t task) {
@@ -165,6 +187,10 @@ static void product(tw_job *job, int64_t task) {
     list_places(job, &layout, own, places);
     for (int64_t i = 0; i < own.count; i++) {
         outlets[i] = unit ? (tw_outlet){.result = tw_row_of(unit, places[i])} : tw_outlet_at(job, places[i]);
+    }
+    if (own.matrix == TW_SKIPPED_ID) {
+        emit_skipped(unit, outlets, own.count, start, TW_MIN(start + job->band, height));
+        return;
     }
     for (int i = 0; i < count_products(job); i++) {
         find_factors(job, i, &layout, own, start, places, &products[i]);

@@ -167,7 +167,27 @@ INLINE void multiply_strip(format f, const weight_part *strip, int64_t parts, co
     }
 }
 
-// ---- Those three, for each format
+// For inputs that may not be rounded: turns a decoded strip into a column of floats for each of its weights.
+static void expand_strip(format f, const weight_part *strip, int64_t parts, column *to) {
+    const int planes = planes_of(f);
+    for (int64_t i = 0; i < parts * planes * PANELS; i++) {
+        const int plane = (int)(i / PANELS % planes);
+        column *own = to + i / PANELS / planes * SMALL;
+        for (int step = 0; step < STEPS; step++) {
+            const int group = 4 * step >= f.group;
+            const floats offset = f.has_offset ? strip[i].offsets[group] : splat(0);
+            UNROLLED for (int byte = 0; byte < 4; byte++) {
+                const words on_top = strip[i].levels[step] << (24 - 8 * byte);
+                const ints level = HAS_SIGNED_LEVELS ? (ints)on_top >> 24 : (ints)(on_top >> 24);
+                floats *weights = &own[4 * step + byte].panels[i % PANELS];
+                *weights =
+                    fused(to_floats(level - centre_of(f, plane)), strip[i].scales[group], plane ? *weights : offset);
+            }
+        }
+    }
+}
+
+// ---- What is compiled for each format
 
 typedef floats panel_multiplier(const uint8_t *block, const input_part *input, int64_t parts, floats so_far);
 typedef void panel_decoder(const uint8_t *block, int64_t parts, weight_part *to);

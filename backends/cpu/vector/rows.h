@@ -68,6 +68,11 @@ INLINE floats gate(const tw_operand *unit, floats gates, floats values) {
         gates = smaller(limit, gates);
         return gates * sigmoid(gates * tw_float_param(unit, 2)) * (larger(-limit, smaller(limit, values)) + 1);
     }
+    if (unit->op == TW_OP_SWIGLU_CLAMP) {
+        const floats limit = splat(tw_float_param(unit, 3));
+        gates = smaller(limit, gates);
+        return gates * sigmoid(gates) * larger(-limit, smaller(limit, values));
+    }
     return apply(unit, gates) * values;
 }
 

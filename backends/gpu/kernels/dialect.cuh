@@ -25,7 +25,6 @@ struct dialect : glsl {
     const uint first_group;
     const uint OP = args.op;
 
-    CONSTANT bool ALWAYS_HAS_DOTS = true;
     CONSTANT uint FRAGMENT_RIGHT = 16, FRAGMENT_LEFT = 16, FRAGMENT_DEPTH = 16;
 
     FN dialect(const tw_kernel_arguments &arguments, uint first) : args(arguments), first_group(first) {}
