@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "core/file.h"
 #include "core/memory.h"
 #include "core/text.h"
 #include "proto/protocol.h"
@@ -70,7 +71,11 @@ static bool add_lines(tw_worker_list *list, char *text, const char *path, tw_err
     return any || tw_fail(error, TW_INVALID, "%s lists no workers", path);
 }
 
-static bool add_file(tw_worker_list *list, const char *path, tw_error *error) {
+static bool add_file(tw_worker_list *list, const char *given, tw_error *error) {
+    char path[PATH_MAX];
+    if (!tw_expand_path(path, given, error)) {
+        return false;
+    }
     char *text = tw_alloc(MAX_FILE + 2);
     FILE *file = text ? fopen(path, "re") : NULL;
     size_t size = file ? fread(text, 1, MAX_FILE + 1, file) : 0;

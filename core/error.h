@@ -20,7 +20,7 @@ typedef struct {
 
 void tw_error_set(tw_error *error, tw_code code, const char *format, ...) TW_PRINTF(3);
 
-// Appends errno's text to the message.
+// Appends errno's text to the message, and the remedy for a shortage of file descriptors.
 void tw_error_set_errno(tw_error *error, const char *format, ...) TW_PRINTF(2);
 
 // Puts "context: " before the message.

@@ -1,11 +1,13 @@
 #include "core/file.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <libgen.h>
 #include <pwd.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/eventfd.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -37,6 +39,20 @@ bool tw_read_at(int fd, void *data, size_t size, uint64_t offset) {
     return true;
 }
 
+bool tw_check_descriptors(size_t count, tw_error *error) {
+    int fds[16];
+    assert(count <= TW_COUNT(fds));
+    size_t opened = 0;
+    while (opened < count && (fds[opened] = eventfd(0, EFD_CLOEXEC)) >= 0) {
+        opened++;
+    }
+    const bool enough = opened == count || tw_fail_errno(error, "short of file descriptors");
+    while (opened) {
+        close(fds[--opened]);
+    }
+    return enough;
+}
+
 long tw_read_text(const char *path, char *text, size_t capacity) {
     const int fd = open(path, O_RDONLY | O_CLOEXEC);
     if (fd < 0) {
@@ -52,6 +68,32 @@ long tw_read_text(const char *path, char *text, size_t capacity) {
     errno = cause;
     text[length] = '\0';
     return got < 0 ? -1 : (long)length;
+}
+
+// Of this process's user if `name` is empty. NULL if it is not known.
+static const char *home_of(const char *name, char storage[PATH_MAX]) {
+    const char *home = *name ? NULL : getenv("HOME");
+    if (home && *home) {
+        return home;
+    }
+    struct passwd entry, *user = NULL;
+    if (*name) {
+        getpwnam_r(name, &entry, storage, PATH_MAX, &user);
+    } else {
+        getpwuid_r(getuid(), &entry, storage, PATH_MAX, &user);
+    }
+    return user ? user->pw_dir : NULL;
+}
+
+bool tw_expand_path(char path[PATH_MAX], const char *given, tw_error *error) {
+    const char *rest = given + strcspn(given, "/"), *home = NULL;
+    char name[256], storage[PATH_MAX];
+    if (*given == '~' && access(given, F_OK) != 0 &&
+        tw_format(name, sizeof name, "%.*s", (int)(rest - given - 1), given + 1)) {
+        home = home_of(name, storage);
+    }
+    return tw_format(path, PATH_MAX, "%s%s", home ? home : "", home ? rest : given) ||
+           tw_fail(error, TW_INVALID, "the path is too long: %s", given);
 }
 
 bool tw_make_folders(const char *path, tw_error *error) {
@@ -75,11 +117,8 @@ static bool user_folder(char path[PATH_MAX], const char *variable, const char *b
         tw_format(path, PATH_MAX, "%s/tensorwire", base);
         return true;
     }
-    const char *home = getenv("HOME");
-    if (!home || !*home) {
-        const struct passwd *user = getpwuid(getuid());
-        home = user ? user->pw_dir : NULL;
-    }
+    char storage[PATH_MAX];
+    const char *home = home_of("", storage);
     if (!home) {
         return tw_fail(error, TW_NOT_FOUND, "neither %s nor HOME is set", variable);
     }
@@ -98,7 +137,7 @@ bool tw_cache_folder(char path[PATH_MAX], tw_error *error) {
 bool tw_key_path(char path[PATH_MAX], const char *named, tw_error *error) {
     named = named ? named : getenv("TENSORWIRE_KEY_FILE");
     if (named && *named) {
-        return tw_format(path, PATH_MAX, "%s", named) || tw_fail(error, TW_INVALID, "the key file's path is too long");
+        return tw_expand_path(path, named, error);
     }
     if (!tw_config_folder(path, error)) {
         return false;
@@ -120,9 +159,12 @@ bool tw_beside_program(char path[PATH_MAX], const char *relative, tw_error *erro
 bool tw_find_program(char path[PATH_MAX], const char *name) {
     for (const char *rest = getenv("PATH"); rest && *rest;) {
         const size_t length = strcspn(rest, ":");
+        char joined[PATH_MAX];
         struct stat file;
-        if (tw_format(path, PATH_MAX, "%.*s/%s", length ? (int)length : 1, length ? rest : ".", name) &&
-            stat(path, &file) == 0 && S_ISREG(file.st_mode) && access(path, X_OK) == 0) {
+        tw_error ignored;
+        if (tw_format(joined, sizeof joined, "%.*s/%s", length ? (int)length : 1, length ? rest : ".", name) &&
+            tw_expand_path(path, joined, &ignored) && stat(path, &file) == 0 && S_ISREG(file.st_mode) &&
+            access(path, X_OK) == 0) {
             return true;
         }
         rest += length + (rest[length] == ':');
@@ -132,18 +174,19 @@ bool tw_find_program(char path[PATH_MAX], const char *name) {
 
 bool tw_find_llama_prefix(char path[PATH_MAX], const char *build_folder) {
     const char *named = getenv("LLAMA_PREFIX");
+    tw_error ignored;
     if (named && *named) {
-        return tw_format(path, PATH_MAX, "%s", named);
+        return tw_expand_path(path, named, &ignored);
     }
     char program[PATH_MAX];
     char resolved[PATH_MAX];
-    if ((tw_find_program(program, "llama-cli") || tw_find_program(program, "llama-server")) &&
+    if ((tw_find_program(program, "llama-cli") || tw_find_program(program, "llama-server") ||
+         tw_find_program(program, "llama")) &&
         realpath(program, resolved)) {
         char *folder = dirname(resolved);
         const bool in_bin = strcmp(strrchr(folder, '/'), "/bin") == 0;
         return tw_format(path, PATH_MAX, "%s", in_bin ? dirname(folder) : folder);
     }
-    tw_error ignored;
     tw_format(program, sizeof program, "%s/../.deps/llama", build_folder);
     return tw_beside_program(path, program, &ignored);
 }

@@ -9,8 +9,15 @@
 bool tw_write_all(int fd, const void *data, size_t size);
 TW_MUST_CHECK bool tw_read_at(int fd, void *data, size_t size, uint64_t offset);
 
+// Fails, naming the limit and the remedy, unless `count` more files could be opened now. `count` is at most 16.
+TW_MUST_CHECK bool tw_check_descriptors(size_t count, tw_error *error);
+
 // Reads the start of a file as a string, and returns its length or -1.
 long tw_read_text(const char *path, char *text, size_t capacity);
+
+// Copies a path that the user gave, with a leading "~" or "~user" expanded. Shells leave those alone after "@" or "=",
+// within quotes and in environment files. A path that exists as written is kept.
+TW_MUST_CHECK bool tw_expand_path(char path[PATH_MAX], const char *given, tw_error *error);
 
 // Like `mkdir -p`; new folders are private to the user.
 TW_MUST_CHECK bool tw_make_folders(const char *path, tw_error *error);

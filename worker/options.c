@@ -180,8 +180,8 @@ static bool apply(tw_options *options, int flag, const char *value, tw_error *er
         options->sandbox = false;
         return true;
     case GGML:
-        options->ggml_prefix = value;
-        return true;
+        options->ggml_prefix = options->expanded.ggml;
+        return tw_expand_path(options->expanded.ggml, value, error);
     case 'd':
         return add_each(options, value, add_device, error);
     case MEMORY:
@@ -192,14 +192,16 @@ static bool apply(tw_options *options, int flag, const char *value, tw_error *er
         options->cache = flag == 'c';
         return true;
     case CACHE_DIR:
-        options->cache_folder = value;
-        return *value || tw_fail(error, TW_INVALID, "--cache-dir takes a folder");
+        options->cache_folder = options->expanded.cache;
+        return (*value || tw_fail(error, TW_INVALID, "--cache-dir takes a folder")) &&
+               tw_expand_path(options->expanded.cache, value, error);
     case CACHE_SIZE:
         return parse_size(&options->cache_size, "--cache-size", value, error);
     case MODELS:
-        options->models_folder = value;
-        return (stat(value, &folder) == 0 && S_ISDIR(folder.st_mode)) ||
-               tw_fail(error, TW_NOT_FOUND, "--models takes a folder, and '%s' is none", value);
+        options->models_folder = options->expanded.models;
+        return tw_expand_path(options->expanded.models, value, error) &&
+               ((stat(options->models_folder, &folder) == 0 && S_ISDIR(folder.st_mode)) ||
+                tw_fail(error, TW_NOT_FOUND, "--models takes a folder, and '%s' is none", options->models_folder));
     case SELF_TEST:
         options->action = TW_SELF_TEST;
         return true;

@@ -35,9 +35,13 @@ typedef struct {
     const char *cache_folder;
     uint64_t cache_size;
     const char *models_folder;
+
+    struct {
+        char ggml[PATH_MAX], cache[PATH_MAX], models[PATH_MAX];
+    } expanded;
 } tw_options;
 
-// The options point into `argv`.
+// The options point into `argv`, and their folders into `expanded`.
 TW_MUST_CHECK bool tw_options_parse(tw_options *options, int argc, char **argv, tw_error *error);
 
 // --cache-dir or its default, whether or not weights are kept; "" if there is none.

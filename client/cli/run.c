@@ -18,8 +18,8 @@
 
 static bool find_program(char path[PATH_MAX], const char *name, tw_error *error) {
     if (strchr(name, '/')) {
-        tw_format(path, PATH_MAX, "%s", name);
-        return access(path, F_OK) == 0 || tw_fail_errno(error, "cannot run %s", name);
+        return tw_expand_path(path, name, error) &&
+               (access(path, F_OK) == 0 || tw_fail_errno(error, "cannot run %s", path));
     }
     return tw_find_program(path, name) ||
            (tw_find_llama_prefix(path, "..") && tw_append(path, PATH_MAX, "/bin/%s", name) &&
@@ -88,7 +88,8 @@ static bool read_workers(tw_worker_list *all, char **arguments, const char *from
     }
     for (char **word = arguments; *word; word++) {
         const bool is_variable = word == arguments;
-        const char *list = is_variable ? getenv(variable) : strcmp(*word, "--rpc") == 0 ? word[1] : NULL;
+        const bool is_flag = strcmp(*word, "--rpc") == 0 || strcmp(*word, "-rpc") == 0; // the latter is llama-bench's
+        const char *list = is_variable ? getenv(variable) : is_flag ? word[1] : NULL;
         if (!list || !(is_planning || strchr(list, '@'))) {
             continue;
         }

@@ -35,7 +35,6 @@ static bool survey_this_machine(tw_survey *survey, const tw_wishes *wishes, cons
     if (!local) {
         return tw_fail_memory(error);
     }
-    tw_format(local->model_path, sizeof local->model_path, "%s", wishes->texts->model);
     if (!find_own_ggml(local->llama_prefix, program) && !tw_find_llama_prefix(local->llama_prefix, "..")) {
         *local->llama_prefix = '\0';
     }
@@ -44,7 +43,8 @@ static bool survey_this_machine(tw_survey *survey, const tw_wishes *wishes, cons
     local->wants_devices = !wishes->texts->workers_only;
     local->remeasure = wishes->texts->remeasure != NULL;
     local->candidates[TW_HOST] = (tw_candidate){.name = "CPU", .is_cpu = true, .trouble = "--workers-only was given"};
-    const bool surveyed = tw_survey_locally(local, error);
+    const bool surveyed =
+        tw_expand_path(local->model_path, wishes->texts->model, error) && tw_survey_locally(local, error);
     if (surveyed) {
         survey->model = local->model;
         survey->count = TW_MAX(local->candidate_count, 1);
