@@ -1,13 +1,23 @@
 #include "proto/connection.h"
 
 #include <errno.h>
+#include <limits.h>
 #include <netdb.h>
 #include <stdatomic.h>
 
+#include "core/file.h"
 #include "core/text.h"
 #include "proto/diagnosis.h"
 
 #define ENDING_EVENTS (ZMQ_EVENT_CLOSED | ZMQ_EVENT_DISCONNECTED)
+#define REPORTED_EVENTS (ZMQ_EVENT_HANDSHAKE_SUCCEEDED | ZMQ_EVENT_CONNECT_RETRIED | ENDING_EVENTS)
+
+// With reconnection turned off, ZeroMQ discards the unread messages of a connection that ends, and a worker's last
+// message says why it stopped. So reconnection stays on, but is 12 days away. ZeroMQ adds up to as much again.
+#define RECONNECT_MS (INT_MAX / 2)
+
+// The mailboxes of the socket and of the monitor's two ends, and the TCP socket.
+#define CONNECTION_DESCRIPTORS 4
 
 // The next event that the monitor has, or 0.
 static uint16_t next_event(void *monitor, int64_t deadline) {
@@ -31,7 +41,7 @@ static bool start_connecting(tw_connection *connection, void *context, const str
         !tw_socket_create(&connection->monitor, context, ZMQ_PAIR, error)) {
         return false;
     }
-    tw_socket_set(connection->socket, ZMQ_RECONNECT_IVL, -1);
+    tw_socket_set(connection->socket, ZMQ_RECONNECT_IVL, RECONNECT_MS);
     tw_socket_set(connection->socket, ZMQ_IPV6, target->ai_family == AF_INET6);
     tw_socket_set(connection->socket, ZMQ_SNDHWM, queue_limit);
     tw_socket_set(connection->socket, ZMQ_RCVHWM, 64);
@@ -47,7 +57,7 @@ static bool start_connecting(tw_connection *connection, void *context, const str
     tw_format(endpoint, sizeof endpoint, target->ai_family == AF_INET6 ? "tcp://[%s]:%s" : "tcp://%s:%s", host, port);
 
     return ((!key || use_key(connection->socket, key)) &&
-            zmq_socket_monitor(connection->socket, monitor_name, ZMQ_EVENT_HANDSHAKE_SUCCEEDED | ENDING_EVENTS) == 0 &&
+            zmq_socket_monitor(connection->socket, monitor_name, REPORTED_EVENTS) == 0 &&
             zmq_connect(connection->monitor, monitor_name) == 0 && zmq_connect(connection->socket, endpoint) == 0) ||
            tw_fail_errno(error, "cannot connect to %s", endpoint);
 }
@@ -62,8 +72,14 @@ static bool open_target(tw_connection *connection, void *context, const struct a
         if (event == ZMQ_EVENT_HANDSHAKE_SUCCEEDED) {
             return true;
         }
+        // A retry with no ending before it means that ZeroMQ could not make a TCP socket. Closing frees descriptors,
+        // so the shortage must be looked for first.
+        const bool lacks_socket = event == ZMQ_EVENT_CONNECT_RETRIED;
+        if (lacks_socket && tw_check_descriptors(1, error)) {
+            tw_error_set(error, TW_SYSTEM_ERROR, "cannot create a socket for that address");
+        }
         tw_connection_close(connection);
-        if (!started) {
+        if (!started || lacks_socket) {
             return false;
         }
         if (!event) {
@@ -79,6 +95,10 @@ static bool open_target(tw_connection *connection, void *context, const struct a
 bool tw_connection_open(tw_connection *connection, void *context, const tw_address *address, const tw_keyring *keyring,
                         int queue_limit, int64_t timeout, tw_error *error) {
     *connection = (tw_connection){0};
+    // Without descriptors, the lookup would report an unknown host.
+    if (!tw_check_descriptors(CONNECTION_DESCRIPTORS, error)) {
+        return false;
+    }
     char port[8];
     tw_format(port, sizeof port, "%u", address->port);
     struct addrinfo *targets;
@@ -106,13 +126,18 @@ bool tw_connection_open(tw_connection *connection, void *context, const tw_addre
 }
 
 bool tw_connection_ended(tw_connection *connection) {
-    return next_event(connection->monitor, 0) & ENDING_EVENTS;
+    const bool ended = next_event(connection->monitor, 0) & ENDING_EVENTS;
+    connection->has_ended |= ended;
+    return ended;
 }
 
 void tw_connection_close(tw_connection *connection) {
     if (connection->socket) {
         // An event for a monitor whose reader is gone would block ZeroMQ's thread for good.
         zmq_socket_monitor(connection->socket, NULL, 0);
+        if (connection->has_ended) {
+            tw_socket_set(connection->socket, ZMQ_LINGER, 0);
+        }
         zmq_close(connection->socket);
     }
     if (connection->monitor) {

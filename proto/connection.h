@@ -10,15 +10,17 @@
 typedef struct {
     void *socket;
     void *monitor; // becomes readable when the connection ends
+    bool has_ended;
 } tw_connection;
 
 // Blocks until the handshake is done, trying each of the host's addresses and each key. When it fails, it finds out
-// why: TW_NOT_FOUND means that nothing listens, and TW_DENIED that the keys are the trouble.
+// why: TW_NOT_FOUND means that nothing listens, TW_DENIED that the keys are the trouble, and TW_EXHAUSTED that
+// this process is short of file descriptors.
 // At most `queue_limit` messages wait to be sent; 0 leaves that to the caller.
 TW_MUST_CHECK bool tw_connection_open(tw_connection *connection, void *context, const tw_address *address,
                                       const tw_keyring *keyring, int queue_limit, int64_t timeout, tw_error *error);
 
-// True once.
+// True once. What arrived before the end can still be received, and what is sent after it goes nowhere.
 bool tw_connection_ended(tw_connection *connection);
 
 // Accepts a zeroed connection, and leaves one.

@@ -6,6 +6,7 @@
 #include <pthread.h>
 #include <string.h>
 
+#include "core/file.h"
 #include "core/log.h"
 #include "core/memory.h"
 #include "core/text.h"
@@ -68,9 +69,9 @@ static bool judge_one_caller(const tw_listener *listener) {
 }
 
 static void close_doormans_sockets(tw_listener *listener) {
-    void *sockets[] = {listener->watchdog.monitor, listener->doorman};
-    for (size_t i = 0; i < TW_COUNT(sockets) && sockets[i]; i++) {
-        zmq_close(sockets[i]);
+    tw_watchdog_close(&listener->watchdog);
+    if (listener->doorman) {
+        zmq_close(listener->doorman);
     }
 }
 
@@ -79,7 +80,7 @@ static void *keep_the_door(void *argument) {
     for (int64_t next_inspection = 0;;) {
         zmq_pollitem_t items[] = {{listener->watchdog.monitor, 0, ZMQ_POLLIN, 0},
                                   {listener->doorman, 0, ZMQ_POLLIN, 0}};
-        const long timeout = listener->watchdog.open_count ? tw_poll_timeout(next_inspection) : -1;
+        const long timeout = tw_watchdog_is_busy(&listener->watchdog) ? tw_poll_timeout(next_inspection) : -1;
         if ((zmq_poll(items, listener->doorman ? 2 : 1, timeout) < 0 && errno != EINTR) ||
             (items[1].revents && !judge_one_caller(listener))) {
             break;
@@ -132,7 +133,8 @@ static bool resolve(char numeric[NI_MAXHOST], const char *host, tw_error *error)
 
 static bool bind_port(tw_listener *listener, const char *host, uint16_t port, tw_error *error) {
     char numeric[NI_MAXHOST] = "*";
-    if (host && !resolve(numeric, host, error)) {
+    // ZeroMQ aborts if it has no descriptor with which to list the network interfaces.
+    if (!tw_check_descriptors(2, error) || (host && !resolve(numeric, host, error))) {
         return false;
     }
     // With "*", ZeroMQ takes both families, or IPv4 alone on a machine without IPv6.

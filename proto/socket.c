@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <string.h>
 
+#include "core/file.h"
 #include "core/text.h"
 
 // What CURVE adds to a frame counts against ZeroMQ's limit.
@@ -11,9 +12,19 @@
 // A connection to a machine that has vanished ends after about this long.
 #define VANISHED_SECONDS 120
 
+// The context's mailbox, a mailbox and an epoll instance for each of its two threads, and one socket's mailbox.
+#define CONTEXT_DESCRIPTORS 6
+
+// ZeroMQ starts its threads with the first socket, and aborts if they get no descriptors. So they are started here,
+// right after the check, and not at some later time when descriptors may be short.
 bool tw_context_create(void **context, tw_error *error) {
+    *context = NULL;
+    if (!tw_check_descriptors(CONTEXT_DESCRIPTORS, error)) {
+        return false;
+    }
     *context = zmq_ctx_new();
-    return *context || tw_fail_errno(error, "cannot start ZeroMQ");
+    void *first_socket = *context ? zmq_socket(*context, ZMQ_PAIR) : NULL;
+    return (first_socket && zmq_close(first_socket) == 0) || tw_fail_errno(error, "cannot start ZeroMQ");
 }
 
 void tw_context_destroy(void *context) {

@@ -8,6 +8,7 @@
 
 #define TW_HEARTBEAT_INTERVAL (200 * TW_MILLISECOND)
 
+// Destroy the context even if this fails.
 TW_MUST_CHECK bool tw_context_create(void **context, tw_error *error);
 void tw_context_destroy(void *context);
 

@@ -17,6 +17,8 @@
 #define MESSAGES_PER_TURN 32
 #define DRAIN_TIME (10 * TW_SECOND)
 #define MOST_AWAY 8 // an executor takes memory that no ledger shows, and a seat
+// A session takes two. The others are left for clients that reconnect, and for those that must be told of the shortage.
+#define DESCRIPTORS_TO_ADMIT 4
 #define SHUTTING_DOWN "the worker is shutting down"
 
 typedef struct {
@@ -69,6 +71,9 @@ static bool seat_client(front *self, const tw_peer *peer, const char *name, cons
     }
     if (vacant == TW_MAX_CLIENTS) {
         return tw_fail(error, TW_EXHAUSTED, "the worker is at its limit of %d clients", TW_MAX_CLIENTS);
+    }
+    if (!tw_check_descriptors(DESCRIPTORS_TO_ADMIT, error)) {
+        return false;
     }
     self->clients_seen++;
     return tw_session_start(&self->seats[vacant], &self->surroundings, vacant, peer, name, hello, welcome, error);
@@ -175,7 +180,10 @@ static int64_t attend(front *self, size_t seat, bool bell_rang, bool signalled, 
         (tw_session_is_idle(session) || tw_session_away_since(session) || tw_now() >= self->drain_deadline)) {
         tw_session_interrupt(session, SHUTTING_DOWN);
     }
-    if (tw_session_is_over(session)) {
+    // A message that arrives after the port has closed resets its connection, and the kernel then drops whatever it has
+    // not yet delivered. So a worker that is stopping lets the client hang up first.
+    const bool awaits_hangup = tw_now() < self->drain_deadline && tw_session_awaits_hangup(session);
+    if (tw_session_is_over(session) && !awaits_hangup) {
         tw_session_free(session);
         self->seats[seat] = NULL;
     }
@@ -310,6 +318,9 @@ static bool start(front *self, const tw_options *options, char **arguments, tw_e
     }
     if (!tw_context_create(&around->route_context, error) || !tw_launcher_survey(&around->launcher, error)) {
         return false;
+    }
+    if (!tw_check_descriptors(1 + DESCRIPTORS_TO_ADMIT, error)) {
+        return tw_fail_within(error, "no client could be served");
     }
     tw_monitor_ready(self->monitor, around->launcher.ledger);
     tw_log(TW_LOG_INFO, "listening on %s", address->text);

@@ -8,6 +8,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "core/clock.h"
+#include "core/file.h"
 #include "core/log.h"
 #include "core/text.h"
 #include "proto/address.h"
@@ -18,6 +20,8 @@
 #define MAX_CONNECTIONS_PER_ADDRESS 16U
 #define CONNECTION_BYTES (16 * TW_KIB)
 #define SILENCE_SECONDS 5U
+
+#define SHORTAGE_PAUSE (100 * TW_MILLISECOND)
 
 #define PLAIN_TYPE "text/plain; charset=utf-8"
 
@@ -64,6 +68,17 @@ static enum MHD_Result handle(void *vitals, struct MHD_Connection *connection, c
         return serve_health(connection, vitals);
     }
     return respond(connection, MHD_HTTP_NOT_FOUND, PLAIN_TYPE, "there are only /metrics and /healthz\n");
+}
+
+// The library retries without a pause when it has no descriptor with which to accept a caller. Its log is the only
+// place where that can be slowed.
+static void pause_if_short(void *unused, const char *format, va_list arguments) {
+    (void)unused, (void)format, (void)arguments;
+    tw_error error;
+    if (!tw_check_descriptors(1, &error)) {
+        tw_log(TW_LOG_DEBUG, "cannot serve metrics: %s", error.message);
+        tw_sleep(SHORTAGE_PAUSE);
+    }
 }
 
 // The socket, or -1 with errno set. Sets the address's port if it was 0.
@@ -125,11 +140,11 @@ bool tw_http_start(tw_http **server, const char *host, uint16_t port, tw_vitals 
         return false;
     }
     // The socket is the library's from here on.
-    *server = MHD_start_daemon(MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC, 0, NULL, NULL, handle, vitals,
-                               MHD_OPTION_LISTEN_SOCKET, fd, MHD_OPTION_CONNECTION_LIMIT, MAX_CONNECTIONS,
-                               MHD_OPTION_PER_IP_CONNECTION_LIMIT, MAX_CONNECTIONS_PER_ADDRESS,
-                               MHD_OPTION_CONNECTION_MEMORY_LIMIT, CONNECTION_BYTES, MHD_OPTION_CONNECTION_TIMEOUT,
-                               SILENCE_SECONDS, MHD_OPTION_END);
+    *server = MHD_start_daemon(MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC | MHD_USE_ERROR_LOG, 0, NULL, NULL, handle,
+                               vitals, MHD_OPTION_EXTERNAL_LOGGER, pause_if_short, NULL, MHD_OPTION_LISTEN_SOCKET, fd,
+                               MHD_OPTION_CONNECTION_LIMIT, MAX_CONNECTIONS, MHD_OPTION_PER_IP_CONNECTION_LIMIT,
+                               MAX_CONNECTIONS_PER_ADDRESS, MHD_OPTION_CONNECTION_MEMORY_LIMIT, CONNECTION_BYTES,
+                               MHD_OPTION_CONNECTION_TIMEOUT, SILENCE_SECONDS, MHD_OPTION_END);
     if (!*server) {
         return tw_fail_errno(error, "cannot start the HTTP server");
     }

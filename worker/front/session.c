@@ -45,6 +45,7 @@ struct tw_session {
     bool interrupted;
     int64_t ending_deadline;
     char farewell[512]; // still to be sent
+    bool was_told;
 };
 
 static tw_ledger *ledger_of(const tw_session *session) {
@@ -165,6 +166,10 @@ void tw_session_interrupt(tw_session *session, const char *reason) {
 
 bool tw_session_is_over(const tw_session *session) {
     return session->ending && !session->executor && !session->farewell[0] && !session->routes.dropped.count;
+}
+
+bool tw_session_awaits_hangup(const tw_session *session) {
+    return session->was_told && !session->line.dropped_at && tw_now() <= session->ending_deadline;
 }
 
 int64_t tw_session_away_since(const tw_session *session) {
@@ -386,9 +391,9 @@ static void say_farewell(tw_session *session) {
     failure.message = session->farewell;
     failure.interrupted = session->interrupted;
     const bool late = tw_now() > session->ending_deadline;
-    const bool told =
+    session->was_told =
         (late || has_sent_all(session)) && tw_line_tell(&session->line, &TW_ENVELOPE(FAILURE, failure, &failure));
-    if (told || late || session->line.dropped_at) {
+    if (session->was_told || late || session->line.dropped_at) {
         session->farewell[0] = '\0';
     }
 }
@@ -468,6 +473,9 @@ void tw_session_watch_executor(tw_session *session) {
 
 void tw_session_tick(tw_session *session) {
     tw_session_watch_executor(session);
+    if (tw_session_awaits_hangup(session)) {
+        tw_line_beat(&session->line, false); // only a failed send shows that the connection has ended
+    }
     if (session->ending) {
         return;
     }

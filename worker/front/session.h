@@ -43,6 +43,9 @@ void tw_session_interrupt(tw_session *session, const char *reason);
 
 bool tw_session_is_over(const tw_session *session);
 
+// Whether the client has been sent the reason for the end, is still connected, and still has time to read it.
+bool tw_session_awaits_hangup(const tw_session *session);
+
 // Since when its client has been away; or 0.
 int64_t tw_session_away_since(const tw_session *session);
 
