@@ -3,8 +3,9 @@
 
 #include "proto/protocol.h"
 
-// Before any link is open.
-TW_MUST_CHECK bool tw_trace_start(const char *path, tw_error *error);
+// Before any link is open. If the path is another process's, this one's id is added to the file's name. A regular file
+// is valid JSON after each of these calls, so it needs no tw_trace_finish().
+TW_MUST_CHECK bool tw_trace_start(const char *given, tw_error *error);
 void tw_trace_finish(void);
 bool tw_trace_is_on(void);
 
