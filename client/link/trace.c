@@ -42,7 +42,7 @@ static int64_t origin;
 // Call with the lock held. A file that is full keeps the events that it has.
 static void write_pending(bool is_last) {
     const size_t ending_size = is_regular || is_last ? strlen(ENDING) : 0;
-    memcpy(pending + pending_size, ENDING, ending_size);
+    memcpy(pending + pending_size, ENDING, sizeof ENDING);
     const bool written = (!is_regular || lseek(file, length, SEEK_SET) == length) &&
                          tw_write_all(file, pending, pending_size + ending_size);
     if (written) {
