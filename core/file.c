@@ -3,6 +3,7 @@
 #include <assert.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <glob.h>
 #include <libgen.h>
 #include <pwd.h>
 #include <stdlib.h>
@@ -172,21 +173,38 @@ bool tw_find_program(char path[PATH_MAX], const char *name) {
     return false;
 }
 
+// The folder of a program on PATH, or the one above it if that is named bin.
+static bool find_prefix_of(char path[PATH_MAX], const char *name) {
+    char program[PATH_MAX], resolved[PATH_MAX];
+    if (!tw_find_program(program, name) || !realpath(program, resolved)) {
+        return false;
+    }
+    char *folder = dirname(resolved);
+    const bool in_bin = strcmp(strrchr(folder, '/'), "/bin") == 0;
+    return tw_format(path, PATH_MAX, "%s", in_bin ? dirname(folder) : folder);
+}
+
+static bool has_ggml(const char *prefix) {
+    char pattern[PATH_MAX];
+    glob_t found;
+    tw_format(pattern, sizeof pattern, "%s/{,bin/,lib*/,lib/*/}libggml.so*", prefix);
+    const bool has = glob(pattern, GLOB_BRACE, NULL, &found) == 0;
+    globfree(&found);
+    return has;
+}
+
 bool tw_find_llama_prefix(char path[PATH_MAX], const char *build_folder) {
     const char *named = getenv("LLAMA_PREFIX");
     tw_error ignored;
     if (named && *named) {
         return tw_expand_path(path, named, &ignored);
     }
-    char program[PATH_MAX];
-    char resolved[PATH_MAX];
-    if ((tw_find_program(program, "llama-cli") || tw_find_program(program, "llama-server") ||
-         tw_find_program(program, "llama")) &&
-        realpath(program, resolved)) {
-        char *folder = dirname(resolved);
-        const bool in_bin = strcmp(strrchr(folder, '/'), "/bin") == 0;
-        return tw_format(path, PATH_MAX, "%s", in_bin ? dirname(folder) : folder);
+    // A program named llama may be the installer's static one, or another project's.
+    if (find_prefix_of(path, "llama-cli") || find_prefix_of(path, "llama-server") ||
+        (find_prefix_of(path, "llama") && has_ggml(path))) {
+        return true;
     }
-    tw_format(program, sizeof program, "%s/../.deps/llama", build_folder);
-    return tw_beside_program(path, program, &ignored);
+    char installed[PATH_MAX];
+    tw_format(installed, sizeof installed, "%s/../.deps/llama", build_folder);
+    return tw_beside_program(path, installed, &ignored);
 }

@@ -32,7 +32,8 @@ static bool mentions(const void *contents, size_t size, const char *text) {
 }
 
 // A ggml that is linked into the program is out of a plugin's reach, and the program would run locally without a word.
-// The scheduler's debugging variable gives it away, in stripped programs too.
+// The scheduler's debugging variable gives it away, in stripped programs too. A thin program, whose code is all in
+// libraries, has neither that name nor ggml's.
 static bool check_linking(const char *path, tw_error *error) {
     const int fd = open(path, O_RDONLY | O_CLOEXEC);
     struct stat file;
@@ -48,7 +49,11 @@ static bool check_linking(const char *path, tw_error *error) {
         close(fd);
     }
     return !has_own_ggml || tw_fail(error, TW_UNSUPPORTED,
-                                    "%s has ggml linked statically; use a build with -DBUILD_SHARED_LIBS=ON", path);
+                                    "%s has ggml linked statically, so no plugin can reach it. Use a llama.cpp with "
+                                    "shared libraries: a release "
+                                    "tarball, your distribution's package, conda-forge's, llama-cpp-python, or a build "
+                                    "with -DBUILD_SHARED_LIBS=ON",
+                                    path);
 }
 
 static bool preload_plugin(tw_error *error) {

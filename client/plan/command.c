@@ -1,8 +1,12 @@
 // `tensorwire plan`, and the planning part of `tensorwire run --plan`.
 #include "client/plan/command.h"
 
+#include <spawn.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include "client/cli/arguments.h"
 #include "client/cli/commands.h"
@@ -29,6 +33,32 @@ static bool make_plan(const tw_wishes *wishes, const char *program, const tw_wor
     return made;
 }
 
+// llama-bench's -fa once took 0 or 1 and was off by default. Since it has taken "auto", that is the default.
+static bool bench_chooses_attention(const char *path, char *const *arguments) {
+    char help[32 * TW_KIB] = "";
+    char *words[] = {arguments[0], "--help", NULL, NULL};
+    if (arguments[1] && strcmp(arguments[1], "bench") == 0) {
+        words[1] = "bench";
+        words[2] = "--help";
+    }
+    const int output = memfd_create("help", MFD_CLOEXEC);
+    posix_spawn_file_actions_t actions;
+    pid_t child;
+    if (output >= 0 && posix_spawn_file_actions_init(&actions) == 0) {
+        if (posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO) == 0 &&
+            posix_spawn_file_actions_adddup2(&actions, output, STDERR_FILENO) == 0 &&
+            posix_spawn(&child, path, &actions, NULL, words, environ) == 0) {
+            waitpid(child, NULL, 0);
+        }
+        posix_spawn_file_actions_destroy(&actions);
+    }
+    const char *line = pread(output, help, sizeof help - 1, 0) > 0 ? strstr(help, "--flash-attn") : NULL;
+    if (output >= 0) {
+        close(output);
+    }
+    return line && memmem(line, strcspn(line, "\n"), "auto", strlen("auto"));
+}
+
 int tw_plan_for_program(const tw_llama_flags **flags, tw_wish_texts *texts, const char *path, char *const *arguments,
                         const tw_worker_list *workers, const tw_settings *settings, tw_error *error) {
     tw_wishes wishes;
@@ -43,6 +73,9 @@ int tw_plan_for_program(const tw_llama_flags **flags, tw_wish_texts *texts, cons
         tw_error_set(error, TW_INVALID, "a plan needs workers: name them with --rpc or in TENSORWIRE_RPC");
         return TW_EXIT_BAD_SETUP;
     }
+    if (texts->is_for_bench && !texts->flash_attention && !bench_chooses_attention(path, arguments)) {
+        texts->flash_attention = "0";
+    }
     if (!tw_parse_wishes(&wishes, texts, error) || !make_plan(&wishes, path, workers, settings, error)) {
         return error->code == TW_UNAVAILABLE ? TW_EXIT_WORKER_LOST : TW_EXIT_BAD_SETUP;
     }
@@ -52,9 +85,26 @@ int tw_plan_for_program(const tw_llama_flags **flags, tw_wish_texts *texts, cons
     return plan.fits || tw_fail(error, TW_EXHAUSTED, "%s", tw_describe_shortfall(&plan).text) ? 0 : TW_EXIT_BAD_SETUP;
 }
 
+// Unlike the other options, --shard may be repeated. The words have been checked.
+static bool collect_shards(tw_wish_texts *texts, char **words, const tw_flag *flags, const char *const *shard,
+                           tw_error *error) {
+    while (*words) {
+        const tw_flag *flag = tw_find_flag(flags, *words);
+        if (!flag) {
+            words++;
+        } else if (!tw_take_flag(flag, &words, error)) {
+            return false;
+        } else if (flag->value == shard) {
+            tw_add_shards(texts, *shard);
+        }
+    }
+    return true;
+}
+
 int tw_plan_command(char **words) {
     static tw_cluster_arguments arguments;
     static tw_wish_texts texts;
+    const char *shard = NULL;
     const tw_flag flags[] = {
         {"--model", "-m", true, &texts.model},
         {"--ctx-size", "-c", true, &texts.context},
@@ -62,6 +112,9 @@ int tw_plan_command(char **words) {
         {"--cache-type-k", "-ctk", true, &texts.key_type},
         {"--cache-type-v", "-ctv", true, &texts.value_type},
         {"--threads", "-t", true, &texts.threads},
+        {"--shard", "--ple", true, &shard},
+        {"--moe-cache-mib", NULL, true, &texts.expert_cache},
+        {"--load-mode", "-lm", true, &texts.load_mode},
         {"--for", NULL, true, &texts.goal},
         {"--workers-only", NULL, false, &texts.workers_only},
         {"--remeasure", NULL, false, &texts.remeasure},
@@ -69,7 +122,8 @@ int tw_plan_command(char **words) {
     };
     tw_wishes wishes;
     tw_error error;
-    if (!tw_parse_cluster_arguments(&arguments, words, flags, &error) || !tw_parse_wishes(&wishes, &texts, &error) ||
+    if (!tw_parse_cluster_arguments(&arguments, words, flags, &error) ||
+        !collect_shards(&texts, words, flags, &shard, &error) || !tw_parse_wishes(&wishes, &texts, &error) ||
         !make_plan(&wishes, NULL, &arguments.workers, &arguments.settings, &error)) {
         tw_log(TW_LOG_ERROR, "%s", error.message);
         return error.code == TW_UNAVAILABLE ? TW_EXIT_WORKER_LOST : TW_EXIT_USAGE;

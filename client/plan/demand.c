@@ -27,13 +27,22 @@ static uint64_t scratch_bytes(const tw_model *model, const tw_run_shape *shape, 
     return most;
 }
 
+// llama.cpp divides the cache among the devices by their layers, which are not known yet. So each leaves room for all.
+static uint64_t expert_cache_bytes(const tw_model *model, const tw_run_shape *shape) {
+    uint64_t experts = 0;
+    for (size_t i = 0; i < model->layer_count; i++) {
+        experts += model->layers[i].expert_bytes;
+    }
+    return TW_MIN(shape->expert_cache, experts);
+}
+
 void tw_estimate_demand(tw_demand *demand, const tw_model *model, const tw_run_shape *shape) {
     const uint64_t cells = (shape->context + TW_CONTEXT_STEP - 1) / TW_CONTEXT_STEP * TW_CONTEXT_STEP;
     const uint64_t prompt = TW_MIN(cells, LONGEST_PROMPT), tokens = TW_MIN(shape->micro_batch, cells);
     const uint64_t passes = (prompt + tokens - 1) / tokens;
     *demand = (tw_demand){
         .layer_count = model->layer_count,
-        .scratch = scratch_bytes(model, shape, tokens, cells),
+        .scratch = scratch_bytes(model, shape, tokens, cells) + expert_cache_bytes(model, shape),
         .tokens = {1, tokens},
         .passes = {1, passes},
         .activation_bytes = (double)model->embedding * sizeof(float),

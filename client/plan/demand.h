@@ -13,6 +13,7 @@ typedef struct {
     uint64_t context, micro_batch, sequences;
     tw_type key_type, value_type;
     bool flash_attention;
+    uint64_t expert_cache; // bytes, from --moe-cache-mib
 } tw_run_shape;
 
 void tw_estimate_demand(tw_demand *demand, const tw_model *model, const tw_run_shape *shape);

@@ -122,5 +122,8 @@ void tw_plan_flags(tw_llama_flags *flags, const tw_plan *plan, bool whole) {
         add(flags, "-ctk", given->key_type);
         add(flags, "-ctv", given->value_type);
         add(flags, "-t", given->threads);
+        add(flags, "--shard", given->shards);
+        add(flags, "--moe-cache-mib", given->expert_cache);
+        add(flags, "--load-mode", given->load_mode);
     }
 }

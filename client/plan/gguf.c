@@ -25,6 +25,7 @@ typedef struct {
     const struct gguf_context *header; // of the first file
     bool has_attention[TW_MAX_LAYERS], is_recurrent[TW_MAX_LAYERS];
     const char *output_name;
+    const char *shards;
 } reading;
 
 typedef bool tensor_visitor(reading *self, const struct ggml_tensor *tensor, tw_error *error);
@@ -252,6 +253,34 @@ static bool choose_typical_layer(tw_model *model, tw_error *error) {
     return model->layers[model->typical_layer].weights || tw_fail(error, TW_INVALID, "its layers have no weights");
 }
 
+static bool visit_path(reading *self, const char *path, tensor_visitor *visit, tw_error *error) {
+    model_file file;
+    if (!open_file(&file, path, error)) {
+        return false;
+    }
+    const bool going = visit_file(self, &file, visit, error);
+    close_file(&file);
+    return going;
+}
+
+// Copies the next path of a list, and moves past it. False at the end.
+static bool next_shard(const char **list, char path[PATH_MAX]) {
+    *list += strspn(*list, ",");
+    const size_t length = strcspn(*list, ",");
+    tw_format(path, PATH_MAX, "%.*s", (int)length, *list);
+    *list += length;
+    return length > 0;
+}
+
+static bool is_replaced(const reading *self, const char *numbered) {
+    char shard[PATH_MAX];
+    bool found = false;
+    for (const char *rest = self->shards; !found && next_shard(&rest, shard);) {
+        found = strcmp(basename(shard), basename(numbered)) == 0;
+    }
+    return found;
+}
+
 static bool visit_tensors(reading *self, const model_file *first, const char *path, tensor_visitor *visit,
                           tw_error *error) {
     const uint64_t count = number_at(first->header, "split.count", 0, 1);
@@ -262,27 +291,25 @@ static bool visit_tensors(reading *self, const model_file *first, const char *pa
         return tw_fail(error, TW_INVALID, "it is one of several files; name the one that ends in %s", ending);
     }
     bool going = visit_file(self, first, visit, error);
+    char name[PATH_MAX];
     for (uint64_t number = 2; going && number <= count; number++) {
-        char name[PATH_MAX];
-        model_file next;
         tw_format(name, sizeof name, "%.*s-%05" PRIu64 "-of-%05" PRIu64 ".gguf", (int)stem, path, number, count);
-        if (!open_file(&next, name, error)) {
-            return false;
-        }
-        going = visit_file(self, &next, visit, error);
-        close_file(&next);
+        going = is_replaced(self, name) || visit_path(self, name, visit, error);
+    }
+    for (const char *rest = self->shards; going && next_shard(&rest, name);) {
+        going = visit_path(self, name, visit, error);
     }
     return going;
 }
 
-bool tw_read_model(tw_model *model, const char *path, tw_error *error) {
+bool tw_read_model(tw_model *model, const char *path, const char *shards, tw_error *error) {
     model_file first;
     if (!open_file(&first, path, error)) {
         return false;
     }
     *model = (tw_model){0};
     // Without an output matrix, llama.cpp gives the output layer a copy of the embeddings.
-    reading self = {.model = model, .header = first.header, .output_name = "token_embd.weight"};
+    reading self = {.model = model, .header = first.header, .output_name = "token_embd.weight", .shards = shards};
     const bool read =
         (!number_at(first.header, "split.no", 0, 0) ||
          tw_fail(error, TW_INVALID, "it is one of several files; name the first")) &&

@@ -4,5 +4,6 @@
 #include "client/plan/model.h"
 #include "core/error.h"
 
-// For a model in several files, `path` is the first.
-TW_MUST_CHECK bool tw_read_model(tw_model *model, const char *path, tw_error *error);
+// For a model in several files, `path` is the first. `shards` is as for llama.cpp's --shard: paths between commas, each
+// of which stands in for the numbered file of its name, or else adds its tensors.
+TW_MUST_CHECK bool tw_read_model(tw_model *model, const char *path, const char *shards, tw_error *error);

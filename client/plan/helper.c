@@ -82,7 +82,8 @@ static bool work(tw_local_survey *survey, tw_error *error) {
                              options.ggml_prefix ? "there is none under " : "none was found", survey->llama_prefix)
                    : false;
     }
-    if (!tw_log_start("tensorwire", TW_LOG_WARN, error) || !tw_read_model(&survey->model, survey->model_path, error)) {
+    if (!tw_log_start("tensorwire", TW_LOG_WARN, error) ||
+        !tw_read_model(&survey->model, survey->model_path, survey->shards, error)) {
         return false;
     }
     if (survey->wants_devices) {

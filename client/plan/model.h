@@ -4,7 +4,8 @@
 #include "client/plan/problem.h"
 #include "core/vocabulary.h"
 
-#define TW_MAX_MATRICES 32 // that are timed, of one layer
+#define TW_MAX_MATRICES 32            // that are timed, of one layer
+#define TW_SHARDS_BYTES (32 * TW_KIB) // for the paths of a model's extra files
 #define TW_TENSOR_PADDING TW_KIB
 
 typedef struct {

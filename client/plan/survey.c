@@ -38,6 +38,7 @@ static bool survey_this_machine(tw_survey *survey, const tw_wishes *wishes, cons
     if (!find_own_ggml(local->llama_prefix, program) && !tw_find_llama_prefix(local->llama_prefix, "..")) {
         *local->llama_prefix = '\0';
     }
+    memcpy(local->shards, wishes->texts->shards, sizeof local->shards);
     local->shape = wishes->shape;
     local->threads = wishes->threads;
     local->wants_devices = !wishes->texts->workers_only;

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "core/file.h"
 #include "core/text.h"
 
 #define USUAL_CONTEXT 4096
@@ -51,7 +52,24 @@ static void read_bench_arguments(tw_wish_texts *texts, char *const *arguments) {
     tw_format(texts->bench_context, sizeof texts->bench_context, "%" PRIu64,
               depth + TW_MAX(TW_MAX(prompt, generated), TW_MAX(both, 1)));
     texts->context = texts->bench_context;
-    texts->flash_attention = texts->flash_attention ? texts->flash_attention : "0";
+}
+
+static bool is_bench(char *const *arguments) {
+    const char *slash = strrchr(arguments[0], '/'), *name = slash ? slash + 1 : arguments[0];
+    return strcmp(name, "llama-bench") == 0 ||
+           (strcmp(name, "llama") == 0 && arguments[1] && strcmp(arguments[1], "bench") == 0);
+}
+
+void tw_add_shards(tw_wish_texts *texts, const char *list) {
+    while (list && *(list += strspn(list, ","))) {
+        const size_t length = strcspn(list, ",");
+        char given[PATH_MAX], path[PATH_MAX];
+        tw_error ignored;
+        texts->has_too_many_shards |=
+            !tw_format(given, sizeof given, "%.*s", (int)length, list) || !tw_expand_path(path, given, &ignored) ||
+            !tw_append(texts->shards, sizeof texts->shards, "%s%s", *texts->shards ? "," : "", path);
+        list += length;
+    }
 }
 
 void tw_read_llama_arguments(tw_wish_texts *texts, char *const *arguments) {
@@ -70,14 +88,20 @@ void tw_read_llama_arguments(tw_wish_texts *texts, char *const *arguments) {
         {" -ngl --gpu-layers --n-gpu-layers ", "LLAMA_ARG_N_GPU_LAYERS", &texts->gpu_layers},
         {" -dev --device ", "LLAMA_ARG_DEVICE", &texts->devices},
         {" -fit --fit ", "LLAMA_ARG_FIT", &texts->fit},
+        {" --kv-unified-per-slot ", "LLAMA_ARG_KV_UNIFIED_PER_SLOT", &texts->slot_context},
+        {" --moe-cache-mib ", "LLAMA_ARG_MOE_CACHE_MIB", &texts->expert_cache},
         {" -sm --split-mode ", "LLAMA_ARG_SPLIT_MODE", &split_mode},
         {" --tensor-split -ts ", "LLAMA_ARG_TENSOR_SPLIT", &own_placement},
         {" --override-tensor -ot ", "LLAMA_ARG_OVERRIDE_TENSOR", &own_placement},
         {" --cpu-moe -cmoe ", "LLAMA_ARG_CPU_MOE", &own_placement},
         {" --n-cpu-moe -ncmoe ", "LLAMA_ARG_N_CPU_MOE", &own_placement},
+        {" --n-cpu-ffn -ncffn ", "LLAMA_ARG_N_CPU_FFN", &own_placement},
     };
-    const char *slash = strrchr(arguments[0], '/');
-    texts->is_for_bench = strcmp(slash ? slash + 1 : arguments[0], "llama-bench") == 0;
+    texts->is_for_bench = is_bench(arguments);
+    tw_add_shards(texts, texts->is_for_bench ? NULL : getenv("LLAMA_ARG_SHARD"));
+    for (char *const *word = arguments + 1; *word; word++) {
+        tw_add_shards(texts, is_among(*word, " --shard --ple ") ? word[1] : NULL);
+    }
     for (size_t i = 0; i < TW_COUNT(flags); i++) {
         *flags[i].value = find_value(arguments, flags[i].names, texts->is_for_bench ? NULL : flags[i].variable);
         if (flags[i].value == &own_placement && own_placement) {
@@ -120,7 +144,7 @@ bool tw_parse_wishes(tw_wishes *wishes, const tw_wish_texts *texts, tw_error *er
     tw_run_shape *shape = &wishes->shape;
     const char *layers = texts->gpu_layers;
     shape->flash_attention = !texts->flash_attention || is_among(texts->flash_attention, " on 1 true enabled auto -1 ");
-    uint64_t threads = 0;
+    uint64_t threads = 0, cache_mib = 0, slot_context = 0;
     if (layers && is_among(layers, " all -2 ")) {
         wishes->gpu_layers = TW_MAX_LAYERS + 1;
         layers = NULL;
@@ -132,12 +156,20 @@ bool tw_parse_wishes(tw_wishes *wishes, const tw_wish_texts *texts, tw_error *er
         parse_count(texts->context, "-c", 0, TW_MAX_CONTEXT, &shape->context, error) &&
         parse_count(texts->micro_batch, "-ub", 1, TW_MAX_MICRO_BATCH, &shape->micro_batch, error) &&
         parse_count(texts->sequences, "-np", 1, TW_MAX_SEQUENCES, &shape->sequences, error) &&
+        (!texts->has_too_many_shards || tw_fail(error, TW_INVALID, "the paths of --shard are past a plan's limit of %s",
+                                                tw_size_text(TW_SHARDS_BYTES).text)) &&
+        parse_count(texts->expert_cache, "--moe-cache-mib", 0, INT32_MAX, &cache_mib, error) &&
+        parse_count(texts->slot_context, "--kv-unified-per-slot", 0, TW_MAX_CONTEXT, &slot_context, error) &&
         parse_count(texts->threads, "-t", 1, 1024, &threads, error) &&
         ((layers && is_among(layers, " auto -1 ")) ||
          parse_count(layers, "-ngl", 0, INT32_MAX, &wishes->gpu_layers, error)) &&
         parse_type(texts->key_type, "-ctk", &shape->key_type, error) &&
         parse_type(texts->value_type, "-ctv", &shape->value_type, error);
+    if (slot_context && !texts->context) {
+        shape->context = TW_MIN(shape->sequences * slot_context, TW_MAX_CONTEXT);
+    }
     wishes->threads = (int)threads;
+    shape->expert_cache = cache_mib * TW_MIB;
     // llama-bench's contexts can be tiny, and llama.cpp cuts the micro-batch to the context before rounding that up.
     shape->micro_batch = texts->is_for_bench ? TW_MIN(shape->micro_batch, shape->context) : shape->micro_batch;
     return parsed;

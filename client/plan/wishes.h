@@ -7,12 +7,14 @@
 // Each is the user's text, or NULL.
 typedef struct {
     const char *model, *context, *micro_batch, *sequences, *key_type, *value_type, *flash_attention, *threads;
-    const char *gpu_layers, *devices, *fit;
+    const char *gpu_layers, *devices, *fit, *slot_context, *expert_cache, *load_mode;
     const char *goal, *workers_only, *remeasure;
 
     const char *own_placement; // the name of a flag with which the user places tensors
     bool is_for_bench;         // llama-bench has a spelling of its own
     char bench_context[24];
+    char shards[TW_SHARDS_BYTES]; // every --shard, with commas between
+    bool has_too_many_shards;
 } tw_wish_texts;
 
 typedef struct {
@@ -23,7 +25,10 @@ typedef struct {
     uint64_t gpu_layers; // or UINT64_MAX
 } tw_wishes;
 
-// Adds what a llama.cpp program is told by its arguments and its LLAMA_ARG_ variables.
+void tw_add_shards(tw_wish_texts *texts, const char *list);
+
+// Adds what a llama.cpp program is told by its arguments and its LLAMA_ARG_ variables. The program may be one of the
+// separate ones, or `llama` followed by a subcommand.
 void tw_read_llama_arguments(tw_wish_texts *texts, char *const *arguments);
 
 TW_MUST_CHECK bool tw_parse_wishes(tw_wishes *wishes, const tw_wish_texts *texts, tw_error *error);

@@ -46,7 +46,10 @@ _tensorwire() {
             return
         fi
         ;;
-    plan) flags="--model --ctx-size --ubatch-size --cache-type-k --cache-type-v --threads $planning $cluster" ;;
+    plan)
+        flags="--model --ctx-size --ubatch-size --cache-type-k --cache-type-v --threads"
+        flags+=" --shard --moe-cache-mib --load-mode $planning $cluster"
+        ;;
     status) flags="--watch $cluster" ;;
     check) flags="--quick $cluster" ;;
     keygen) flags=--add ;;
@@ -54,11 +57,12 @@ _tensorwire() {
     esac
 
     case $flag in
-    -m | --model | --key-file) _tensorwire_offer -f -- "$word" ;;
+    -m | --model | --shard | --ple | --key-file) _tensorwire_offer -f -- "$word" ;;
     --for) _tensorwire_offer -W "decode prompt" -- "$word" ;;
     --rpc) _tensorwire_offer -A hostname -- "$word" ;;
-    -ctk | --cache-type-k | -ctv | --cache-type-v) _tensorwire_offer -W "f32 f16 bf16 q8_0 q4_0" -- "$word" ;;
-    -c | --ctx-size | -ub | --ubatch-size | -t | --threads) ;;
+    -ctk | --cache-type-k | -ctv | --cache-type-v) _tensorwire_offer -W "f32 f16 bf16 f8_e4m3 q8_0 q4_0" -- "$word" ;;
+    -c | --ctx-size | -ub | --ubatch-size | -t | --threads | --moe-cache-mib) ;;
+    -lm | --load-mode) _tensorwire_offer -W "auto none mmap mlock mmap+mlock dio" -- "$word" ;;
     *)
         if [[ ${COMP_WORDS[1]} == keygen && $word != -* ]]; then
             _tensorwire_offer -f -- "$word"

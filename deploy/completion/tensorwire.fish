@@ -3,7 +3,8 @@ function __tensorwire_after
     contains -- "$words[2]" $argv
 end
 
-set -l types 'f32 f16 bf16 q8_0 q4_0'
+set -l types 'f32 f16 bf16 f8_e4m3 q8_0 q4_0'
+set -l modes 'auto none mmap mlock mmap+mlock dio'
 
 complete -c tensorwire -f
 complete -c tensorwire -s h -l help -d 'Show the commands'
@@ -26,6 +27,9 @@ complete -c tensorwire -n '__tensorwire_after plan' -o ub -l ubatch-size -x -d '
 complete -c tensorwire -n '__tensorwire_after plan' -o ctk -l cache-type-k -xa $types -d 'The type of cached keys'
 complete -c tensorwire -n '__tensorwire_after plan' -o ctv -l cache-type-v -xa $types -d 'The type of cached values'
 complete -c tensorwire -n '__tensorwire_after plan' -s t -l threads -x -d 'Threads on this machine'
+complete -c tensorwire -n '__tensorwire_after plan' -l shard -rF -d 'Another file of the model'
+complete -c tensorwire -n '__tensorwire_after plan' -l moe-cache-mib -x -d 'The size of the cache of experts'
+complete -c tensorwire -n '__tensorwire_after plan' -o lm -l load-mode -xa $modes -d 'How to load the model'
 complete -c tensorwire -n '__tensorwire_after run plan' -l for -xa 'decode prompt' -d 'What to make fast'
 complete -c tensorwire -n '__tensorwire_after run plan' -l workers-only -d 'Put no layers on this machine'
 complete -c tensorwire -n '__tensorwire_after run plan' -l remeasure -d 'Ignore earlier measurements'

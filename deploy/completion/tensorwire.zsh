@@ -6,7 +6,7 @@ local -a common=('--key-file=[the cluster key]:file:_files' '--insecure[no key a
 local -a cluster=($common '*--rpc=[the workers]:workers:_hosts' '--json[print JSON]')
 local -a planning=('--for=[what to make fast]:goal:(decode prompt)' '--workers-only[put no layers on this machine]'
     '--remeasure[ignore earlier measurements]')
-local types='f32 f16 bf16 q8_0 q4_0'
+local types='f32 f16 bf16 f8_e4m3 q8_0 q4_0'
 
 _arguments \
     '(- : *)'{-h,--help}'[show the commands]' \
@@ -24,7 +24,10 @@ plan)
         '(-ub --ubatch-size)'{-ub,--ubatch-size=}'[the micro-batch]:tokens:' \
         '(-ctk --cache-type-k)'{-ctk,--cache-type-k=}"[the type of cached keys]:type:($types)" \
         '(-ctv --cache-type-v)'{-ctv,--cache-type-v=}"[the type of cached values]:type:($types)" \
-        '(-t --threads)'{-t,--threads=}'[threads on this machine]:number:'
+        '(-t --threads)'{-t,--threads=}'[threads on this machine]:number:' \
+        '*--shard=[another file of the model]:file:_files -g "*.gguf"' \
+        '--moe-cache-mib=[the size of the cache of experts]:MiB:' \
+        '(-lm --load-mode)'{-lm,--load-mode=}'[how to load the model]:mode:(auto none mmap mlock mmap+mlock dio)'
     ;;
 status) _arguments $cluster '--watch[keep refreshing]' ;;
 check) _arguments $cluster '--quick[try fewer and smaller cases]' ;;

@@ -55,6 +55,9 @@ static void llama_cpp_is_found_by_any_of_its_programs(void) {
         tw_scratch_clear();
         tw_scratch_write_text(name, "");
         TW_REQUIRE(chmod(tw_scratch(name).text, 0700) == 0 && realpath(tw_scratch("home/prefix").text, expected));
+        const bool is_found = tw_find_llama_prefix(path, ".") && strcmp(path, expected) == 0;
+        CU_ASSERT(is_found == (strcmp(PROGRAMS[i], "llama") != 0));
+        tw_scratch_write_text("home/prefix/lib/libggml.so.1", "");
         CU_ASSERT(tw_find_llama_prefix(path, ".") && strcmp(path, expected) == 0);
     }
     setenv("LLAMA_PREFIX", "~/other", 1);

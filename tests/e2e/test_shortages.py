@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.cluster import BUILD, PATIENCE, wait_for
+from tests.cluster import BUILD, PATIENCE, TENSORWIRE, wait_for
 from tests.e2e import llama, wire
 
 REMEDY = "raise that with ulimit -n"
@@ -70,13 +70,13 @@ def assert_named_or_served(outcomes):
 
 def test_a_client_names_the_shortage_at_any_limit(cluster, matrices):
     worker = cluster.worker()
-    command = (BUILD / "bin/tensorwire", "run", BUILD / "bin/tw-workload", matrices, 1, 0)
+    command = (TENSORWIRE, "run", BUILD / "bin/tw-workload", matrices, 1, 0)
     env = {"TENSORWIRE_RPC": worker.address}
     assert_named_or_served([cluster.start(*limited(count), *command, env=env) for count in (*range(4, 22), 32)])
 
 
 def test_status_names_the_shortage_at_any_limit(cluster):
-    command = (BUILD / "bin/tensorwire", "status", "--rpc", f"localhost:{cluster.worker().port}")
+    command = (TENSORWIRE, "status", "--rpc", f"localhost:{cluster.worker().port}")
     assert_named_or_served([cluster.start(*limited(count), *command) for count in (*range(4, 16), 32)])
 
 
@@ -112,7 +112,7 @@ def test_silent_callers_neither_make_a_worker_spin_nor_keep_others_waiting(clust
         with silent_callers(worker.port, 40):
             worker.wait_for_log(f"cannot accept a connection: Too many open files.*{REMEDY}")
             assert comes_to_rest(worker) and session.doubles()
-            cluster.start(BUILD / "bin/tensorwire", "status", "--rpc", worker.address).succeed()
+            cluster.start(TENSORWIRE, "status", "--rpc", worker.address).succeed()
         wait_for(lambda: llama.workload(cluster, matrices, [worker]).wait() == 0, "the worker to serve again")
     assert worker.log.count("cannot accept") == 1
 
