@@ -18,8 +18,8 @@
 
 static bool find_program(char path[PATH_MAX], const char *name, tw_error *error) {
     if (strchr(name, '/')) {
-        tw_format(path, PATH_MAX, "%s", name);
-        return access(path, F_OK) == 0 || tw_fail_errno(error, "cannot run %s", name);
+        return tw_expand_path(path, name, error) &&
+               (access(path, F_OK) == 0 || tw_fail_errno(error, "cannot run %s", path));
     }
     return tw_find_program(path, name) ||
            (tw_find_llama_prefix(path, "..") && tw_append(path, PATH_MAX, "/bin/%s", name) &&
@@ -32,7 +32,8 @@ static bool mentions(const void *contents, size_t size, const char *text) {
 }
 
 // A ggml that is linked into the program is out of a plugin's reach, and the program would run locally without a word.
-// The scheduler's debugging variable gives it away, in stripped programs too.
+// The scheduler's debugging variable gives it away, in stripped programs too. A thin program, whose code is all in
+// libraries, has neither that name nor ggml's.
 static bool check_linking(const char *path, tw_error *error) {
     const int fd = open(path, O_RDONLY | O_CLOEXEC);
     struct stat file;
@@ -48,7 +49,11 @@ static bool check_linking(const char *path, tw_error *error) {
         close(fd);
     }
     return !has_own_ggml || tw_fail(error, TW_UNSUPPORTED,
-                                    "%s has ggml linked statically; use a build with -DBUILD_SHARED_LIBS=ON", path);
+                                    "%s has ggml linked statically, so no plugin can reach it. Use a llama.cpp with "
+                                    "shared libraries: a release "
+                                    "tarball, your distribution's package, conda-forge's, llama-cpp-python, or a build "
+                                    "with -DBUILD_SHARED_LIBS=ON",
+                                    path);
 }
 
 static bool preload_plugin(tw_error *error) {
@@ -88,7 +93,8 @@ static bool read_workers(tw_worker_list *all, char **arguments, const char *from
     }
     for (char **word = arguments; *word; word++) {
         const bool is_variable = word == arguments;
-        const char *list = is_variable ? getenv(variable) : strcmp(*word, "--rpc") == 0 ? word[1] : NULL;
+        const bool is_flag = strcmp(*word, "--rpc") == 0 || strcmp(*word, "-rpc") == 0; // the latter is llama-bench's
+        const char *list = is_variable ? getenv(variable) : is_flag ? word[1] : NULL;
         if (!list || !(is_planning || strchr(list, '@'))) {
             continue;
         }
