@@ -14,8 +14,8 @@ static struct {
     int32_t member;
 } ggml_ops[TW_MAX_OPS];
 
-// ggml's CPU refuses these for some shapes or parameters even in F32.
-static const tw_op CONDITIONAL_OPS[] = {TW_OP_SOFT_MAX_BACK};
+// ggml's CPU refuses these for some layouts or parameters even in F32, or refuses them in I32.
+static const tw_op CONDITIONAL_OPS[] = {TW_OP_SOFT_MAX_BACK, TW_OP_CONV_2D, TW_OP_GET_ROWS_BACK};
 
 static bool is_ggml_text(const char *text) {
     Dl_info owner;

@@ -39,7 +39,7 @@ static const tw_tensor *node_of(const question *asked) {
     return &asked->tensors[asked->count - 1];
 }
 
-static uint64_t key_of(const question *asked) {
+static uint64_t key_of(const question *asked, const tw_type_info *types) {
     const tw_tensor *node = node_of(asked);
     uint64_t key = tw_hash(node->op, node->src, sizeof node->src);
     for (size_t i = 0; i < asked->count; i++) {
@@ -59,6 +59,9 @@ static uint64_t key_of(const question *asked) {
     } else if (asked->known == TW_OP_OUT_PROD && asked->count > 2) {
         const bool broadcasts = sources[0].ne[2] != sources[1].ne[2] || sources[0].ne[3] != sources[1].ne[3];
         key = tw_hash(key, &broadcasts, sizeof broadcasts);
+    } else if (asked->known == TW_OP_CONV_2D && asked->count > 2) {
+        const bool has_packed_kernel = tw_is_packed(&sources[0], &types[sources[0].type], TW_MAX_DIMS);
+        key = tw_hash(key, &has_packed_kernel, sizeof has_packed_kernel);
     } else if (asked->quantized) {
         // Padding depends on the row length. Nothing would catch a wrong guess for weights, so their whole shape
         // counts.
@@ -97,8 +100,9 @@ static bool phrase(tw_remote *remote, question *asked, const struct ggml_tensor 
     if (asked->known != TW_OP_NONE && !tw_describe_op(remote, last, asked->tensors, node, &declined)) {
         return false;
     }
-    asked->forms = tw_node_forms(asked->known, last, asked->tensors, &tw_remote_info_of(remote)->vocabulary);
-    asked->key = key_of(asked);
+    const tw_vocabulary *theirs = &tw_remote_info_of(remote)->vocabulary;
+    asked->forms = tw_node_forms(asked->known, last, asked->tensors, theirs);
+    asked->key = key_of(asked, theirs->types);
     return true;
 }
 
