@@ -134,8 +134,7 @@ void tw_fill_leaves(uint8_t *memory, const tw_graph *graph, uint64_t seed) {
                 fill_leaf(memory, &graph->tensors[node->src[slot]], wanted_by(graph, node, slot), &seed);
             }
         }
-        if (node->op == TW_OP_FLASH_ATTN_EXT && node->src[TW_ATTENTION_KV_ROWS] != TW_NO_TENSOR &&
-            node->src[3] != TW_NO_TENSOR) {
+        if (node->op == TW_OP_FLASH_ATTN_EXT && node->src[TW_ATTENTION_KV_ROWS] != TW_NO_TENSOR) {
             pad_kv_rows(memory, &graph->tensors[node->src[TW_ATTENTION_KV_ROWS]], &graph->tensors[node->src[3]]);
         }
     }

@@ -14,8 +14,8 @@ static int64_t count_sharers(const tw_tensor *queries, const tw_tensor *keys, co
     return sharers;
 }
 
-// Every kernel adds up in floats, which is all that a precision of F32 asks: llama.cpp sets it on each node. BF16 is
-// asked for by name where halves would overflow, so it keeps the queries out of them too.
+// Every kernel adds up in floats, which is all that a precision of F32 asks: llama.cpp sets it on each node. A node
+// that asks for BF16 needs its range, so not even its queries are staged as halves.
 static tw_gpu_kernel kernel_for(const tw_gpu_traits *traits, const tw_tensor *node, const tw_tensor *keys,
                                 const tw_tensor *values, int64_t queries) {
     if (queries <= 2 * MOST_IN_ROWS && TW_MAX(keys->ne[0], values->ne[0]) <= TW_WIDEST_ROW_HEAD) {

@@ -19,7 +19,7 @@ const char *tw_rule_soft_max(const tw_node *node) {
 
 const char *tw_rule_flash_attention(const tw_node *node) {
     const tw_tensor *queries = node->src[0], *keys = node->src[1], *values = node->src[2];
-    const tw_tensor *kv_rows = node->src[TW_ATTENTION_KV_ROWS];
+    const tw_tensor *mask = node->src[3], *kv_rows = node->src[TW_ATTENTION_KV_ROWS];
     TW_DEMAND(tw_is_precision(node->params[TW_ATTENTION_PRECISION]), TW_UNKNOWN_PRECISION);
     TW_DEMAND(keys->ne[0] == queries->ne[0], "keys and queries must have the same length");
     TW_DEMAND(values->ne[1] == keys->ne[1], "each key must have a value");
@@ -30,7 +30,8 @@ const char *tw_rule_flash_attention(const tw_node *node) {
     TW_DEMAND(!kv_rows || tw_has_shape(kv_rows, kv_rows->ne[0], queries->ne[3], 1, 1),
               "each sequence must have a list of rows");
     TW_DEMAND(!kv_rows || (keys->ne[3] == 1 && values->ne[3] == 1), "the listed rows must lie in one cache");
-    return mask_and_sinks_fit(node->src[3], node->src[4], queries, kv_rows ? kv_rows->ne[0] : keys->ne[1]);
+    TW_DEMAND(!kv_rows || (mask && mask->ne[0] == kv_rows->ne[0]), "the mask must have a column for each listed row");
+    return mask_and_sinks_fit(mask, node->src[4], queries, kv_rows ? kv_rows->ne[0] : keys->ne[1]);
 }
 
 // Kernels take the remainder by the total, which they hold in an int.
@@ -83,8 +84,8 @@ const char *tw_rule_top_k_mask(const tw_node *node) {
     TW_DEMAND(tw_has_rows_of(node->result, mask->ne[0], picks), TW_WRONG_RESULT);
     TW_DEMAND(tw_tiles(mask, node->result), "whole copies of the mask must make up the result");
     TW_DEMAND(!blocks || tw_is_matrix(blocks), "the blocks must be a matrix");
-    TW_DEMAND(!scores || tw_has_rows_of(scores, blocks ? blocks->ne[1] : mask->ne[0], picks),
-              "each row must have a score for all that it can pick");
+    TW_DEMAND(!scores || tw_has_rows_of(scores, scores->ne[0], picks), "each row must have a list of scores");
+    TW_DEMAND(!scores || !blocks || scores->ne[0] == blocks->ne[1], "each block must have a score");
     TW_DEMAND(!extra || tw_has_rows_of(extra, extra->ne[0], picks), "each row must have a list of extra cells");
     return NULL;
 }

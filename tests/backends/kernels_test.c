@@ -195,8 +195,8 @@ static void hidden_slots_of_a_cache_may_hold_anything(void) {
     }
 }
 
-// Row r of the cache holds r in each value, and all keys are zeros, so the result is the mean of the listed rows. No
-// mask hides the padding, and the rows that no list names hold NaNs. The last sequence has only padding.
+// Row r of the cache holds r in each value, and all keys are zeros, so the result is the mean of the listed rows. The
+// mask fails to hide the padding, and the rows that no list names hold NaNs. The last sequence has only padding.
 static void attention_reads_only_the_listed_rows(void) {
     enum {
         WIDTH = 32,
@@ -205,15 +205,17 @@ static void attention_reads_only_the_listed_rows(void) {
         SEQUENCES = 3,
         K = 1,
         V = 2,
-        KV_ROWS = 3,
-        RESULT = 4
+        MASK = 3,
+        KV_ROWS = 4,
+        RESULT = 5
     };
-    static const char *const PATTERNS[] = {"32,2,1,3 < 32,1,2,3 f16:32,400 f16:32,400 - - i32:300,3 | .3",
-                                           "32,2,21,3 < 32,21,2,3 f16:32,400 f16:32,400 - - i32:300,3 | .3"};
+    static const char *const PATTERNS[] = {"32,2,1,3 < 32,1,2,3 f16:32,400 f16:32,400 f16:300 - i32:300,3 | .3",
+                                           "32,2,21,3 < 32,21,2,3 f16:32,400 f16:32,400 f16:300,21 - i32:300,3 | .3"};
     for (size_t i = 0; i < TW_COUNT(PATTERNS); i++) {
         experiment *self = prepare("FLASH_ATTN_EXT", PATTERNS[i]);
         uint16_t *keys = memset(bytes_of(self, K), 0xff, sizeof *keys * WIDTH * ROWS);
         uint16_t *values = memset(bytes_of(self, V), 0xff, sizeof *values * WIDTH * ROWS);
+        memset(bytes_of(self, MASK), 0, (size_t)tw_elements(&self->sketch.tensors[MASK]) * sizeof(uint16_t));
         float totals[SEQUENCES] = {0}, counts[SEQUENCES] = {0};
         for (int32_t at = 0; at < SEQUENCES * KEYS; at++) {
             const int32_t sequence = at / KEYS, key = at % KEYS, row = 1 + (key * 7 + sequence) % 199 * (sequence + 1);
