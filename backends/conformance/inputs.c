@@ -9,6 +9,7 @@
 typedef struct {
     float least, most;
     bool is_mask;
+    bool is_encoded;     // its blocks are what a quantizer makes: ggml's integer dots overflow on an input of -128
     int64_t index_limit; // 0 if the values are no indices
 } contents;
 
@@ -29,7 +30,8 @@ static contents wanted_by(const tw_graph *graph, const tw_tensor *node, int slot
         return slot == 2 ? (contents){.index_limit = graph->tensors[node->src[1]].ne[1]} : usual;
     case TW_OP_MUL_MAT:
     case TW_OP_MUL_MAT_ID:
-        return slot == 2 ? (contents){.index_limit = first[2]} : usual;
+        return slot == 2 ? (contents){.index_limit = first[2]}
+                         : (contents){.least = -1, .most = 1, .is_encoded = slot == 1};
     case TW_OP_SSM_SCAN:
         return slot == 6 ? (contents){.index_limit = first[3]} : slot == 3 ? (contents){.least = -1} : usual;
     case TW_OP_ROPE:
@@ -55,23 +57,26 @@ tw_row tw_row_in(uint8_t *memory, const tw_tensor *tensor, int64_t index) {
 }
 
 // Random bytes try every field of a format without knowing it. Only those with a sensible scale are kept.
-static void draw_block(uint8_t *block, tw_type type, uint64_t *state) {
+static void draw_block(uint8_t *block, tw_type type, bool is_encoded, uint64_t *state) {
     const tw_type_info *info = tw_known_type(type);
+    float values[TW_LARGEST_BLOCK];
     for (float power = 0; !(power > 0.1f && power < 2);) {
         for (uint32_t i = 0; i < info->block_bytes; i++) {
             block[i] = (uint8_t)tw_random(state);
         }
-        float values[TW_LARGEST_BLOCK];
         tw_codecs[type].decode(block, values);
         power = tw_dot(values, values, info->block_elements) / (float)info->block_elements;
     }
+    if (is_encoded && tw_codecs[type].encode) {
+        tw_codecs[type].encode(values, block);
+    }
 }
 
-static void fill_blocks(uint8_t *memory, const tw_tensor *leaf, uint64_t *state) {
+static void fill_blocks(uint8_t *memory, const tw_tensor *leaf, bool is_encoded, uint64_t *state) {
     const tw_type_info *type = tw_known_type((tw_type)leaf->type);
     _Alignas(float) uint8_t drawn[BLOCKS_DRAWN][TW_LARGEST_BLOCK];
     for (size_t i = 0; i < BLOCKS_DRAWN; i++) {
-        draw_block(drawn[i], (tw_type)leaf->type, state);
+        draw_block(drawn[i], (tw_type)leaf->type, is_encoded, state);
     }
     for (int64_t row = 0; row < tw_elements(leaf) / leaf->ne[0]; row++) {
         const tw_row blocks = tw_row_in(memory, leaf, row);
@@ -102,7 +107,7 @@ static void fill_row(tw_row row, int64_t width, contents wanted, uint64_t *state
 
 static void fill_leaf(uint8_t *memory, const tw_tensor *leaf, contents wanted, uint64_t *state) {
     if (tw_codecs[leaf->type].decode) {
-        fill_blocks(memory, leaf, state);
+        fill_blocks(memory, leaf, wanted.is_encoded, state);
         return;
     }
     for (int64_t row = 0; row < tw_elements(leaf) / leaf->ne[0]; row++) {
