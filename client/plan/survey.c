@@ -128,6 +128,16 @@ static tw_worker_identity identify_device(const tw_stream *stream) {
     return identity;
 }
 
+// llama.cpp aborts if a layer's cache lies on a device that lacks its type, as those before 1.0 lack f8_e4m3.
+static void check_cache_type(tw_candidate *candidate, const tw_vocabulary *vocabulary, tw_type type) {
+    const char *name = tw_known_type(type)->name;
+    const int found = tw_vocabulary_find_type(vocabulary, name);
+    if (found < 0 || !vocabulary->types[found].block_elements) {
+        tw_format(candidate->trouble, sizeof candidate->trouble,
+                  "its engine cannot hold a cache of type %s; choose another with -ctk and -ctv", name);
+    }
+}
+
 static void probe_members(tw_survey *survey, const tw_run_shape *shape, tw_memo *memo) {
     const size_t first = survey->count;
     for (size_t i = 0; i < survey->members.count; i++) {
@@ -143,6 +153,8 @@ static void probe_members(tw_survey *survey, const tw_run_shape *shape, tw_memo 
         tw_format(candidate->name, sizeof candidate->name, "%s", member->name);
         tw_format(candidate->description, sizeof candidate->description, "%s", info->description);
         tw_recall_candidate(candidate, memo, identify_device(member->stream).text, &survey->model, shape);
+        check_cache_type(candidate, &info->vocabulary, shape->key_type);
+        check_cache_type(candidate, &info->vocabulary, shape->value_type);
     }
     measure_reaches(survey);
     probe_hosts(survey, shape);

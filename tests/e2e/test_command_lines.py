@@ -7,7 +7,7 @@ import signal
 
 import pytest
 
-from tests.cluster import LLAMA, LLAMA_1, free_port, mock, rpc, wait_for
+from tests.cluster import LLAMA, LLAMA_1, free_port, hosting, mock, rpc, wait_for
 from tests.e2e import llama
 from tests.e2e.test_planning import assigned, rewrite
 
@@ -147,13 +147,15 @@ def test_each_program_takes_the_flags_of_its_plan(cluster, model, program, optio
 @pytest.mark.parametrize("release", [LLAMA_1], ids=["1.0"])
 class TestRelease1:
     def test_llama_serve_with_an_8_bit_float_cache(self, cluster, model):
-        path, worker, types = model("DENSE", layers=2), cluster.worker(), ("-ctk", "f8_e4m3", "-ctv", "f8_e4m3")
+        path, types = model("DENSE", layers=2), ("-ctk", "f8_e4m3", "-ctv", "f8_e4m3")
+        old, worker = cluster.worker(*hosting(LLAMA)), cluster.worker(*hosting(LLAMA_1))
         keys_only, both = (planned_bytes(plan(cluster, path, worker, *given)) for given in (types[:2], types))
         assert both < keys_only
-        command = ("llama", "serve", "-m", path, "--rpc", worker.address, "-t", 1, "-v")
+        command = ("llama", "serve", "-m", path, "--rpc", rpc([worker, old]), "-t", 1, "-v")
         server = Server(cluster, *PLAN, *command, *types, "-np", 3, "--kv-unified-per-slot", 256).ready()
         assert len(server.complete("Hello", 2)) == 2 and set(assigned(server.process)) == {"RPC0"}
         assert "K (f8_e4m3)" in server.process.log and "2 layers, context 768," in server.process.log
+        assert re.search("Left out: RPC1 .* cannot hold a cache of type f8_e4m3", server.process.log)
 
     def test_shards_count_wherever_they_lie(self, cluster, model):
         worker = cluster.worker(env=mock(pace_us=100))
