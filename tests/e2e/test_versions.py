@@ -3,8 +3,8 @@ import shutil
 import pytest
 import zmq
 
-from tests.cluster import LLAMA
-from tests.e2e import llama, wire
+from tests.cluster import LLAMA, LLAMA_1, hosting, mock, seeing
+from tests.e2e import llama, recent_ops, wire
 
 
 def altered_ggml(cluster, name, *replacements):
@@ -34,19 +34,19 @@ NEWER = ("0.12.0", "9.99.0")
 
 
 def test_an_op_that_the_worker_lacks_is_declined(cluster, model):
-    worker = cluster.worker("--ggml", altered_ggml(cluster, "worker", RENAMED))
+    worker = cluster.worker(*hosting(altered_ggml(cluster, "worker", RENAMED)))
     client = llama.assert_same(cluster, model("DENSE"), [worker], "-ub", 16).process
     assert client.log.count("lacks RMS_NORM") == 1 and client.counts()[0]["runs"] > 40
 
 
 def test_an_op_that_we_do_not_know_crosses_between_equal_releases(cluster, model):
     future = altered_ggml(cluster, "future", RENAMED, NEWER)
-    client = llama.assert_same(cluster, model("DENSE"), [cluster.worker("--ggml", future)], env=using(future)).process
+    client = llama.assert_same(cluster, model("DENSE"), [cluster.worker(*hosting(future))], env=using(future)).process
     assert "with ggml 9.99.0" in client.log and "lacks" not in client.log and client.counts()[0]["runs"] == 2
 
 
 def test_it_does_not_cross_between_different_releases(cluster, model):
-    worker = cluster.worker("--ggml", altered_ggml(cluster, "worker", RENAMED, NEWER))
+    worker = cluster.worker(*hosting(altered_ggml(cluster, "worker", RENAMED, NEWER)))
     env = using(altered_ggml(cluster, "client", RENAMED))
     client = llama.assert_same(cluster, model("DENSE"), [worker], "-ub", 16, env=env).process
     assert "lacks RMS_NORX" in client.log and client.log.count("knows what changed only up to 1.0") == 1
@@ -60,7 +60,7 @@ def test_it_does_not_cross_between_different_releases(cluster, model):
 
 def test_ops_are_matched_by_name_not_by_number(cluster, model):
     renamed = altered_ggml(cluster, "renamed", ("MUL_MAT_ID", "MUL_MAT_XX"), ("RMS_NORM", "RMS_XXXX"))
-    worker = cluster.worker()
+    worker = cluster.worker(*hosting(LLAMA))
     with wire.Session(cluster, worker) as session:
         # The wire's numbers are not ggml's, where SILU is no op of its own, so every run maps them both ways.
         assert "UNARY" not in session.ops and session.ops["UNARY.SILU"] > session.ops["OPT_STEP_SGD"]
@@ -69,13 +69,38 @@ def test_ops_are_matched_by_name_not_by_number(cluster, model):
 
 
 def test_revisions_follow_the_workers_ggml(cluster):
-    def described(*options):
-        with wire.Session(cluster, cluster.worker(*options)) as session:
+    def described(ggml):
+        with wire.Session(cluster, cluster.worker(*hosting(ggml))) as session:
             ops = {op.name: op for op in session.ready.ops}
             return ops["GATED_DELTA_NET"].revision, ops["ROPE"].params, ops["SSM_SCAN"].params
 
-    assert described() == (2, 15, 0)
-    assert described("--ggml", altered_ggml(cluster, "later", ("0.12.0", "0.21.0"))) == (3, 16, 1)
+    assert described(LLAMA) == (2, 15, 0)
+    assert described(altered_ggml(cluster, "later", ("0.12.0", "0.21.0"))) == (3, 16, 1) == described(LLAMA_1)
+
+
+BEYOND_NATIVE = {"plain_hc_pre", "gated_hc_pre", "no_comb", "half_tri"}
+
+
+@pytest.mark.parametrize(
+    ("options", "env", "declined"),
+    [
+        (hosting(LLAMA_1), {}, ()),
+        (hosting(LLAMA), {}, recent_ops.BEYOND_OLD_GGML),
+        ((), mock(LLAMA), recent_ops.BEYOND_OLD_GGML),
+        ((), {}, BEYOND_NATIVE),
+        ((), seeing(LLAMA), BEYOND_NATIVE),
+        ((), seeing(LLAMA_1), ()),
+    ],
+    ids=["ggml 1.0", "ggml 0.12", "a GPU of 0.12", "native", "native beside 0.12", "native beside 1.0"],
+)
+def test_recent_forms_of_ops_are_computed_rightly_or_declined_aloud(cluster, options, env, declined):
+    recent_ops.assert_declines(cluster, cluster.worker(*options, env=env), declined)
+
+
+def test_a_device_that_wants_room_where_ggml_1_allows_none(cluster, model):
+    worker = cluster.worker(env=mock(LLAMA, scratch="MUL"))
+    llama.assert_close(cluster, model("DENSE"), [worker], "-fa", "off", llama=LLAMA_1)
+    assert "lacks scratch space for MUL" in worker.log
 
 
 @pytest.mark.parametrize(("protocol", "advice"), [(0, "upgrade the client"), (2, "upgrade the worker")])

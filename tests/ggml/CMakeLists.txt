@@ -11,3 +11,9 @@ set_target_properties(ggml-bridge-test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMA
 add_dependencies(ggml-bridge-test future-ggml)
 add_test(NAME ggml/bridge COMMAND ggml-bridge-test)
 set_tests_properties(ggml/bridge PROPERTIES LABELS unit TIMEOUT 60)
+
+set(llama_1 ${PROJECT_SOURCE_DIR}/.deps/llama-1)
+add_executable(tw-recent-ops recent_ops.c)
+target_include_directories(tw-recent-ops SYSTEM PRIVATE ${llama_1}/include)
+target_link_libraries(tw-recent-ops PRIVATE ${llama_1}/lib/libggml.so ${llama_1}/lib/libggml-base.so m)
+target_link_options(tw-recent-ops PRIVATE LINKER:--allow-shlib-undefined,--disable-new-dtags)
