@@ -7,6 +7,7 @@
 #include "client/link/trace.h"
 #include "client/recovery/recovery.h"
 #include "core/file.h"
+#include "core/forms.h"
 #include "core/log.h"
 #include "core/memory.h"
 #include "core/text.h"
@@ -176,7 +177,8 @@ static bool understands(const tw_vocabulary *had, const tw_vocabulary *has, tw_e
             return tw_fail(error, TW_UNSUPPORTED, "it lacks the type %s", old->name);
         }
     }
-    return true;
+    const uint32_t lacking = had->forms & ~has->forms & TW_ALL_FORMS;
+    return !lacking || tw_fail(error, TW_UNSUPPORTED, "it lacks ops %s", tw_form_text(lacking));
 }
 
 // The program has placed its tensors for the first device, and will never ask again.

@@ -5,6 +5,7 @@
 
 #include <string.h>
 
+#include "client/plugin/buffer.h"
 #include "client/plugin/fatal.h"
 #include "client/plugin/in_place.h"
 #include "client/plugin/process.h"
@@ -252,10 +253,23 @@ static void warn_about_types(tw_remote *remote, const question *asked, const str
     }
 }
 
+// llama.cpp puts a KV cache on a device without asking about its type, and its scheduler aborts when it finds out.
+static void stop_if_misplaced(tw_remote *remote, const struct ggml_tensor *leaf) {
+    if (leaf->op == GGML_OP_NONE && tw_is_placed_on(remote, leaf) && tw_lacks_type(remote, leaf->type)) {
+        tw_error error;
+        tw_error_set(&error, TW_UNSUPPORTED,
+                     "worker %s lacks the type %s of tensor '%s', which llama.cpp has put there. Give the worker a "
+                     "llama.cpp that has it (rpc-worker --ggml DIR), or choose another type with -ctk and -ctv",
+                     remote->stream->link->address.text, tw_ggml.type_name(leaf->type), leaf->name);
+        tw_stop(TW_EXIT_BAD_SETUP, &error);
+    }
+}
+
 bool tw_worker_supports(tw_remote *remote, const struct ggml_tensor *node) {
     question asked;
     const bool phrased = phrase(remote, &asked, node), supported = phrased && supports(remote, &asked, node);
     if (!phrased) {
+        stop_if_misplaced(remote, node);
         warn_about_types(remote, &asked, node);
     }
     return supported;

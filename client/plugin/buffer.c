@@ -19,6 +19,10 @@ ggml_backend_buffer_t tw_buffer_of(const struct ggml_tensor *tensor) {
     return buffer && tw_own_buffer(buffer) ? buffer : NULL;
 }
 
+bool tw_is_placed_on(tw_remote *remote, const struct ggml_tensor *tensor) {
+    return tensor->buffer && (void *)tw_ggml.backend_buffer_get_type(tensor->buffer) == &remote->buffer_type;
+}
+
 static tw_usage usage_of(ggml_backend_buffer_t buffer) {
     const enum ggml_backend_buffer_usage usage = tw_ggml.backend_buffer_get_usage(buffer);
     return usage == GGML_BACKEND_BUFFER_USAGE_WEIGHTS   ? TW_USAGE_WEIGHTS

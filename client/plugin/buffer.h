@@ -11,6 +11,10 @@ tw_remote_buffer *tw_own_buffer(ggml_backend_buffer_t buffer);
 // The buffer that holds the tensor's bytes, or NULL if they are in none of ours.
 ggml_backend_buffer_t tw_buffer_of(const struct ggml_tensor *tensor);
 
+// Whether the tensor is in memory of the device's type. While llama.cpp only measures a model, that is an empty buffer
+// which ggml has made by itself.
+bool tw_is_placed_on(tw_remote *remote, const struct ggml_tensor *tensor);
+
 // Sets the buffer, offset and usage.
 void tw_describe_place(tw_tensor *tensor, const struct ggml_tensor *from, ggml_backend_buffer_t buffer);
 

@@ -1,16 +1,13 @@
 #include "client/plugin/in_place.h"
 
 #include "backends/ggml/bridge/staging.h"
-#include "client/plugin/remote.h"
+#include "client/plugin/buffer.h"
 
 bool tw_works_in_place(tw_remote *remote, const struct ggml_tensor *node) {
     if (!node->view_src || tw_op_is_view(tw_identify_op(remote, node))) {
         return false;
     }
-    // When llama.cpp only measures a model, the state lies in empty buffers that ggml has made for our buffer type.
-    ggml_backend_buffer_t buffer = node->view_src->buffer;
-    return node->view_src->op != GGML_OP_NONE ||
-           (buffer && tw_ggml.backend_buft_get_device(tw_ggml.backend_buffer_get_type(buffer)) == tw_device_of(remote));
+    return node->view_src->op != GGML_OP_NONE || tw_is_placed_on(remote, node->view_src);
 }
 
 bool tw_compute_on_client(tw_remote *remote, struct ggml_tensor *node, tw_error *error) {
