@@ -16,8 +16,13 @@
 
 bool tw_accepts_graph(tw_contestant asked, const tw_graph *graph, bool *accepts, tw_error *error) {
     tw_error refusal;
-    *accepts = tw_validate_graph(graph, asked.engine->vocabulary(), NULL, &refusal);
+    const tw_vocabulary *vocabulary = asked.engine->vocabulary();
+    *accepts = tw_validate_graph(graph, vocabulary, NULL, &refusal);
     for (size_t i = 0; *accepts && i < graph->count; i++) {
+        if (tw_node_forms(graph->tensors[i].op, &graph->tensors[i], graph->tensors, vocabulary) & asked.lacking_forms) {
+            *accepts = false;
+            break;
+        }
         tw_lone_node lone;
         const tw_graph question = tw_isolate_node(&lone, graph, i);
         tw_support support = TW_SUPPORT_DEVICE;
@@ -34,7 +39,7 @@ bool tw_accepts_graph(tw_contestant asked, const tw_graph *graph, bool *accepts,
 // Skipped ids show only in the data, so no query would tell.
 static bool accepts_case(tw_contestant asked, const tw_case *chosen, const tw_graph *graph, bool *accepts,
                          tw_error *error) {
-    *accepts = !chosen->skips_experts || asked.engine->vocabulary()->forms & TW_FORM_SKIPPED_IDS;
+    *accepts = !chosen->skips_experts || asked.engine->vocabulary()->forms & ~asked.lacking_forms & TW_FORM_SKIPPED_IDS;
     return !*accepts || tw_accepts_graph(asked, graph, accepts, error);
 }
 

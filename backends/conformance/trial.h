@@ -7,6 +7,7 @@
 typedef struct {
     const tw_engine *engine;
     tw_device *device;
+    uint32_t lacking_forms; // of those in the engine's vocabulary, as when the device is on an older worker
 } tw_contestant;
 
 typedef enum {

@@ -213,7 +213,7 @@ static const tw_engine REMOTE = {
 };
 
 bool tw_remote_contestant(tw_contestant *remote, tw_stream *stream, tw_error *error) {
-    *remote = (tw_contestant){&REMOTE, tw_new(tw_device)};
+    *remote = (tw_contestant){&REMOTE, tw_new(tw_device), ~stream->info.vocabulary.forms};
     if (!remote->device) {
         return tw_fail_memory(error);
     }

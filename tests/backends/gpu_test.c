@@ -40,7 +40,7 @@ static size_t live_allocations(void) {
 }
 
 static bool open_gpu(gpu *self, size_t index, tw_error *error) {
-    *self = (gpu){{engine(), NULL}, NULL};
+    *self = (gpu){{.engine = engine()}, NULL};
     return engine()->open(index, &self->on.device, error) &&
            engine()->allocate(self->on.device, SIZE, &self->buffer, error);
 }

@@ -16,7 +16,7 @@ static void insist(bool succeeded) {
 }
 
 static tw_contestant open_cpu(tw_device_info *info) {
-    tw_contestant opened = {&tw_engine_3, NULL};
+    tw_contestant opened = {.engine = &tw_engine_3};
     insist(opened.engine->load(&(tw_engine_options){.threads = 1}, &error) &&
            opened.engine->open(0, &opened.device, &error));
     opened.engine->describe(0, info);

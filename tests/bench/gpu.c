@@ -42,7 +42,7 @@ static tw_contestant open_engine(const char *name, tw_device_info *info) {
     tw_format(file, sizeof file, "engine-%s%s.so", strcmp(name, "reference") == 0 ? "" : "native-", name);
     insist(tw_beside_program(path, file, &error), &error, EXIT_UNAVAILABLE);
     void *module = dlopen(path, RTLD_NOW);
-    tw_contestant opened = {module ? dlsym(module, TW_ENGINE_SYMBOL) : NULL, NULL};
+    tw_contestant opened = {.engine = module ? dlsym(module, TW_ENGINE_SYMBOL) : NULL};
     if (!opened.engine) {
         printf("%s\n", dlerror());
         exit(EXIT_UNAVAILABLE);

@@ -25,6 +25,7 @@ static const struct {
     {"ROPE", "f16", "; SET_ROWS"},
     {"FLASH_ATTN_EXT", "f16", "256,4,3"},
     {"FLASH_ATTN_EXT", "q8_0", "256,4,3"},
+    {"FLASH_ATTN_EXT", "f16", "i32:37,3"},
     // One token,
     {"MUL_MAT", "f16", "T:768"},
     {"MUL_MAT", "q4_0", "T:768"},
@@ -148,7 +149,7 @@ bool tw_self_test(const tw_offer *offer, const tw_offers *found, tw_case_set set
                tw_full_name(standard).text, offer->engine == standard->engine ? " without fusion" : "");
         fflush(stdout);
     }
-    tw_contestant tested = {offer->engine, NULL}, reference = {standard->engine, NULL};
+    tw_contestant tested = {.engine = offer->engine}, reference = {.engine = standard->engine};
     if (!tested.engine->open(offer->index, &tested.device, error)) {
         return false;
     }
