@@ -107,7 +107,7 @@ def undisturbed_text(cluster, model, tokens, *options):
     """What `generate` prints on the default engine when nothing goes wrong."""
     with plain_worker(cluster) as worker:
         client = generate(cluster, model, [worker], tokens, *options).succeed()
-    assert client.counts()[0]["runs"] >= tokens and "tensorwire: warning" not in client.log
+    assert client.counts()[0]["runs"] >= tokens and not warnings(client)
     return client.output
 
 
@@ -120,6 +120,10 @@ def generate(cluster, model, places, tokens, *options, **how):
 def wait_until_generating(process):
     wait_for(lambda: len(process.output) > len(PROMPT) + 20 or not process.running, "the first tokens")
     assert process.running, process.log
+
+
+def warnings(client):
+    return re.findall(r"tensorwire: warning: (.*)", client.log)
 
 
 def assert_fails_naming(client, address, cause):

@@ -72,7 +72,10 @@ def test_logits_are_a_local_runs(cluster, model, builds, client, worker, preset)
     on_hosts = llama.assert_same if cluster.llama == LLAMA else llama.assert_close
     for compare, workers in [(llama.assert_close, bare), (on_hosts, hosts)]:
         result = compare(cluster, model(preset), workers, "-ub", 16, build=builds[client])
-        assert result.devices == {"RPC0", "RPC1"} and "tensorwire: warning" not in result.process.log
+        # 1.0 clears a recurrent state with FILL, which the released native engine lacks.
+        lacks_fill = (cluster.llama, preset, workers) == (LLAMA_1, "RECURRENT", bare)
+        assert ["lacks FILL" in line for line in llama.warnings(result.process)] == [True] * 2 * lacks_fill
+        assert result.devices == {"RPC0", "RPC1"}
 
 
 @pytest.mark.parametrize("client", ["released", "today's"])
@@ -91,7 +94,7 @@ def test_an_answer_carries_on_through_a_restart(cluster, model, builds, client, 
         return llama.generate(cluster, model("DENSE"), hosts, TOKENS, env=CHECKPOINTS, build=builds[client])
 
     undisturbed = generate().succeed()
-    assert "tensorwire: warning" not in undisturbed.log and "checkpoint 2 is complete" in undisturbed.log
+    assert not llama.warnings(undisturbed) and "checkpoint 2 is complete" in undisturbed.log
     disturbed = generate()
     llama.wait_until_generating(disturbed)
     disturbed.wait_for_log(f"checkpoint {disturbed.log.count('is complete') + 2} is complete")

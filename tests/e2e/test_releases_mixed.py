@@ -26,7 +26,7 @@ def start_workers(cluster, hosted):
 def assert_only_workers_computed(run, count):
     """The client looks up the embeddings, and nothing else comes back to it."""
     assert run.devices == {f"RPC{number}" for number in range(count)}
-    assert "tensorwire: warning" not in run.process.log
+    assert llama.warnings(run.process) == []
     assert not re.search(r"CPU +(KV|RS) buffer size", run.process.log)
 
 
@@ -78,5 +78,8 @@ def test_llama_server_with_default_flags_answers_parallel_requests(cluster, mode
             )
             if token != local_token:
                 expected = []
-    assert remote.process.stop() == 0 and "tensorwire: warning" not in remote.process.log
+    assert remote.process.stop() == 0
+    # 1.0's server picks the rows of the cache inside flash attention, which 0.12's kernels cannot do.
+    declined = 2 if (cluster.llama, hosted) == (LLAMA_1, LLAMA) else 0
+    assert ["lacks FLASH_ATTN_EXT with kv_rows" in line for line in llama.warnings(remote.process)] == [True] * declined
     assert [counts["runs"] >= 2 * length for counts in remote.process.counts()] == [True, True]

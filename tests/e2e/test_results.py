@@ -35,13 +35,14 @@ def test_prompts_and_decoding_on_several_workers(cluster, model, preset, count):
         "--no-mmap",
         "--mlock --check-tensors",
         "-np 3 -ub 8",
-        "--swa-full --no-op-offload --no-repack",
+        "--swa-full --no-op-offload",
         "--rope-scaling yarn --rope-scale 2",
     ],
 )
 @llama.both_releases
 def test_llama_options(cluster, model, options):
-    llama.assert_same(cluster, model("DENSE", weight_type="Q4_0"), hosts(cluster, 2), *options.split())
+    """A local run that repacked its weights would multiply with other kernels."""
+    llama.assert_same(cluster, model("DENSE", weight_type="Q4_0"), hosts(cluster, 2), "--no-repack", *options.split())
 
 
 @pytest.mark.parametrize(
@@ -51,7 +52,6 @@ def test_llama_options(cluster, model, options):
         ("-dev RPC1", {"RPC1"}),
         ("-dev RPC1,RPC0 -ts 1,3", {"RPC0", "RPC1"}),
         ("-sm none -mg 1", {"RPC1"}),
-        ("-sm row", {"RPC0", "RPC1"}),
         ("--cpu-moe", {"RPC0", "RPC1"}),
         ("-ot exps=RPC0[{1}]", {"RPC0", "RPC1"}),
         ("-ot token_embd=RPC0[{0}]", {"RPC0", "RPC1"}),
@@ -63,6 +63,12 @@ def test_placement_options(cluster, model, options, devices):
     workers = hosts(cluster, 2)
     options = options.format(*(worker.address for worker in workers)).split()
     assert llama.assert_same(cluster, model("MOE"), workers, "-ub", 16, remote_options=options).devices == devices
+
+
+def test_splitting_by_row_is_splitting_by_layer(cluster, model):
+    """That is so on 0.12. llama.cpp 1.0 refuses it for any device without split buffers."""
+    run = llama.assert_same(cluster, model("MOE"), hosts(cluster, 2), "-ub", 16, remote_options=("-sm", "row"))
+    assert run.devices == {"RPC0", "RPC1"}
 
 
 @llama.both_releases
