@@ -7,7 +7,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from tests.bench.rig import Settings, Table, Target, deploy, in_turns, medians, new_cluster
-from tests.cluster import memory_of
+from tests.cluster import Argument, memory_of
 from tests.fixtures import models
 
 MB, MIB = 10**6, 1 << 20
@@ -95,7 +95,7 @@ def memory(settings: Settings) -> Table:
     ]:
         with new_cluster(settings) as cluster:
             workers = cluster.workers(2, "--cache-size", "1G")
-            options = ("-p", 0, "-n", 1, "-r", 1, "--no-warmup", *mode, "-v")
+            options: tuple[Argument, ...] = ("-p", 0, "-n", 1, "-r", 1, "--no-warmup", *mode, "-v")
             client = Target(cluster, [worker.address for worker in workers]).start(
                 settings.write_model(description), *options
             )
