@@ -19,6 +19,8 @@ FN float unary(float x) {
         return sin(within_one_turn(x));
     case TW_OP_COS:
         return cos(within_one_turn(x));
+    case TW_OP_FILL:
+        return float_param(0);
     case TW_OP_SCALE:
         return x * float_param(0) + float_param(1);
     case TW_OP_CLAMP:

@@ -1,4 +1,4 @@
-// Ops that go over a whole row before they write: norms, totals, SOFT_MAX and ARGMAX. A team takes a row.
+// Ops that go over a whole row before they write: norms, totals, CUMSUM, SOFT_MAX and ARGMAX. A team takes a row.
 #include "shaders/lib/all.glsl"
 #include "shaders/lib/scores.glsl"
 
@@ -79,12 +79,37 @@ FN uint argmax(Row row, uint end) {
     return upper << 16 | uint(team_max(position >> 16 == upper ? float(position & 0xffff) : 0.0f, args.team));
 }
 
+SHARED(float, stretch_totals, TW_WIDE_THREADS);
+
+// Each thread takes one stretch of the row, and starts from the totals of the stretches before it.
+FN void cumulative_sum(Place at, uint end) {
+    const Row row = row_of(1, at), result = row_of(TW_RESULT, at);
+    const uint stretch = (args.shape[0] + args.team - 1) / args.team;
+    const uint first = min(place_in_team() * stretch, end), last = min(first + stretch, end);
+    float sum = 0.0f;
+    for (uint i = first; i < last; i++) {
+        sum += get(row, i);
+    }
+    stretch_totals[thread_index()] = sum;
+    barrier();
+    sum = 0.0f;
+    for (uint earlier = thread_index() - place_in_team(); earlier < thread_index(); earlier++) {
+        sum += stretch_totals[earlier];
+    }
+    for (uint i = first; i < last; i++) {
+        sum += get(row, i);
+        set(result, i, sum);
+    }
+}
+
 FN void main() {
     const uint row = team_index(group_index()), end = row < row_count() ? args.shape[0] : 0u;
     const Place at = place_in_shape(min(row, row_count() - 1));
     const bool writes_total = row < row_count() && place_in_team() == 0;
     if (OP == TW_OP_SOFT_MAX) {
         soft_max(at, end);
+    } else if (OP == TW_OP_CUMSUM) {
+        cumulative_sum(at, end);
     } else if (OP == TW_OP_ARGMAX) {
         const uint position = argmax(row_of(1, at), end);
         if (writes_total) {

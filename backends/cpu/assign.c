@@ -34,12 +34,14 @@ static const definition DEFINITIONS[TW_KNOWN_OPS] = {
     [TW_OP_SWIGLU_CLAMP] = GATED_UNIT,
 
     [TW_OP_DIAG_MASK_INF] = {tw_cpu_diagonal_mask, NULL},
+    [TW_OP_FILL] = UNARY,
     [TW_OP_ARANGE] = {tw_cpu_arange, NULL},
     [TW_OP_TIMESTEP_EMBEDDING] = {tw_cpu_timestep_embedding, NULL},
 
     [TW_OP_NORM] = NORM, [TW_OP_RMS_NORM] = NORM, [TW_OP_L2_NORM] = NORM,
     [TW_OP_GROUP_NORM] = {tw_cpu_group_norm, tw_cpu_count_groups},
     [TW_OP_SUM_ROWS] = ROW_TOTAL, [TW_OP_MEAN] = ROW_TOTAL,
+    [TW_OP_CUMSUM] = {tw_cpu_cumulative_sum, NULL},
     [TW_OP_ARGSORT] = RANK, [TW_OP_TOP_K] = RANK,
     [TW_OP_ARGMAX] = {tw_cpu_argmax, NULL},
 

@@ -69,10 +69,10 @@ def test_a_graph_that_the_native_engine_shares_with_ggml(cluster, plan):
             s.finish()
             struct.pack_into("qq", plan, 0, turn, False)
             try:
-                ops = ["NONE", "SQR", "CUMSUM", "SQR"]
+                ops = ["NONE", "SQR", "ROLL", "SQR"]
                 s.define([s.tensor(2, op=op, src=[2] if at else [], offset=64 * at) for at, op in enumerate(ops)])
                 s.run()
-                assert s.read(8, offset=192) == struct.pack("2f", 1, 25)
+                assert s.read(8, offset=192) == struct.pack("2f", 16, 1)
             except SessionEnded as ending:
                 assert "memory" in str(ending)
             untouched = struct.unpack_from("q", plan)[0] > 0

@@ -55,12 +55,12 @@ def test_thousands_of_kernels_arrive_in_a_row_within_their_run(cluster, gpus, sk
 
 def test_a_node_that_falls_back_has_a_span_too(cluster, gpus):
     with Session(cluster, gpus.worker(env=fake("vulkan") | seeing(LLAMA))) as s:
-        define_chain(s, ["SQR", "CUMSUM", "SQR"], [b"a", b"b", b"c"])
+        define_chain(s, ["SQR", "ROLL", "SQR"], [b"a", b"b", b"c"])
         kernels = spans_of(traced(s, RUN), tw.Span.KERNEL)
-        assert s.read(8, offset=64) == struct.pack("2f", 1, 25)
+        assert s.read(8, offset=64) == struct.pack("2f", 16, 1)
         s.queue(RUN)
         assert not s.receive("reply")[0].spans
-    assert [(k.op, k.tensor) for k in kernels] == [(b"SQR", b"a"), (b"CUMSUM on the CPU", b"b"), (b"SQR", b"c")]
+    assert [(k.op, k.tensor) for k in kernels] == [(b"SQR", b"a"), (b"ROLL on the CPU", b"b"), (b"SQR", b"c")]
 
 
 def test_an_engine_that_cannot_time_kernels_reports_the_run_alone(cluster):

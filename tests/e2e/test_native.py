@@ -66,13 +66,13 @@ def test_declined_nodes_fall_back_to_ggml_with_one_warning(cluster, gpus, device
         assert not s.allocate(1, 5 * size)
         for start in range(0, values.size, 100_000):
             s.write(values[start : start + 100_000].tobytes(), offset=4 * start)
-        ops = ["NONE", "SQR", "CUMSUM", "UNARY.NEG", "CUMSUM"]
+        ops = ["NONE", "SQR", "ROLL", "UNARY.NEG", "ROLL"]
         s.define([s.tensor(4, 75_000, op=op, src=[2] if at else [], offset=at * size) for at, op in enumerate(ops)])
         s.run()
         result = b"".join(s.read(400_000, offset=4 * size + start) for start in range(0, values.nbytes, 400_000))
-    expected = -np.square(values).reshape(-1, 4).cumsum(axis=1).cumsum(axis=1)
+    expected = -np.roll(np.square(values).reshape(-1, 4), 2, axis=1)
     np.testing.assert_array_equal(np.frombuffer(result, np.float32), expected.ravel())
-    assert re.findall(rf"{device} declines (\S+) .*{FELL_BACK}", worker.log) == ["CUMSUM"]
+    assert re.findall(rf"{device} declines (\S+) .*{FELL_BACK}", worker.log) == ["ROLL"]
 
 
 @pytest.mark.parametrize(("env", "declined"), [(WITH_GGML, "SUPPORT_FALLBACK"), (NO_GGML, "SUPPORT_NONE")])
@@ -85,7 +85,7 @@ def test_answers_say_who_would_compute(cluster, env, declined):
     with Session(cluster, cluster.worker(*NATIVE, env=env)) as s:
         assert support(s.tensor(256, op="DUP")) == "SUPPORT_DEVICE"
         assert support(s.tensor(256, op="DUP", type_="q4_K", nb=[144] * 4)) == declined
-        assert ("CUMSUM" in s.ops) == bool(env)
+        assert ("ROLL" in s.ops) == bool(env)
 
 
 def test_a_bad_row_index_is_an_error_and_no_crash(cluster):

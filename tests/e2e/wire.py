@@ -130,6 +130,8 @@ class Session(Connection):
         """Contiguous, in buffer 1 unless said otherwise."""
         ne = [*ne, 1, 1, 1][:4]
         nb = [4, 4 * ne[0], 4 * ne[0] * ne[1], 4 * ne[0] * ne[1] * ne[2]]
+        # ROLL is the tests' example of an op that the native engines lack. It turns each row by one place.
+        fields = {"params": [1], **fields} if op == "ROLL" else fields
         return {"op": self.ops[op], "type": self.types[type_], "ne": ne, "nb": nb, "buffer": 1, **fields}
 
     def region(self, size, **fields):

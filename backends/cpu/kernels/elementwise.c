@@ -62,6 +62,8 @@ float tw_cpu_apply(const tw_operand *node, float x) {
         return sinf(x);
     case TW_OP_COS:
         return cosf(x);
+    case TW_OP_FILL:
+        return tw_float_param(node, 0);
     case TW_OP_SCALE:
         return x * tw_float_param(node, 0) + tw_float_param(node, 1);
     case TW_OP_CLAMP:

@@ -12,7 +12,7 @@ float tw_cpu_apply(const tw_operand *node, float x); // for a gated unit, the fu
 float tw_cpu_gate(const tw_operand *unit, float gate, float value);
 
 // reduction.c
-tw_kernel tw_cpu_norm, tw_cpu_group_norm, tw_cpu_row_total, tw_cpu_argmax, tw_cpu_rank;
+tw_kernel tw_cpu_norm, tw_cpu_group_norm, tw_cpu_row_total, tw_cpu_cumulative_sum, tw_cpu_argmax, tw_cpu_rank;
 tw_task_count tw_cpu_count_groups;
 float tw_cpu_norm_scale(const tw_operand *node, double squares);
 

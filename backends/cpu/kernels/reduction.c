@@ -81,6 +81,17 @@ void tw_cpu_row_total(tw_job *job, int64_t task) {
     tw_set(tw_row_of(node, at), 0, (float)(node->op == TW_OP_MEAN ? sum / (double)width : sum));
 }
 
+void tw_cpu_cumulative_sum(tw_job *job, int64_t task) {
+    const tw_operand *node = job->nodes[0];
+    const tw_place at = tw_place_of(node, task);
+    const tw_row result = tw_row_of(node, at), row = tw_row_of(node->src[0], at);
+    double sum = 0;
+    for (int64_t i = 0; i < node->ne[0]; i++) {
+        sum += tw_get(row, i);
+        tw_set(result, i, (float)sum);
+    }
+}
+
 // Of equal values the last wins, as on ggml's CPU.
 void tw_cpu_argmax(tw_job *job, int64_t task) {
     const tw_operand *node = job->nodes[0];
