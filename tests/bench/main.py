@@ -6,7 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.bench import accuracy, cpu, loading, planning, recovery, speed, vulkan
+from tests.bench import accuracy, cpu, loading, planning, prompt_cache, recovery, speed, vulkan
 from tests.bench.rig import Settings
 from tests.cluster import ROOT
 
@@ -20,6 +20,7 @@ BENCHMARKS = {
         speed.overhead,
         speed.graph_cost,
         speed.tensor_split,
+        prompt_cache.prompt_cache,
         loading.start_up,
         loading.load,
         loading.throughput,
