@@ -54,9 +54,9 @@ void tw_warn_about_lack(tw_remote *remote, const char *format, ...) {
     if (!remote->has_been_advised) {
         remote->has_been_advised = true;
         tw_format(advice, sizeof advice,
-                  ". What a worker lacks is computed another way or elsewhere, which can be slow; give it this release "
-                  "of Tensorwire, and a llama.cpp like this one (ggml %s)",
-                  tw_ggml.version());
+                  ". What a worker lacks is computed another way or elsewhere, which can be slow; give it a llama.cpp "
+                  "like this one (ggml %s) with --ggml DIR%s",
+                  tw_ggml.version(), tw_remote_info_of(remote)->vocabulary.forms ? "" : ", and upgrade its Tensorwire");
     }
     tw_log(TW_LOG_WARN, "worker %s (%s%s) lacks %s%s", remote->stream->link->address.text,
            *theirs ? "ggml " : "no ggml", theirs, what, advice);

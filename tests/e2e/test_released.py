@@ -12,7 +12,7 @@ import subprocess
 import pytest
 
 from tests.cluster import BUILD, INSTALLED, LLAMA, LLAMA_1, ROOT, hosting, rpc
-from tests.e2e import llama
+from tests.e2e import llama, recent_ops
 from tests.e2e.fake_gpus import Installation, fake
 from tests.e2e.storm import LOST, RESTORED, Host
 
@@ -163,3 +163,13 @@ def test_its_measurements_are_used(cluster, model, released):
 
     assert plan(released) == ([False] * 3, [True] * 2)
     assert plan(INSTALLED) == ([True] * 3, [False] * 2)
+
+
+def test_a_released_worker_is_sent_no_recent_form_of_an_op(cluster, released):
+    worker = cluster.worker(*hosting(LLAMA), build=released)
+    recent_ops.assert_declines(cluster, worker, {*recent_ops.BEYOND_OLD_GGML, "skipped_product", "skipped_bias"})
+
+
+def test_a_released_worker_passes_todays_check(cluster, released):
+    check = cluster.tensorwire("check", "--rpc", cluster.worker(build=released).address).succeed()
+    assert "FAIL" not in check.output and "passed" in check.output
