@@ -46,7 +46,8 @@ bool tw_parse_cluster_arguments(tw_cluster_arguments *arguments, char **words, c
     while (*words) {
         const tw_flag *flag = tw_find_flag(common, *words) ? tw_find_flag(common, *words) : tw_find_flag(flags, *words);
         if (!flag) {
-            return tw_fail(error, TW_INVALID, "%s is not an option here; see tensorwire --help", *words);
+            return tw_fail(error, TW_INVALID, "%s is not an option here%s; see tensorwire --help", *words,
+                           **words == '-' ? "" : " (workers are named with --rpc)");
         }
         if (!tw_take_flag(flag, &words, error) ||
             (flag->value == &list && !tw_worker_list_add(&arguments->workers, list, error))) {

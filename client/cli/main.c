@@ -92,7 +92,8 @@ static int run(char **words) {
     tw_error error;
     while (*words && (*words)[0] == '-' && strcmp(*words, "--") != 0) {
         if (!tw_find_flag(flags, *words)) {
-            return misuse("before the program come only the options of run, not ", *words);
+            tw_error_set(&error, TW_INVALID, "before the program come only the options of run, not %s", *words);
+            return misuse(error.message, ". The program's own flags, such as --rpc, follow its name");
         }
         if (!tw_take_flag(tw_find_flag(flags, *words), &words, &error)) {
             return misuse(error.message, "");
@@ -173,5 +174,6 @@ int main(int argc, char **argv) {
         }
         return COMMANDS[i].act(argv + 2);
     }
-    return misuse("there is no command ", argv[1]);
+    return misuse(strstr(argv[1], "llama") ? "to start a program, use tensorwire run " : "there is no command ",
+                  argv[1]);
 }

@@ -149,7 +149,8 @@ static bool find_fitting_context(tw_plan *plan, tw_error *error) {
 static bool find_shortfall(tw_plan *plan, tw_error *error) {
     size_t largest = TW_HOST;
     for (size_t device = TW_HOST + 1; device < plan->survey.count; device++) {
-        if (is_allowed(plan, device) &&
+        // More memory would not help a device that was left out for another reason.
+        if (is_allowed(plan, device) && !*plan->survey.candidates[device].trouble &&
             (largest == TW_HOST || plan->devices[device].memory > plan->devices[largest].memory)) {
             largest = device;
         }
@@ -181,7 +182,7 @@ tw_sentence tw_describe_shortfall(const tw_plan *plan) {
         tw_append(said.text, size, "it needs %s more free memory on %s (%s)", tw_size_text(plan->short_bytes).text,
                   plan->survey.candidates[device].name, stream ? stream->link->address.text : "this machine");
     } else {
-        tw_append(said.text, size, "the flags given leave no device for some layers");
+        tw_append(said.text, size, "the flags given and the devices left out leave no device for some layers");
     }
     if (plan->fitting_context) {
         tw_append(said.text, size, "; it would fit with -c %" PRIu64, plan->fitting_context);

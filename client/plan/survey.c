@@ -134,7 +134,9 @@ static void check_cache_type(tw_candidate *candidate, const tw_vocabulary *vocab
     const int found = tw_vocabulary_find_type(vocabulary, name);
     if (found < 0 || !vocabulary->types[found].block_elements) {
         tw_format(candidate->trouble, sizeof candidate->trouble,
-                  "its engine cannot hold a cache of type %s; choose another with -ctk and -ctv", name);
+                  "its engine cannot hold a cache of type %s; choose another with -ctk and -ctv, or give the worker a "
+                  "llama.cpp that has it with --ggml",
+                  name);
     }
 }
 

@@ -70,6 +70,10 @@ static void count_weights(census *self, const struct ggml_tensor *node) {
 }
 
 static void explain(const census *self, char *text, size_t capacity) {
+    if (!tw_registry_remote(0)) {
+        tw_format(text, capacity, "none was named. Give the program --rpc HOST:PORT, or set TENSORWIRE_RPC");
+        return;
+    }
     if (self->declined) {
         tw_format(text, capacity,
                   "worker %s cannot compute with%s the type of %s of weights. Install llama.cpp there, or a newer one "
@@ -85,8 +89,8 @@ static void explain(const census *self, char *text, size_t capacity) {
     }
     if (free_bytes && usable < self->on_cpu) {
         tw_format(text, capacity,
-                  "the workers have %s free, and llama.cpp's --fit leaves %s of each device unused. Add workers or "
-                  "memory, lower --fit-target or -c, or place the layers yourself with -ngl",
+                  "the workers have %s free, and llama.cpp's --fit leaves %s of each device unused. Lower "
+                  "--fit-target, use tensorwire run --plan, place the layers yourself with -ngl, or add workers",
                   tw_size_text(free_bytes).text, tw_size_text(FIT_MARGIN).text);
     } else {
         tw_format(text, capacity,
@@ -126,7 +130,7 @@ static bool review(struct ggml_cgraph *graph) {
 void tw_review_placement(struct ggml_cgraph *graph) {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     static _Atomic int reviews_left = REVIEWED_GRAPHS;
-    if (reviews_left > 0 && tw_registry_remote(0) && !tw_is_forked_child()) {
+    if (reviews_left > 0 && !tw_is_forked_child()) {
         pthread_mutex_lock(&lock);
         reviews_left = reviews_left <= 0 || review(graph) ? 0 : reviews_left - 1;
         pthread_mutex_unlock(&lock);

@@ -156,6 +156,12 @@ class TestRelease1:
         assert len(server.complete("Hello", 2)) == 2 and set(assigned(server.process)) == {"RPC0"}
         assert "K (f8_e4m3)" in server.process.log and "2 layers, context 768," in server.process.log
         assert re.search("Left out: RPC1 .* cannot hold a cache of type f8_e4m3", server.process.log)
+        refused = cluster.tensorwire("plan", "-m", path, "--rpc", old.address, "--workers-only", *types)
+        assert (
+            refused.wait() == 1
+            and "--ggml" in refused.output
+            and "more free memory" not in refused.output + refused.log
+        )
 
     def test_shards_count_wherever_they_lie(self, cluster, model):
         worker = cluster.worker(env=mock(pace_us=100))

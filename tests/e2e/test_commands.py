@@ -45,6 +45,8 @@ def test_an_installation_works_from_a_path_with_a_space(cluster, model):
     ("command", "env", "status", "message"),
     [
         ("tensorwire walk", {}, 2, "there is no command walk"),
+        ("tensorwire llama-cli", {}, 2, "use tensorwire run llama-cli"),
+        ("tensorwire status gpu-box", {}, 2, "workers are named with --rpc"),
         ("tensorwire run", {}, 2, "name a program to run"),
         ("tensorwire run --rpc x:1 llama-cli", {}, 2, "before the program come only"),
         ("tensorwire run no-such-program", {}, 127, "cannot find no-such-program"),

@@ -70,6 +70,13 @@ def test_small_workers_are_not_passed_over_in_silence(cluster, model):
 
 
 @both_releases
+def test_a_run_that_names_no_worker_is_pointed_out(cluster, model):
+    client = cluster.client(cluster.llama / "bin/llama-completion", "-m", model("DENSE"), "-p", "Hi", "-n", 2, "-t", 1)
+    [warning] = warnings_of(client.succeed())
+    assert "no worker is used" in warning and "none was named" in warning
+
+
+@both_releases
 def test_flags_that_keep_most_of_the_model_on_the_client_are_pointed_out(cluster, model):
     workers = cluster.workers(1)
     [warning] = warnings_of(llama.generate(cluster, model("DENSE"), workers, 4, "-ngl", 2).succeed())
