@@ -16,12 +16,12 @@ typedef struct tw_buffer tw_buffer;
 typedef struct tw_program tw_program;
 
 typedef struct {
-    const char *ggml_prefix;               // the llama.cpp to host, or NULL to look for one
-    bool (*is_wanted)(const char *device); // if set, other devices are left asleep, and described by name alone
-    int threads;                           // for work on the CPU
-    bool shares_cores;                     // with another engine's threads, so its own must not spin when idle
-    const char *cache_folder;              // where compiled kernels may be kept, or NULL
-    void (*last_words)(const char *why);   // called when a library is about to abort the process
+    const char *ggml_prefix;                 // the llama.cpp to host, or NULL to look for one
+    bool (*is_wanted)(const char *device);   // if set, other devices are left asleep, and described by name alone
+    int threads;                             // for work on the CPU
+    bool shares_cores;                       // with another engine's threads, so its own must not spin when idle
+    const char *cache_folder;                // where compiled kernels may be kept, or NULL
+    void (*on_fatal_error)(const char *why); // called when a library is about to abort the process
 } tw_engine_options;
 
 // Of the devices that are found, those of the highest kind are offered when none is named.

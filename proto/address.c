@@ -1,6 +1,7 @@
 #include "proto/address.h"
 
 #include <arpa/inet.h>
+#include <netdb.h>
 #include <string.h>
 
 #include "core/text.h"
@@ -82,4 +83,20 @@ void tw_address_set(tw_address *address, const char *host, uint16_t port) {
     tw_format(address->host, sizeof address->host, "%s", host);
     tw_format(address->text, sizeof address->text, strchr(host, ':') ? "[%s]:%u" : "%s:%u", address->host, port);
     address->port = port;
+}
+
+bool tw_address_resolve(struct addrinfo **found, const struct addrinfo **chosen, const char *host, uint16_t port,
+                        tw_error *error) {
+    char service[8];
+    tw_format(service, sizeof service, "%u", port);
+    const int lookup =
+        getaddrinfo(host, service, &(struct addrinfo){.ai_flags = AI_PASSIVE, .ai_socktype = SOCK_STREAM}, found);
+    if (lookup != 0) {
+        return tw_fail(error, TW_NOT_FOUND, "cannot find the host '%s': %s", host ? host : "*", gai_strerror(lookup));
+    }
+    *chosen = *found;
+    while ((*chosen)->ai_family != (host ? AF_INET : AF_INET6) && (*chosen)->ai_next) {
+        *chosen = (*chosen)->ai_next;
+    }
+    return true;
 }

@@ -15,3 +15,11 @@ typedef struct {
 TW_MUST_CHECK bool tw_address_parse(tw_address *address, const char *text, uint16_t default_port, tw_error *error);
 
 void tw_address_set(tw_address *address, const char *host, uint16_t port);
+
+struct addrinfo;
+
+// Looks up where to listen, and points `chosen` at the best entry of `found`. Of a host's addresses it prefers IPv4,
+// which most callers can reach. If `host` is NULL it prefers IPv6's wildcard, which takes both families. After a
+// success, the caller passes `found` to freeaddrinfo().
+TW_MUST_CHECK bool tw_address_resolve(struct addrinfo **found, const struct addrinfo **chosen, const char *host,
+                                      uint16_t port, tw_error *error);

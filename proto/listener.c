@@ -115,16 +115,12 @@ static bool start_doorman(tw_listener *listener, const tw_keyring *keyring, tw_e
     return listener->has_doorman || tw_fail_errno(error, "cannot start a thread");
 }
 
-// ZeroMQ binds to numbers and interface names only. Of a name's addresses, IPv4 is the one most callers can reach.
+// ZeroMQ binds to numbers and interface names only.
 static bool resolve(char numeric[NI_MAXHOST], const char *host, tw_error *error) {
     struct addrinfo *found;
-    const int lookup = getaddrinfo(host, NULL, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &found);
-    if (lookup != 0) {
-        return tw_fail(error, TW_NOT_FOUND, "cannot find the host '%s': %s", host, gai_strerror(lookup));
-    }
-    const struct addrinfo *chosen = found;
-    while (chosen->ai_family != AF_INET && chosen->ai_next) {
-        chosen = chosen->ai_next;
+    const struct addrinfo *chosen;
+    if (!tw_address_resolve(&found, &chosen, host, 0, error)) {
+        return false;
     }
     getnameinfo(chosen->ai_addr, chosen->ai_addrlen, numeric, NI_MAXHOST, NULL, 0, NI_NUMERICHOST);
     freeaddrinfo(found);

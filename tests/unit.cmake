@@ -4,10 +4,10 @@ list(FILTER helpers EXCLUDE REGEX "_test\\.c$")
 add_library(tw_test_helpers STATIC ${helpers})
 target_link_libraries(tw_test_helpers PUBLIC tw_core)
 
-# The rig plays the front whenever its lane would sleep.
-add_library(tw_lane_rig STATIC worker/fake_engine.c worker/lane_rig.c)
-target_link_libraries(tw_lane_rig PUBLIC tw_executor tw_front tw_test_helpers)
-target_link_options(tw_lane_rig INTERFACE LINKER:--wrap=tw_channel_sleep)
+# The rig plays the front whenever its device queue would sleep.
+add_library(tw_queue_rig STATIC worker/fake_engine.c worker/queue_rig.c)
+target_link_libraries(tw_queue_rig PUBLIC tw_executor tw_front tw_test_helpers)
+target_link_options(tw_queue_rig INTERFACE LINKER:--wrap=tw_channel_sleep)
 
 set(core_libraries tw_core)
 set(proto_libraries tw_sockets)
@@ -30,7 +30,7 @@ foreach(source IN LISTS unit_sources)
     add_test(NAME ${folder}/${name} COMMAND ${target})
     set_tests_properties(${folder}/${name} PROPERTIES LABELS unit TIMEOUT 60)
 endforeach()
-target_link_libraries(worker-lane-test PRIVATE tw_lane_rig)
+target_link_libraries(worker-device_queue-test PRIVATE tw_queue_rig)
 target_sources(client-solver-test PRIVATE client/random_cluster.c)
 
 add_executable(tw-solver-bench client/random_cluster.c client/solver_bench.c)

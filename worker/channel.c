@@ -18,14 +18,14 @@ struct tw_channel_page {
     tw_briefing briefing;
     _Atomic bool ending;
     _Atomic uint32_t epoch;
-    atomic_flag words_claimed;
-    _Atomic bool words_written;
-    char last_words[400];
+    atomic_flag exit_reason_claimed;
+    _Atomic bool exit_reason_written;
+    char exit_reason[400];
     struct {
-        _Atomic uint32_t wakings; // a futex
+        _Atomic uint32_t wake_count; // a futex
         uint32_t epoch;
         tw_ring_positions positions[TW_RINGS];
-    } lanes[TW_MAX_DEVICES];
+    } queues[TW_MAX_DEVICES];
 };
 
 static_assert(sizeof(struct tw_channel_page) <= PAGE_BYTES, "the rings follow the page");
@@ -48,15 +48,15 @@ static bool map_rings(tw_channel *channel, tw_error *error) {
             return false;
         }
         channel->rings[i / TW_RINGS][i % TW_RINGS] =
-            (tw_ring){.shared = &channel->page->lanes[i / TW_RINGS].positions[i % TW_RINGS], .data = data};
+            (tw_ring){.shared = &channel->page->queues[i / TW_RINGS].positions[i % TW_RINGS], .data = data};
     }
     return true;
 }
 
 bool tw_channel_create(tw_channel *channel, const tw_briefing *briefing, tw_error *error) {
     *channel = (tw_channel){.memory_fd = -1, .device_count = briefing->survey.device_count};
-    channel->bell_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    if (channel->bell_fd < 0) {
+    channel->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    if (channel->wake_fd < 0) {
         return tw_fail_errno(error, "cannot create an eventfd");
     }
     if (!tw_shared_create(&channel->memory_fd, "tensorwire-channel", PAGE_BYTES + rings_bytes(channel), error) ||
@@ -67,8 +67,8 @@ bool tw_channel_create(tw_channel *channel, const tw_briefing *briefing, tw_erro
     return map_rings(channel, error);
 }
 
-bool tw_channel_attach(tw_channel *channel, int memory_fd, int bell_fd, tw_briefing *briefing, tw_error *error) {
-    *channel = (tw_channel){.memory_fd = memory_fd, .bell_fd = bell_fd};
+bool tw_channel_attach(tw_channel *channel, int memory_fd, int wake_fd, tw_briefing *briefing, tw_error *error) {
+    *channel = (tw_channel){.memory_fd = memory_fd, .wake_fd = wake_fd};
     if (!(channel->page = tw_shared_map(memory_fd, 0, PAGE_BYTES, NULL, error))) {
         return false;
     }
@@ -90,48 +90,48 @@ void tw_channel_close(tw_channel *channel) {
     if (channel->memory_fd >= 0) {
         close(channel->memory_fd);
     }
-    if (channel->bell_fd >= 0) {
-        close(channel->bell_fd);
+    if (channel->wake_fd >= 0) {
+        close(channel->wake_fd);
     }
 }
 
 void tw_channel_wake_front(tw_channel *channel) {
-    eventfd_write(channel->bell_fd, 1);
+    eventfd_write(channel->wake_fd, 1);
 }
 
-void tw_channel_wake_lane(tw_channel *channel, size_t device) {
-    channel->page->lanes[device].wakings++;
-    syscall(SYS_futex, &channel->page->lanes[device].wakings, FUTEX_WAKE, INT_MAX, NULL, NULL, 0);
+void tw_channel_wake_queue(tw_channel *channel, size_t device) {
+    channel->page->queues[device].wake_count++;
+    syscall(SYS_futex, &channel->page->queues[device].wake_count, FUTEX_WAKE, INT_MAX, NULL, NULL, 0);
 }
 
-uint32_t tw_channel_ticket(const tw_channel *channel, size_t device) {
-    return channel->page->lanes[device].wakings;
+uint32_t tw_channel_wake_count(const tw_channel *channel, size_t device) {
+    return channel->page->queues[device].wake_count;
 }
 
-bool tw_channel_sleep(tw_channel *channel, size_t device, uint32_t ticket, tw_error *error) {
+bool tw_channel_sleep(tw_channel *channel, size_t device, uint32_t wake_count, tw_error *error) {
     if (!tw_channel_interrupts(channel, device)) {
         tw_meter unread = 0, *meter = channel->meters ? &channel->meters[device] : &unread;
         tw_meter_stop(meter);
-        syscall(SYS_futex, &channel->page->lanes[device].wakings, FUTEX_WAIT, ticket, NULL, NULL, 0);
+        syscall(SYS_futex, &channel->page->queues[device].wake_count, FUTEX_WAIT, wake_count, NULL, NULL, 0);
         tw_meter_start(meter);
     }
     return !tw_channel_interrupts(channel, device) || tw_fail(error, TW_UNAVAILABLE, "the session has ended");
 }
 
-static void wake_lanes(tw_channel *channel) {
+static void wake_queues(tw_channel *channel) {
     for (size_t device = 0; device < channel->device_count; device++) {
-        tw_channel_wake_lane(channel, device);
+        tw_channel_wake_queue(channel, device);
     }
 }
 
 void tw_channel_end(tw_channel *channel) {
     channel->page->ending = true;
-    wake_lanes(channel);
+    wake_queues(channel);
 }
 
 uint32_t tw_channel_rewind(tw_channel *channel) {
     const uint32_t epoch = ++channel->page->epoch;
-    wake_lanes(channel);
+    wake_queues(channel);
     return epoch;
 }
 
@@ -141,31 +141,31 @@ bool tw_channel_interrupts(const tw_channel *channel, size_t device) {
 
 bool tw_channel_catch_up(tw_channel *channel, size_t device) {
     const uint32_t before = tw_channel_epoch_of(channel, device);
-    channel->page->lanes[device].epoch = channel->page->epoch;
+    channel->page->queues[device].epoch = channel->page->epoch;
     return tw_channel_epoch_of(channel, device) != before;
 }
 
 uint32_t tw_channel_epoch_of(const tw_channel *channel, size_t device) {
-    return channel->page->lanes[device].epoch;
+    return channel->page->queues[device].epoch;
 }
 
 bool tw_channel_is_ending(const tw_channel *channel) {
     return channel->page->ending;
 }
 
-void tw_channel_leave_last_words(tw_channel *channel, const char *words) {
-    if (!atomic_flag_test_and_set(&channel->page->words_claimed)) {
-        tw_format(channel->page->last_words, sizeof channel->page->last_words, "%s", words);
-        channel->page->words_written = true;
+void tw_channel_set_exit_reason(tw_channel *channel, const char *reason) {
+    if (!atomic_flag_test_and_set(&channel->page->exit_reason_claimed)) {
+        tw_format(channel->page->exit_reason, sizeof channel->page->exit_reason, "%s", reason);
+        channel->page->exit_reason_written = true;
     }
     tw_channel_end(channel);
     tw_channel_wake_front(channel);
 }
 
-bool tw_channel_last_words(const tw_channel *channel, tw_error *error) {
-    if (!channel->page->words_written) {
+bool tw_channel_exit_reason(const tw_channel *channel, tw_error *error) {
+    if (!channel->page->exit_reason_written) {
         return false;
     }
-    tw_error_set(error, TW_UNAVAILABLE, "%.*s", (int)sizeof channel->page->last_words, channel->page->last_words);
+    tw_error_set(error, TW_UNAVAILABLE, "%.*s", (int)sizeof channel->page->exit_reason, channel->page->exit_reason);
     return true;
 }

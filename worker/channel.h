@@ -1,8 +1,8 @@
 // Everything that joins the front to one executor: three rings per device, and a way to wake each side.
 #pragma once
 
-#include "worker/ledger.h"
 #include "worker/ring.h"
+#include "worker/usage_table.h"
 
 typedef enum {
     TW_RING_BATCHES,    // front to executor
@@ -15,49 +15,49 @@ typedef enum {
 typedef struct {
     char release[32];
     tw_survey survey;
-    uint32_t seat; // its row in the ledger
+    uint32_t client_slot; // its row in the usage table
     char client_ggml[64];
 } tw_briefing;
 
 typedef struct {
     int memory_fd;
-    int bell_fd; // an eventfd that wakes the front
+    int wake_fd; // an eventfd that wakes the front
     size_t device_count;
     struct tw_channel_page *page;
     uint8_t *rings_mapping;
     tw_ring rings[TW_MAX_DEVICES][TW_RINGS];
-    tw_meter *meters; // if set, one for each lane, which stands still while the lane sleeps
+    tw_meter *meters; // if set, one for each device queue, which stands still while the device queue sleeps
 } tw_channel;
 
 // Close the channel after either of these, even if it failed.
 TW_MUST_CHECK bool tw_channel_create(tw_channel *channel, const tw_briefing *briefing, tw_error *error);
-TW_MUST_CHECK bool tw_channel_attach(tw_channel *channel, int memory_fd, int bell_fd, tw_briefing *briefing,
+TW_MUST_CHECK bool tw_channel_attach(tw_channel *channel, int memory_fd, int wake_fd, tw_briefing *briefing,
                                      tw_error *error);
 void tw_channel_close(tw_channel *channel);
 
 void tw_channel_wake_front(tw_channel *channel);
-void tw_channel_wake_lane(tw_channel *channel, size_t device);
+void tw_channel_wake_queue(tw_channel *channel, size_t device);
 
-// A lane takes a ticket, looks at its rings, and if there is nothing to do sleeps until woken after that ticket.
-// Sleeping fails once the lane is interrupted.
-uint32_t tw_channel_ticket(const tw_channel *channel, size_t device);
-TW_MUST_CHECK bool tw_channel_sleep(tw_channel *channel, size_t device, uint32_t ticket, tw_error *error);
+// A device queue reads its wake count and then looks at its rings. If there is nothing to do, it sleeps until the
+// count has changed, so it cannot miss a wake-up in between. Sleeping fails once the device queue is interrupted.
+uint32_t tw_channel_wake_count(const tw_channel *channel, size_t device);
+TW_MUST_CHECK bool tw_channel_sleep(tw_channel *channel, size_t device, uint32_t wake_count, tw_error *error);
 
-// Tells the lanes to stop.
+// Tells the device queues to stop.
 void tw_channel_end(tw_channel *channel);
 bool tw_channel_is_ending(const tw_channel *channel);
 
-// Tells the lanes to drop their work and all but their buffers, and to announce themselves again. Returns the new
-// epoch. Nothing may be put in their rings until they have, and output of earlier epochs is void.
+// Tells the device queues to drop their work and all but their buffers, and to announce themselves again. Returns the
+// new epoch. Nothing may be put in their rings until they have, and output of earlier epochs is void.
 uint32_t tw_channel_rewind(tw_channel *channel);
 
-// Whether the channel is ending, or has been rewound since the lane last caught up.
+// Whether the channel is ending, or has been rewound since the device queue last caught up.
 bool tw_channel_interrupts(const tw_channel *channel, size_t device);
 
-// Moves the lane to the channel's epoch. False if it was there already.
+// Moves the device queue to the channel's epoch. False if it was there already.
 bool tw_channel_catch_up(tw_channel *channel, size_t device);
 uint32_t tw_channel_epoch_of(const tw_channel *channel, size_t device);
 
 // The executor's reason for giving up, which also ends the channel. The first one counts.
-void tw_channel_leave_last_words(tw_channel *channel, const char *words);
-bool tw_channel_last_words(const tw_channel *channel, tw_error *error);
+void tw_channel_set_exit_reason(tw_channel *channel, const char *reason);
+bool tw_channel_exit_reason(const tw_channel *channel, tw_error *error);

@@ -1,4 +1,4 @@
-// Starts an rpc-executor. It gets rpc-worker's own arguments, and its task in the variable TW_EXECUTOR_TASK: a word,
+// Starts an rpc-executor. It gets rpc-worker's own arguments, and its task in the variable TW_EXECUTOR_TASK: a name,
 // then its parent's process id and the descriptors that it inherits.
 #pragma once
 

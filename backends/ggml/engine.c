@@ -14,7 +14,7 @@ static bool load(const tw_engine_options *options, tw_error *error) {
     if (!tw_log_start("rpc-worker", TW_LOG_INFO, error) || !tw_ggml_load_library(options->ggml_prefix, error)) {
         return false;
     }
-    tw_ggml.set_abort_callback(options->last_words);
+    tw_ggml.set_abort_callback(options->on_fatal_error);
     identity = tw_ggml_identify();
     tw_ggml_learn_words();
     return tw_ggml_find_devices(options, error);

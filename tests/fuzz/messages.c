@@ -1,4 +1,4 @@
-// The message decoder, the validator and every command, through a real lane whose engine aborts on any escape.
+// The message decoder, the validator and every command, through a real device queue whose engine aborts on any escape.
 //
 // The input is a byte of flags, then a series of steps: a byte for the kind, and a part (see fuzz.h). Buffers 1 and 2
 // exist from the start.
@@ -6,7 +6,7 @@
 #include "proto/convert.h"
 #include "proto/definition.h"
 #include "tests/fuzz/fuzz.h"
-#include "tests/worker/lane_rig.h"
+#include "tests/worker/queue_rig.h"
 
 #define BUFFER_BYTES (64 * TW_KIB)
 #define MAX_STEPS 64

@@ -28,10 +28,10 @@ static const tw_offers OFFERS = {
                 [SECOND_CPU] = {.info.is_cpu = true, .cap = UINT64_MAX}},
     .count = 4,
 };
-static tw_ledger ledger;
+static tw_usage_table usage_table;
 
-static tw_budget budget_of(size_t seat, size_t device) {
-    return (tw_budget){&OFFERS, &ledger, seat, device};
+static tw_budget budget_of(size_t slot, size_t device) {
+    return (tw_budget){&OFFERS, &usage_table, slot, device};
 }
 
 static bool measures(const tw_budget *budget, uint64_t expected_free, uint64_t expected_total) {
@@ -42,7 +42,7 @@ static bool measures(const tw_budget *budget, uint64_t expected_free, uint64_t e
 
 static void a_cap_is_the_size_of_the_device_for_all_clients_together(void) {
     const tw_budget first = budget_of(0, CAPPED_GPU), last = budget_of(TW_MAX_CLIENTS - 1, CAPPED_GPU);
-    ledger = (tw_ledger){0};
+    usage_table = (tw_usage_table){0};
     CU_ASSERT(measures(&first, TW_GIB, TW_GIB));
     CU_ASSERT_TRUE(tw_budget_take(&first, 768 * TW_MIB));
     CU_ASSERT_FALSE(tw_budget_take(&last, 256 * TW_MIB + 1));
@@ -55,19 +55,19 @@ static void a_cap_is_the_size_of_the_device_for_all_clients_together(void) {
 
 static void without_a_cap_the_driver_decides(void) {
     const tw_budget budget = budget_of(0, UNCAPPED_GPU);
-    ledger = (tw_ledger){0};
+    usage_table = (tw_usage_table){0};
     CU_ASSERT(measures(&budget, 6 * TW_GIB, 8 * TW_GIB));
     CU_ASSERT_TRUE(tw_budget_take(&budget, 9 * TW_GIB));
     CU_ASSERT_FALSE(tw_budget_take(&budget, UINT64_MAX));
-    CU_ASSERT_EQUAL(tw_ledger_total(&ledger, UNCAPPED_GPU), 9 * TW_GIB);
+    CU_ASSERT_EQUAL(tw_usage_table_total(&usage_table, UNCAPPED_GPU), 9 * TW_GIB);
 }
 
 static void untouched_host_memory_counts_across_cpu_devices(void) {
     const tw_host_memory host = tw_measure_host_memory("");
     const tw_budget budget = budget_of(0, CPU);
-    ledger = (tw_ledger){0};
-    ledger.held[1][SECOND_CPU] = host.ceiling - TW_MIB;
-    ledger.held[1][UNCAPPED_GPU] = TW_GIB;
+    usage_table = (tw_usage_table){0};
+    usage_table.held[1][SECOND_CPU] = host.ceiling - TW_MIB;
+    usage_table.held[1][UNCAPPED_GPU] = TW_GIB;
     CU_ASSERT(measures(&budget, TW_MIB, host.total));
     CU_ASSERT_FALSE(tw_budget_take(&budget, TW_MIB + 1));
     CU_ASSERT_TRUE(tw_budget_take(&budget, TW_MIB));
@@ -90,15 +90,15 @@ static void *race_for_the_whole_device(void *budget) {
 static void of_racing_clients_at_most_one_wins(void) {
     pthread_t threads[RACERS];
     tw_budget budgets[RACERS];
-    ledger = (tw_ledger){0};
-    for (size_t seat = 0; seat < RACERS; seat++) {
-        budgets[seat] = budget_of(seat, CAPPED_GPU);
-        TW_REQUIRE(pthread_create(&threads[seat], NULL, race_for_the_whole_device, &budgets[seat]) == 0);
+    usage_table = (tw_usage_table){0};
+    for (size_t slot = 0; slot < RACERS; slot++) {
+        budgets[slot] = budget_of(slot, CAPPED_GPU);
+        TW_REQUIRE(pthread_create(&threads[slot], NULL, race_for_the_whole_device, &budgets[slot]) == 0);
     }
-    for (size_t seat = 0; seat < RACERS; seat++) {
-        pthread_join(threads[seat], NULL);
+    for (size_t slot = 0; slot < RACERS; slot++) {
+        pthread_join(threads[slot], NULL);
     }
-    CU_ASSERT(wins > 0 && double_wins == 0 && tw_ledger_total(&ledger, CAPPED_GPU) == 0);
+    CU_ASSERT(wins > 0 && double_wins == 0 && tw_usage_table_total(&usage_table, CAPPED_GPU) == 0);
 }
 
 TW_SUITE(TW_TEST(a_cap_is_the_size_of_the_device_for_all_clients_together), TW_TEST(without_a_cap_the_driver_decides),

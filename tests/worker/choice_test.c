@@ -8,7 +8,7 @@
 #define DEVICE(engine, name, its_kind, address, its_standing)                                                          \
     {                                                                                                                  \
         .engine_name = (engine), .info = {name, .identity = {address}, .kind = TW_KIND_##its_kind},                    \
-        .verdict.standing = (its_standing)                                                                             \
+        .self_test.standing = (its_standing)                                                                           \
     }
 #define GGML(name, kind, address) DEVICE("ggml", name, kind, address, TW_UNTESTED)
 #define NATIVE(name, kind, address) DEVICE("native", name, kind, address, TW_TEST_PASSED)

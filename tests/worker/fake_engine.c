@@ -24,13 +24,13 @@ static const char *ggml_version(void) {
 }
 
 static const tw_vocabulary *vocabulary(void) {
-    static tw_vocabulary words;
-    if (!words.op_count) {
-        tw_vocabulary_init(&words);
-        words.ops[words.op_count++] = (tw_op_info){.name = "NOVEL", .revision = 1, .params = TW_MAX_PARAMS};
-        words.types[words.type_count++] = (tw_type_info){"q3_new", 64, 26};
+    static tw_vocabulary extended;
+    if (!extended.op_count) {
+        tw_vocabulary_init(&extended);
+        extended.ops[extended.op_count++] = (tw_op_info){.name = "NOVEL", .revision = 1, .params = TW_MAX_PARAMS};
+        extended.types[extended.type_count++] = (tw_type_info){"q3_new", 64, 26};
     }
-    return &words;
+    return &extended;
 }
 
 static bool open_device(size_t index, tw_device **device, tw_error *error) {

@@ -12,11 +12,11 @@ static tw_error error;
 
 // Arguments are separated by single spaces.
 static bool parse(const char *line) {
-    static char words[1024];
+    static char text[1024];
     char *argv[32] = {"rpc-worker"};
     int argc = 1;
-    tw_format(words, sizeof words, "%s", line);
-    for (char *rest = *words ? words : NULL; rest;) {
+    tw_format(text, sizeof text, "%s", line);
+    for (char *rest = *text ? text : NULL; rest;) {
         argv[argc++] = strsep(&rest, " ");
     }
     return tw_options_parse(&options, argc, argv, &error);

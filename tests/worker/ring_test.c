@@ -23,7 +23,7 @@ static uint8_t noise[LARGEST_RECORD + 256];
 static bool open_channel_as(const tw_briefing *briefing) {
     tw_briefing received;
     TW_INSIST(tw_channel_create(&front, briefing, &error));
-    return tw_channel_attach(&executor, dup(front.memory_fd), dup(front.bell_fd), &received, &error);
+    return tw_channel_attach(&executor, dup(front.memory_fd), dup(front.wake_fd), &received, &error);
 }
 
 static void open_channel(void) {
@@ -99,7 +99,7 @@ static void *write_stream(void *unused) {
         while (!put(number, streamed_size(number), 10)) {
             sched_yield();
         }
-        tw_channel_wake_lane(&front, 0);
+        tw_channel_wake_queue(&front, 0);
     }
     return unused;
 }
@@ -109,9 +109,9 @@ static void a_sleeping_reader_gets_everything_from_another_thread(void) {
     pthread_t thread;
     TW_REQUIRE(pthread_create(&thread, NULL, write_stream, NULL) == 0);
     for (uint32_t number = 0; number < STREAMED_RECORDS;) {
-        const uint32_t ticket = tw_channel_ticket(&executor, 0);
+        const uint32_t wake_count = tw_channel_wake_count(&executor, 0);
         if (tw_ring_is_empty(reader)) {
-            CU_ASSERT(tw_channel_sleep(&executor, 0, ticket, &error));
+            CU_ASSERT(tw_channel_sleep(&executor, 0, wake_count, &error));
         } else {
             CU_ASSERT(take(number, streamed_size(number), 10));
             number++;
@@ -151,13 +151,13 @@ static void a_hostile_end_cannot_lead_the_other_out_of_its_mapping(void) {
     close_channel();
 }
 
-static void the_first_last_words_count_and_end_the_channel(void) {
+static void the_first_exit_reason_counts_and_ends_the_channel(void) {
     open_channel();
-    CU_ASSERT_FALSE(tw_channel_last_words(&front, &error));
-    tw_channel_leave_last_words(&executor, "the cause");
-    tw_channel_leave_last_words(&executor, "a consequence");
-    CU_ASSERT(tw_channel_last_words(&front, &error) && strcmp(error.message, "the cause") == 0);
-    CU_ASSERT_FALSE(tw_channel_sleep(&executor, 0, tw_channel_ticket(&executor, 0), &error));
+    CU_ASSERT_FALSE(tw_channel_exit_reason(&front, &error));
+    tw_channel_set_exit_reason(&executor, "the cause");
+    tw_channel_set_exit_reason(&executor, "a consequence");
+    CU_ASSERT(tw_channel_exit_reason(&front, &error) && strcmp(error.message, "the cause") == 0);
+    CU_ASSERT_FALSE(tw_channel_sleep(&executor, 0, tw_channel_wake_count(&executor, 0), &error));
     close_channel();
 }
 
@@ -204,7 +204,7 @@ TW_SUITE(TW_TEST(records_stay_whole_across_the_end_of_the_ring),
          TW_TEST(a_full_ring_tells_the_reader_that_the_writer_waits),
          TW_TEST(a_sleeping_reader_gets_everything_from_another_thread),
          TW_TEST(a_hostile_end_cannot_lead_the_other_out_of_its_mapping),
-         TW_TEST(the_first_last_words_count_and_end_the_channel),
+         TW_TEST(the_first_exit_reason_counts_and_ends_the_channel),
          TW_TEST(an_executor_of_another_release_does_not_attach),
          TW_TEST(an_inlet_holds_what_does_not_fit_and_keeps_the_order),
          TW_TEST(an_inlet_refuses_a_peer_that_ignores_its_window))

@@ -6,8 +6,8 @@
 
 typedef struct {
     const tw_offers *offers;
-    tw_ledger *ledger;
-    size_t seat;
+    tw_usage_table *usage_table;
+    size_t client_slot;
     size_t device;
 } tw_budget;
 

@@ -39,7 +39,7 @@ typedef enum {
 } rank;
 
 static rank rank_of(const tw_offer *offer) {
-    if (offer->info.kind == TW_KIND_NAMED_ONLY || offer->verdict.standing == TW_TEST_FAILED) {
+    if (offer->info.kind == TW_KIND_NAMED_ONLY || offer->self_test.standing == TW_TEST_FAILED) {
         return NEVER;
     }
     if (offer->info.kind == TW_KIND_CPU) {
@@ -48,7 +48,7 @@ static rank rank_of(const tw_offer *offer) {
     if (!tw_is_native_gpu(offer)) {
         return offer->info.kind == TW_KIND_DISCRETE_GPU ? GGML_DISCRETE_GPU : GGML_INTEGRATED_GPU;
     }
-    const bool is_faster = offer->verdict.standing == TW_FASTER_THAN_GGML;
+    const bool is_faster = offer->self_test.standing == TW_FASTER_THAN_GGML;
     if (tw_is_of_family(offer->info.name, "Vulkan")) {
         return is_faster ? FASTER_VULKAN : VULKAN;
     }

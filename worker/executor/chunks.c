@@ -11,24 +11,26 @@ typedef struct {
     uint8_t bytes[];
 } partial_write;
 
-static bool must_be_whole(const tw_lane *lane, const tw_region *region) {
-    return lane->info->whole_writes && region->size > TW_CHUNK_BYTES &&
-           (region->tensor.usage == TW_USAGE_WEIGHTS || lane->vocabulary.types[region->tensor.type].block_elements > 1);
+static bool must_be_whole(const tw_device_queue *queue, const tw_region *region) {
+    return queue->info->whole_writes && region->size > TW_CHUNK_BYTES &&
+           (region->tensor.usage == TW_USAGE_WEIGHTS ||
+            queue->vocabulary.types[region->tensor.type].block_elements > 1);
 }
 
 static tw_region part_of(const tw_region *whole, uint64_t skip, size_t size) {
     return (tw_region){whole->tensor, whole->start + skip, size};
 }
 
-static partial_write *find_or_start(tw_lane *lane, const tw_region *whole, tw_error *error) {
-    for (tw_item *item = lane->partial_writes.first; item; item = item->next) {
+static partial_write *find_or_start(tw_device_queue *queue, const tw_region *whole, tw_error *error) {
+    for (tw_item *item = queue->partial_writes.first; item; item = item->next) {
         if (memcmp(&((partial_write *)item)->whole, whole, sizeof *whole) == 0) {
             return (partial_write *)item;
         }
     }
     // Honest writes never overlap, so together they fit in the client's buffers.
-    if (lane->partial_writes.count == MAX_PARTIAL_WRITES ||
-        lane->partial_bytes + whole->size > lane->budget.ledger->held[lane->budget.seat][lane->number]) {
+    if (queue->partial_writes.count == MAX_PARTIAL_WRITES ||
+        queue->partial_bytes + whole->size >
+            queue->budget.usage_table->held[queue->budget.client_slot][queue->number]) {
         tw_error_set(error, TW_EXHAUSTED, "too many writes are unfinished");
         return NULL;
     }
@@ -38,25 +40,25 @@ static partial_write *find_or_start(tw_lane *lane, const tw_region *whole, tw_er
         return NULL;
     }
     write->whole = *whole;
-    lane->partial_bytes += whole->size;
-    tw_list_push(&lane->partial_writes, &write->item);
+    queue->partial_bytes += whole->size;
+    tw_list_push(&queue->partial_writes, &write->item);
     return write;
 }
 
-static void drop(tw_lane *lane, partial_write *write) {
-    tw_list_remove(&lane->partial_writes, &write->item);
-    lane->partial_bytes -= write->whole.size;
+static void drop(tw_device_queue *queue, partial_write *write) {
+    tw_list_remove(&queue->partial_writes, &write->item);
+    queue->partial_bytes -= write->whole.size;
     free(write);
 }
 
-bool tw_write_chunk(tw_lane *lane, const tw_region *whole, uint64_t skip, const void *data, size_t size,
+bool tw_write_chunk(tw_device_queue *queue, const tw_region *whole, uint64_t skip, const void *data, size_t size,
                     tw_error *error) {
-    tw_buffer *buffer = lane->buffers[whole->tensor.buffer];
-    if (!must_be_whole(lane, whole)) {
+    tw_buffer *buffer = queue->buffers[whole->tensor.buffer];
+    if (!must_be_whole(queue, whole)) {
         const tw_region part = part_of(whole, skip, size);
-        return lane->engine->write(lane->device, buffer, &part, data, error);
+        return queue->engine->write(queue->device, buffer, &part, data, error);
     }
-    partial_write *write = find_or_start(lane, whole, error);
+    partial_write *write = find_or_start(queue, whole, error);
     if (!write) {
         return false;
     }
@@ -65,42 +67,43 @@ bool tw_write_chunk(tw_lane *lane, const tw_region *whole, uint64_t skip, const 
     if (write->received < whole->size) {
         return true;
     }
-    const bool written = lane->engine->write(lane->device, buffer, whole, write->bytes, error);
-    drop(lane, write);
+    const bool written = queue->engine->write(queue->device, buffer, whole, write->bytes, error);
+    drop(queue, write);
     return written;
 }
 
-const uint8_t *tw_decode_chunk(tw_lane *lane, size_t size, Tw__Encoding encoding, const uint8_t *encoded,
+const uint8_t *tw_decode_chunk(tw_device_queue *queue, size_t size, Tw__Encoding encoding, const uint8_t *encoded,
                                size_t encoded_size, tw_error *error) {
     if (encoding == TW__ENCODING__ENCODING_RAW && encoded_size == size) {
         return encoded;
     }
-    return tw_decode(&lane->coder, encoding, lane->scratch, size, encoded, encoded_size, error) ? lane->scratch : NULL;
+    return tw_decode(&queue->coder, encoding, queue->scratch, size, encoded, encoded_size, error) ? queue->scratch
+                                                                                                  : NULL;
 }
 
-void tw_drop_partial_writes(tw_lane *lane, uint64_t buffer) {
-    for (tw_item *item = lane->partial_writes.first, *next; item; item = next) {
+void tw_drop_partial_writes(tw_device_queue *queue, uint64_t buffer) {
+    for (tw_item *item = queue->partial_writes.first, *next; item; item = next) {
         next = item->next;
         if (buffer == TW_NO_BUFFER || ((partial_write *)item)->whole.tensor.buffer == buffer) {
-            drop(lane, (partial_write *)item);
+            drop(queue, (partial_write *)item);
         }
     }
 }
 
-bool tw_read_chunk(tw_lane *lane, tw_chunk_reader *reader, void *data, tw_error *error) {
+bool tw_read_chunk(tw_device_queue *queue, tw_chunk_reader *reader, void *data, tw_error *error) {
     const tw_region part = part_of(&reader->region, reader->done, tw_next_chunk_size(reader));
-    tw_buffer *buffer = lane->buffers[part.tensor.buffer];
-    if (reader->done == 0 && must_be_whole(lane, &reader->region)) {
+    tw_buffer *buffer = queue->buffers[part.tensor.buffer];
+    if (reader->done == 0 && must_be_whole(queue, &reader->region)) {
         if (!(reader->gathered = tw_alloc(reader->region.size))) {
             return tw_fail_memory(error);
         }
-        if (!lane->engine->read(lane->device, buffer, &reader->region, reader->gathered, error)) {
+        if (!queue->engine->read(queue->device, buffer, &reader->region, reader->gathered, error)) {
             return false;
         }
     }
     if (reader->gathered) {
         memcpy(data, reader->gathered + reader->done, part.size);
-    } else if (!lane->engine->read(lane->device, buffer, &part, data, error)) {
+    } else if (!queue->engine->read(queue->device, buffer, &part, data, error)) {
         return false;
     }
     reader->done += part.size;

@@ -201,7 +201,7 @@ bool tw_find_devices(tw_offers *found, const tw_options *options, const tw_loadi
                                                                : NULL,
         .threads = options->threads ? options->threads : tw_count_cores(""),
         .cache_folder = loading->cache_folder,
-        .last_words = loading->last_words,
+        .on_fatal_error = loading->on_fatal_error,
     };
     chosen_by = options;
     engine_options.shares_cores = loading->purpose == TW_TO_SERVE && is_named("native", "CPU");

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "backends/backend.h"
-#include "worker/ledger.h"
 #include "worker/options.h"
+#include "worker/usage_table.h"
 
 #define TW_MODULE_COUNT 6
 #define TW_MAX_FOUND (4 * TW_MAX_DEVICES) // several engines see each GPU
@@ -20,7 +20,7 @@ typedef struct {
     tw_standing standing;
     char fault[384];  // if it failed
     char beaten[128]; // if it was faster: tw_name_rival
-} tw_device_verdict;
+} tw_self_test_result;
 
 typedef struct {
     const tw_engine *engine;
@@ -28,7 +28,7 @@ typedef struct {
     size_t index; // within the engine
     tw_device_info info;
     uint64_t cap; // from --memory, or UINT64_MAX
-    tw_device_verdict verdict;
+    tw_self_test_result self_test;
 
     // The ggml engine and its CPU, which compute what a native engine declines; or NULL.
     const tw_engine *fallback;
@@ -56,8 +56,8 @@ typedef struct {
         TW_TO_CHECK,   // the named devices, and reference:CPU
         TW_TO_COMPARE, // those, and all of ggml's devices
     } purpose;
-    const char *cache_folder;            // for compiled kernels; or NULL
-    void (*last_words)(const char *why); // or NULL
+    const char *cache_folder;                // for compiled kernels; or NULL
+    void (*on_fatal_error)(const char *why); // or NULL
 } tw_loading;
 
 // Every device of every module that is needed and loads. It fails only if one that the options ask for does not, or

@@ -14,10 +14,10 @@
 #include "core/log.h"
 #include "core/text.h"
 #include "worker/executor/choice.h"
-#include "worker/executor/lane.h"
+#include "worker/executor/device_queue.h"
 #include "worker/executor/sandbox.h"
-#include "worker/executor/verdicts.h"
-#include "worker/executor/vetting.h"
+#include "worker/executor/test_process.h"
+#include "worker/executor/test_results.h"
 #include "worker/shared_memory.h"
 
 #define DRIVERS_FOLDER "drivers"
@@ -25,23 +25,23 @@
 #define OR_UNCONFINED ", with --no-sandbox if this recurs"
 
 typedef struct {
-    char word[16];
+    char name[16];
     uint64_t parent;
-    uint64_t shared_fd; // the ledger, or an exam
+    uint64_t shared_fd; // the usage table, or a tw_test_process
     uint64_t memory_fd;
-    uint64_t bell_fd;
+    uint64_t wake_fd;
 } task;
 
 static tw_channel channel;
 
 static task read_task(void) {
-    task given = {.word = "list"};
+    task given = {.name = "list"};
     char text[128];
     const char *variable = getenv("TW_EXECUTOR_TASK");
     if (variable && tw_format(text, sizeof text, "%s", variable)) {
         char *rest = text;
-        tw_format(given.word, sizeof given.word, "%s", strsep(&rest, " "));
-        uint64_t *numbers[] = {&given.parent, &given.shared_fd, &given.memory_fd, &given.bell_fd};
+        tw_format(given.name, sizeof given.name, "%s", strsep(&rest, " "));
+        uint64_t *numbers[] = {&given.parent, &given.shared_fd, &given.memory_fd, &given.wake_fd};
         for (size_t i = 0;
              i < TW_COUNT(numbers) && rest && tw_parse_number(strsep(&rest, " "), INT32_MAX, numbers[i]);) {
             i++;
@@ -50,44 +50,45 @@ static task read_task(void) {
     return given;
 }
 
-static void describe(char *text, size_t capacity, const tw_offers *offers, size_t device, tw_ledger *ledger) {
+static void describe(char *text, size_t capacity, const tw_offers *offers, size_t device, tw_usage_table *usage_table) {
     uint64_t free_bytes;
     uint64_t total_bytes;
-    tw_budget_measure(&(tw_budget){.offers = offers, .ledger = ledger, .device = device}, &free_bytes, &total_bytes);
+    tw_budget_measure(&(tw_budget){.offers = offers, .usage_table = usage_table, .device = device}, &free_bytes,
+                      &total_bytes);
     const tw_offer *offer = &offers->devices[device];
     tw_format(text, capacity, "%s (%s), %s free of %s", tw_full_name(offer).text, offer->info.description,
               tw_size_text(free_bytes).text, tw_size_text(total_bytes).text);
 }
 
-static void take_inventory(tw_ledger *ledger, const tw_offers *offers) {
-    tw_inventory *inventory = &ledger->inventory;
+static void take_inventory(tw_usage_table *usage_table, const tw_offers *offers) {
+    tw_inventory *inventory = &usage_table->inventory;
     for (size_t device = 0; device < offers->count; device++) {
         const tw_offer *offer = &offers->devices[device];
         tw_format(inventory->ggml, sizeof inventory->ggml, "%s", tw_offer_ggml(offer)->ggml_version());
         tw_escape(inventory->devices[device].description, sizeof inventory->devices[device].description,
                   offer->info.description);
-        tw_budget_measure(&(tw_budget){.offers = offers, .ledger = ledger, .device = device}, &(uint64_t){0},
+        tw_budget_measure(&(tw_budget){.offers = offers, .usage_table = usage_table, .device = device}, &(uint64_t){0},
                           &inventory->devices[device].total_bytes);
     }
 }
 
 static bool list(const tw_options *options, tw_error *error) {
-    static tw_ledger empty_ledger;
+    static tw_usage_table empty_table;
     tw_offers found;
     if (!tw_find_devices(&found, options, NULL, error)) {
         return false;
     }
     bool is_default[TW_MAX_FOUND];
-    tw_recall_verdicts(&found, options);
+    tw_load_test_results(&found, options);
     tw_mark_defaults(&found, is_default);
     for (size_t device = 0; device < found.count; device++) {
         char line[256];
-        describe(line, sizeof line, &found, device, &empty_ledger);
+        describe(line, sizeof line, &found, device, &empty_table);
         printf("%s%s\n", line, is_default[device] ? " [default]" : "");
     }
     for (const tw_offer *offer = found.devices; offer < found.devices + found.count; offer++) {
-        if (offer->verdict.standing == TW_TEST_FAILED) {
-            printf("%s failed its self-test: %s\n", tw_full_name(offer).text, offer->verdict.fault);
+        if (offer->self_test.standing == TW_TEST_FAILED) {
+            printf("%s failed its self-test: %s\n", tw_full_name(offer).text, offer->self_test.fault);
         }
     }
     for (size_t i = 0; i < found.absence_count; i++) {
@@ -102,10 +103,10 @@ static bool self_test(const tw_options *options, char **arguments, tw_error *err
 }
 
 // Unconfined, because some drivers start a helper to create their device files on first use.
-static bool survey(const tw_options *options, char **arguments, tw_ledger *ledger, tw_error *error) {
+static bool survey(const tw_options *options, char **arguments, tw_usage_table *usage_table, tw_error *error) {
     tw_offers found, offers;
     if (!tw_find_devices(&found, options, NULL, error) ||
-        !tw_choose_vetted(&offers, &found, options, arguments, error)) {
+        !tw_choose_tested_devices(&offers, &found, options, arguments, error)) {
         return false;
     }
     for (size_t i = 0; i < found.absence_count; i++) {
@@ -114,7 +115,7 @@ static bool survey(const tw_options *options, char **arguments, tw_ledger *ledge
     }
     for (size_t device = 0; device < offers.count; device++) {
         char line[256];
-        describe(line, sizeof line, &offers, device, ledger);
+        describe(line, sizeof line, &offers, device, usage_table);
         tw_log(TW_LOG_INFO, "offering %s", line);
         if (options->models_folder && !tw_offer_ggml(&offers.devices[device])->list_model) {
             tw_log(TW_LOG_WARN, "--models is ignored, because reading GGUF files takes the ggml engine");
@@ -123,16 +124,16 @@ static bool survey(const tw_options *options, char **arguments, tw_ledger *ledge
     if (options->sandbox && !tw_sandbox_restricts_files()) {
         tw_log(TW_LOG_INFO, "this kernel has no Landlock, so executors can use the same files as this user");
     }
-    tw_note_offers(&ledger->survey, offers.devices, offers.count);
-    take_inventory(ledger, &offers);
+    tw_note_offers(&usage_table->survey, offers.devices, offers.count);
+    take_inventory(usage_table, &offers);
     return true;
 }
 
 static void report_abort(const char *why) {
-    char words[400];
+    char reason[400];
     const char *file = strchr(why, ':') ? memrchr(why, '/', strcspn(why, ":")) : NULL;
-    tw_format(words, sizeof words, "the executor aborted: %s", file ? file + 1 : why);
-    tw_channel_leave_last_words(&channel, words);
+    tw_format(reason, sizeof reason, "the executor aborted: %s", file ? file + 1 : why);
+    tw_channel_set_exit_reason(&channel, reason);
 }
 
 static void tune_process(void) {
@@ -203,100 +204,101 @@ static bool settle_in(tw_offers *found, tw_offers *offers, const tw_options *opt
 }
 
 // As confined as a client's executor, so that a driver which cannot work in the sandbox fails here.
-static void examine(const tw_options *options, tw_exam *exam) {
+static void serve_as_test_process(const tw_options *options, tw_test_process *test) {
     tw_offers found, offers;
     tw_error error;
-    const tw_loading loading = {.purpose = exam->is_full ? TW_TO_COMPARE : TW_TO_CHECK};
-    tw_begin_exam(exam);
-    if (settle_in(&found, &offers, options, &exam->subject, loading, &error)) {
-        tw_sit_exam(exam, &offers.devices[0], &found);
+    const tw_loading loading = {.purpose = test->is_full ? TW_TO_COMPARE : TW_TO_CHECK};
+    tw_test_process_begin(test);
+    if (settle_in(&found, &offers, options, &test->subject, loading, &error)) {
+        tw_test_process_run(test, &offers.devices[0], &found);
     } else {
-        tw_give_up_exam(exam, &error);
+        tw_test_process_give_up(test, &error);
     }
 }
 
-static void *run_lane(void *lane) {
-    tw_lane_serve(lane);
+static void *run_queue(void *queue) {
+    tw_device_queue_serve(queue);
     return NULL;
 }
 
-// The first lane runs on the main thread, whose stack grows as far as any kernel needs.
-static bool run_lanes(tw_lane_setup setup, tw_error *error) {
+// The first device queue runs on the main thread, whose stack grows as far as any kernel needs.
+static bool run_queues(tw_device_queue_setup setup, tw_error *error) {
     const size_t count = setup.budget.offers->count;
-    tw_lane *lanes[TW_MAX_DEVICES];
+    tw_device_queue *queues[TW_MAX_DEVICES];
     pthread_t threads[TW_MAX_DEVICES];
     size_t opened = 0;
-    while (opened < count && (setup.budget.device = opened, tw_lane_open(&lanes[opened], &setup, error))) {
+    while (opened < count && (setup.budget.device = opened, tw_device_queue_open(&queues[opened], &setup, error))) {
         opened++;
     }
     size_t started = 1;
     bool going = opened == count && count > 0;
     while (going && started < count) {
-        errno = pthread_create(&threads[started], NULL, run_lane, lanes[started]);
+        errno = pthread_create(&threads[started], NULL, run_queue, queues[started]);
         going = errno == 0 || tw_fail_errno(error, "cannot start a thread");
         started += going;
     }
     if (going) {
-        tw_lane_serve(lanes[0]);
+        tw_device_queue_serve(queues[0]);
     } else {
-        tw_channel_leave_last_words(&channel, error->message);
+        tw_channel_set_exit_reason(&channel, error->message);
     }
     for (size_t i = 1; i < started; i++) {
         pthread_join(threads[i], NULL);
     }
     for (size_t i = 0; i < opened; i++) {
-        tw_lane_close(lanes[i]);
+        tw_device_queue_close(queues[i]);
     }
     return going;
 }
 
-static bool serve(const tw_options *options, tw_ledger *ledger, const tw_briefing *briefing, tw_error *error) {
+static bool serve(const tw_options *options, tw_usage_table *usage_table, const tw_briefing *briefing,
+                  tw_error *error) {
     char folder[PATH_MAX];
     tw_options_cache_folder(options, folder); // now, because confinement moves XDG_CACHE_HOME
     tw_offers found, offers;
-    const tw_loading loading = {.purpose = TW_TO_SERVE, .last_words = report_abort};
+    const tw_loading loading = {.purpose = TW_TO_SERVE, .on_fatal_error = report_abort};
     if (!settle_in(&found, &offers, options, &briefing->survey, loading, error)) {
         return false;
     }
-    channel.meters = ledger->busy[briefing->seat];
-    const tw_lane_setup setup = {
+    channel.meters = usage_table->busy[briefing->client_slot];
+    const tw_device_queue_setup setup = {
         .channel = &channel,
-        .budget = {.offers = &offers, .ledger = ledger, .seat = briefing->seat},
+        .budget = {.offers = &offers, .usage_table = usage_table, .client_slot = briefing->client_slot},
         .options = options,
         .cache_folder = options->cache && *folder ? folder : NULL,
         .client_ggml = briefing->client_ggml,
     };
-    return run_lanes(setup, error);
+    return run_queues(setup, error);
 }
 
 static bool perform(const task *given, const tw_options *options, char **arguments, tw_error *error) {
-    if (strcmp(given->word, "list") == 0) {
+    if (strcmp(given->name, "list") == 0) {
         return options->action == TW_SELF_TEST ? self_test(options, arguments, error) : list(options, error);
     }
     if (prctl(PR_SET_PDEATHSIG, SIGKILL) != 0 || getppid() != (pid_t)given->parent) {
         return tw_fail(error, TW_UNAVAILABLE, "the worker has gone");
     }
-    if (strcmp(given->word, TW_EXAM_TASK) == 0) {
-        tw_exam *exam = tw_shared_map((int)given->shared_fd, 0, sizeof *exam, NULL, error);
-        if (exam) {
-            examine(options, exam);
+    if (strcmp(given->name, TW_SELF_TEST_TASK) == 0) {
+        tw_test_process *test = tw_shared_map((int)given->shared_fd, 0, sizeof *test, NULL, error);
+        if (test) {
+            serve_as_test_process(options, test);
         }
-        return exam != NULL;
+        return test != NULL;
     }
-    tw_ledger *ledger = tw_shared_map((int)given->shared_fd, 0, sizeof *ledger, NULL, error);
-    if (!ledger) {
+    tw_usage_table *usage_table = tw_shared_map((int)given->shared_fd, 0, sizeof *usage_table, NULL, error);
+    if (!usage_table) {
         return false;
     }
-    if (strcmp(given->word, "survey") == 0) {
-        return survey(options, arguments, ledger, error);
+    if (strcmp(given->name, "survey") == 0) {
+        return survey(options, arguments, usage_table, error);
     }
     tw_briefing briefing;
-    if (!tw_channel_attach(&channel, (int)given->memory_fd, (int)given->bell_fd, &briefing, error)) {
+    if (!tw_channel_attach(&channel, (int)given->memory_fd, (int)given->wake_fd, &briefing, error)) {
         return false;
     }
     // From here on the front reports failures, to its log and to the client.
-    if (!serve(options, ledger, &briefing, error)) {
-        tw_channel_leave_last_words(&channel, error->message);
+    if (!serve(options, usage_table, &briefing, error)) {
+        tw_channel_set_exit_reason(&channel, error->message);
     }
     return true;
 }

@@ -55,9 +55,9 @@ bool tw_outbox_kernel(tw_outbox *outbox, const char *op, const char *tensor, int
 static bool reserve(tw_outbox *outbox, tw_error *error) {
     tw_ring *ring = &outbox->channel->rings[outbox->device][TW_RING_OUTPUT];
     while (!outbox->payload) {
-        const uint32_t ticket = tw_channel_ticket(outbox->channel, outbox->device);
+        const uint32_t wake_count = tw_channel_wake_count(outbox->channel, outbox->device);
         outbox->payload = tw_ring_reserve(ring, TW_CHUNK_BYTES + TW_ENVELOPE_BYTES);
-        if (!outbox->payload && !tw_channel_sleep(outbox->channel, outbox->device, ticket, error)) {
+        if (!outbox->payload && !tw_channel_sleep(outbox->channel, outbox->device, wake_count, error)) {
             return false;
         }
     }

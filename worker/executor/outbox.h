@@ -1,6 +1,7 @@
-// Everything that a lane sends. A reply collects answers, spans and read bytes until its batch is done or it is full.
+// Everything that a device queue sends. A reply collects answers, spans and read bytes until its batch is done or it is
+// full.
 //
-// Functions that can wait for the front return false when the lane is interrupted meanwhile.
+// Functions that can wait for the front return false when the device queue is interrupted meanwhile.
 #pragma once
 
 #include "core/graph.h"

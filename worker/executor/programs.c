@@ -7,65 +7,65 @@
 #include "proto/definition.h"
 #include "worker/executor/commands.h"
 
-static tw_cached_program *find_program(tw_lane *lane, uint32_t number, tw_error *error) {
-    if (number > TW_MAX_PROGRAMS || !lane->programs[number].compiled) {
+static tw_cached_program *find_program(tw_device_queue *queue, uint32_t number, tw_error *error) {
+    if (number > TW_MAX_PROGRAMS || !queue->programs[number].compiled) {
         tw_error_set(error, TW_INVALID, "unknown program %" PRIu32 " (never defined, or a buffer of it was freed)",
                      number);
         return NULL;
     }
-    return &lane->programs[number];
+    return &queue->programs[number];
 }
 
-static void drop_program(tw_lane *lane, tw_cached_program *program) {
-    tw_runner_discard(&lane->runner, program->compiled);
-    lane->cached_tensors -= program->graph.count;
+static void drop_program(tw_device_queue *queue, tw_cached_program *program) {
+    tw_runner_discard(&queue->runner, program->compiled);
+    queue->cached_tensors -= program->graph.count;
     tw_graph_free(&program->graph);
     program->compiled = NULL;
 }
 
-static bool compile(tw_lane *lane, tw_cached_program *program, const Tw__Define *define, tw_error *error) {
+static bool compile(tw_device_queue *queue, tw_cached_program *program, const Tw__Define *define, tw_error *error) {
     const tw_cached_program *base = NULL;
-    if (define->base_program && !(base = find_program(lane, define->base_program, error))) {
+    if (define->base_program && !(base = find_program(queue, define->base_program, error))) {
         return false;
     }
-    const tw_buffer_sizes sizes = tw_lane_buffer_sizes(lane);
-    if (!tw_definition_decode(&lane->coder, &program->graph, base ? &base->graph : NULL, lane->definition.data,
-                              lane->definition.size, error) ||
-        !tw_validate_graph(&program->graph, &lane->vocabulary, &sizes, error)) {
+    const tw_buffer_sizes sizes = tw_device_queue_buffer_sizes(queue);
+    if (!tw_definition_decode(&queue->coder, &program->graph, base ? &base->graph : NULL, queue->definition.data,
+                              queue->definition.size, error) ||
+        !tw_validate_graph(&program->graph, &queue->vocabulary, &sizes, error)) {
         return false;
     }
-    if (lane->cached_tensors + program->graph.count > TW_MAX_CACHED_TENSORS) {
+    if (queue->cached_tensors + program->graph.count > TW_MAX_CACHED_TENSORS) {
         return tw_fail(error, TW_EXHAUSTED, "the cached graphs are past the limit of %d tensors",
                        TW_MAX_CACHED_TENSORS);
     }
-    return tw_runner_compile(&lane->runner, &program->graph, lane->buffers, &program->compiled, error);
+    return tw_runner_compile(&queue->runner, &program->graph, queue->buffers, &program->compiled, error);
 }
 
-bool tw_do_define(tw_lane *lane, const Tw__Define *define, tw_error *error) {
-    if (define->program == 0 || define->program > TW_MAX_PROGRAMS || lane->programs[define->program].compiled) {
+bool tw_do_define(tw_device_queue *queue, const Tw__Define *define, tw_error *error) {
+    if (define->program == 0 || define->program > TW_MAX_PROGRAMS || queue->programs[define->program].compiled) {
         return tw_fail(error, TW_EXHAUSTED, "program %" PRIu32 " is taken, or not within the limit of 1 to %d",
                        define->program, TW_MAX_PROGRAMS);
     }
-    if (lane->definition.size + define->payload_size > TW_GRAPH_BYTES) {
+    if (queue->definition.size + define->payload_size > TW_GRAPH_BYTES) {
         return tw_fail(error, TW_EXHAUSTED, "the graph is past the limit of %s", tw_size_text(TW_GRAPH_BYTES).text);
     }
-    const uint8_t *part = tw_lane_take_payload(lane, define->payload_size, error);
+    const uint8_t *part = tw_device_queue_take_payload(queue, define->payload_size, error);
     if (!part) {
         return false;
     }
-    if (!tw_bytes_append(&lane->definition, part, define->payload_size)) {
+    if (!tw_bytes_append(&queue->definition, part, define->payload_size)) {
         return tw_fail_memory(error);
     }
     if (define->more) {
         return true;
     }
-    tw_cached_program *program = &lane->programs[define->program];
-    const bool compiled = compile(lane, program, define, error);
-    tw_bytes_free(&lane->definition);
+    tw_cached_program *program = &queue->programs[define->program];
+    const bool compiled = compile(queue, program, define, error);
+    tw_bytes_free(&queue->definition);
     if (!compiled) {
         tw_graph_free(&program->graph);
     }
-    lane->cached_tensors += program->graph.count;
+    queue->cached_tensors += program->graph.count;
     return compiled;
 }
 
@@ -86,9 +86,9 @@ static void log_kernel(void *context, const char *op, const char *tensor, int64_
         kernels->failed || !tw_outbox_kernel(kernels->outbox, op, tensor, start, kernels->last_end, &kernels->error);
 }
 
-static bool profile(tw_lane *lane, tw_routine *routine, tw_error *error) {
-    kernel_log kernels = {.outbox = &lane->outbox, .last_end = tw_now()};
-    if (!tw_runner_profile(&lane->runner, routine, log_kernel, &kernels, error)) {
+static bool profile(tw_device_queue *queue, tw_routine *routine, tw_error *error) {
+    kernel_log kernels = {.outbox = &queue->outbox, .last_end = tw_now()};
+    if (!tw_runner_profile(&queue->runner, routine, log_kernel, &kernels, error)) {
         return false;
     }
     if (kernels.failed) {
@@ -97,35 +97,35 @@ static bool profile(tw_lane *lane, tw_routine *routine, tw_error *error) {
     return !kernels.failed;
 }
 
-bool tw_do_run(tw_lane *lane, const Tw__Program *run, tw_error *error) {
-    const tw_cached_program *program = find_program(lane, run->program, error);
-    if (program && lane->outbox.tracing && lane->engine->profile) {
-        return profile(lane, program->compiled, error);
+bool tw_do_run(tw_device_queue *queue, const Tw__Program *run, tw_error *error) {
+    const tw_cached_program *program = find_program(queue, run->program, error);
+    if (program && queue->outbox.tracing && queue->engine->profile) {
+        return profile(queue, program->compiled, error);
     }
-    return program && tw_runner_run(&lane->runner, program->compiled, error);
+    return program && tw_runner_run(&queue->runner, program->compiled, error);
 }
 
-bool tw_do_forget(tw_lane *lane, const Tw__Program *forget, tw_error *error) {
-    tw_cached_program *program = find_program(lane, forget->program, error);
+bool tw_do_forget(tw_device_queue *queue, const Tw__Program *forget, tw_error *error) {
+    tw_cached_program *program = find_program(queue, forget->program, error);
     if (program) {
-        drop_program(lane, program);
+        drop_program(queue, program);
     }
     return program != NULL;
 }
 
-bool tw_do_query(tw_lane *lane, const Tw__Graph *query, tw_error *error) {
+bool tw_do_query(tw_device_queue *queue, const Tw__Graph *query, tw_error *error) {
     if (query->n_tensors == 0) {
         return tw_fail(error, TW_INVALID, "a query must name a tensor");
     }
     tw_graph graph = {0};
     tw_error refusal;
     bool sound = tw_graph_from_message(&graph, query, error);
-    if (sound && !tw_validate_graph(&graph, &lane->vocabulary, NULL, &refusal)) {
-        tw_outbox_answer(&lane->outbox, refusal.message);
+    if (sound && !tw_validate_graph(&graph, &queue->vocabulary, NULL, &refusal)) {
+        tw_outbox_answer(&queue->outbox, refusal.message);
     } else if (sound) {
-        Tw__Answer *answer = tw_outbox_answer(&lane->outbox, NULL);
+        Tw__Answer *answer = tw_outbox_answer(&queue->outbox, NULL);
         tw_support support = TW_SUPPORT_NONE;
-        sound = tw_runner_query(&lane->runner, &graph, &support, &answer->slack, error);
+        sound = tw_runner_query(&queue->runner, &graph, &support, &answer->slack, error);
         answer->support = support == TW_SUPPORT_DEVICE     ? TW__SUPPORT__SUPPORT_DEVICE
                           : support == TW_SUPPORT_FALLBACK ? TW__SUPPORT__SUPPORT_FALLBACK
                                                            : TW__SUPPORT__SUPPORT_NONE;
@@ -134,11 +134,11 @@ bool tw_do_query(tw_lane *lane, const Tw__Graph *query, tw_error *error) {
     return sound;
 }
 
-void tw_drop_programs(tw_lane *lane, uint64_t buffer) {
+void tw_drop_programs(tw_device_queue *queue, uint64_t buffer) {
     for (size_t number = 1; number <= TW_MAX_PROGRAMS; number++) {
-        tw_cached_program *program = &lane->programs[number];
+        tw_cached_program *program = &queue->programs[number];
         if (program->compiled && (buffer == TW_NO_BUFFER || tw_graph_uses_buffer(&program->graph, buffer))) {
-            drop_program(lane, program);
+            drop_program(queue, program);
         }
     }
 }

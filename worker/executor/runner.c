@@ -14,17 +14,17 @@
 
 // A node for the fallback: where its operands lie on the device, and where in the staging buffer.
 typedef struct {
-    tw_lone_node home, away;
+    tw_lone_node on_device, staged;
     tw_buffer *buffers[TW_MAX_SOURCES + 1];
     uint64_t spans[TW_MAX_SOURCES + 1];
     uint64_t size;
     bool keeps_old_bytes; // a result that is a view, or has gaps, is only partly written
-} detour;
+} fallback_node;
 
 // One of the two.
 typedef struct {
     tw_program *program;
-    detour *detour;
+    fallback_node *fallback;
 } segment;
 
 struct tw_routine {
@@ -33,7 +33,7 @@ struct tw_routine {
     size_t capacity;
 };
 
-// ---- Words
+// ---- Vocabulary
 
 void tw_offer_vocabulary(const tw_offer *offer, tw_vocabulary *vocabulary) {
     const tw_vocabulary *own = offer->engine->vocabulary();
@@ -53,7 +53,7 @@ void tw_offer_vocabulary(const tw_offer *offer, tw_vocabulary *vocabulary) {
 
 // ---- Asking
 
-// The node was validated with the words of both engines, and this one may lack some of them.
+// The node was validated with the vocabularies of both engines, and this one may lack its op or its types.
 static bool ask(const tw_engine *engine, tw_device *device, const tw_graph *question, tw_support *support,
                 uint64_t *slack, tw_error *error) {
     tw_error foreign;
@@ -111,34 +111,34 @@ static bool add_excerpt(tw_runner *runner, tw_routine *routine, const tw_graph *
     return added;
 }
 
-static bool add_detour(tw_runner *runner, tw_routine *routine, const tw_graph *graph, size_t index,
-                       tw_buffer *const *buffers, tw_error *error) {
+static bool add_fallback(tw_runner *runner, tw_routine *routine, const tw_graph *graph, size_t index,
+                         tw_buffer *const *buffers, tw_error *error) {
     const tw_tensor *node = &graph->tensors[index];
-    const tw_vocabulary *words = runner->offer->fallback->vocabulary();
+    const tw_vocabulary *vocabulary = runner->offer->fallback->vocabulary();
     segment *added = add_segment(routine, error);
-    detour *trip = added ? (added->detour = tw_new(detour)) : NULL;
-    if (!trip) {
+    fallback_node *step = added ? (added->fallback = tw_new(fallback_node)) : NULL;
+    if (!step) {
         return tw_fail_memory(error);
     }
-    tw_isolate_node(&trip->home, graph, index);
-    trip->away = trip->home;
-    trip->keeps_old_bytes = node->view != TW_NO_TENSOR || node->op == TW_OP_SET_ROWS ||
-                            !tw_is_packed(node, &words->types[node->type], TW_MAX_DIMS);
-    for (size_t i = 0; i < trip->away.count; i++) {
-        tw_tensor *operand = &trip->away.tensors[i];
-        if (!tw_tensor_span(operand, &words->types[operand->type], &trip->spans[i])) {
+    tw_isolate_node(&step->on_device, graph, index);
+    step->staged = step->on_device;
+    step->keeps_old_bytes = node->view != TW_NO_TENSOR || node->op == TW_OP_SET_ROWS ||
+                            !tw_is_packed(node, &vocabulary->types[node->type], TW_MAX_DIMS);
+    for (size_t i = 0; i < step->staged.count; i++) {
+        tw_tensor *operand = &step->staged.tensors[i];
+        if (!tw_tensor_span(operand, &vocabulary->types[operand->type], &step->spans[i])) {
             return tw_fail(error, TW_INVALID, "tensor '%s' is too large", operand->name);
         }
-        trip->buffers[i] = trip->spans[i] ? buffers[operand->buffer] : NULL;
+        step->buffers[i] = step->spans[i] ? buffers[operand->buffer] : NULL;
         operand->buffer = STAGING_HANDLE;
-        operand->offset = trip->size;
+        operand->offset = step->size;
         operand->slack = 0;
-        trip->size += (trip->spans[i] / STAGING_ALIGNMENT + 1) * STAGING_ALIGNMENT;
+        step->size += (step->spans[i] / STAGING_ALIGNMENT + 1) * STAGING_ALIGNMENT;
     }
     if (!runner->warned_about[node->op]) {
         runner->warned_about[node->op] = true;
         tw_log(TW_LOG_WARN, "%s:%s declines %s ('%s'), which runs on the CPU instead, through ggml",
-               runner->offer->engine_name, runner->offer->info.name, words->ops[node->op].name, node->name);
+               runner->offer->engine_name, runner->offer->info.name, vocabulary->ops[node->op].name, node->name);
     }
     return true;
 }
@@ -165,7 +165,7 @@ static bool split(tw_runner *runner, tw_routine *routine, const tw_graph *graph,
         }
         if (support == TW_SUPPORT_FALLBACK) {
             if (!add_excerpt(runner, routine, graph, first, i, buffers, error) ||
-                !add_detour(runner, routine, graph, i, buffers, error)) {
+                !add_fallback(runner, routine, graph, i, buffers, error)) {
                 return false;
             }
             first = i + 1;
@@ -193,7 +193,7 @@ void tw_runner_discard(tw_runner *runner, tw_routine *routine) {
         if (routine->segments[i].program) {
             runner->offer->engine->discard(runner->device, routine->segments[i].program);
         }
-        free(routine->segments[i].detour);
+        free(routine->segments[i].fallback);
     }
     free(routine->segments);
     free(routine);
@@ -223,24 +223,27 @@ static bool reserve_staging(tw_runner *runner, uint64_t size, tw_error *error) {
     return true;
 }
 
-static bool carry(tw_runner *runner, const detour *trip, size_t operand, bool outward, tw_error *error) {
+static bool copy_operand(tw_runner *runner, const fallback_node *step, size_t operand, bool to_staging,
+                         tw_error *error) {
     const tw_engine *own = runner->offer->engine, *other = runner->offer->fallback;
-    tw_region home = {.tensor = trip->home.tensors[operand]}, away = {.tensor = trip->away.tensors[operand]};
-    tw_buffer *buffer = trip->buffers[operand];
+    tw_region on_device = {.tensor = step->on_device.tensors[operand]},
+              staged = {.tensor = step->staged.tensors[operand]};
+    tw_buffer *buffer = step->buffers[operand];
     bool going = true;
-    for (uint64_t start = 0; going && start < trip->spans[operand]; start += CHUNK_BYTES) {
-        home.start = away.start = start;
-        home.size = away.size = TW_MIN(CHUNK_BYTES, trip->spans[operand] - start);
-        going = outward ? own->read(runner->device, buffer, &home, runner->chunk, error) &&
-                              other->write(runner->helper, runner->staging, &away, runner->chunk, error)
-                        : other->read(runner->helper, runner->staging, &away, runner->chunk, error) &&
-                              own->write(runner->device, buffer, &home, runner->chunk, error);
+    for (uint64_t start = 0; going && start < step->spans[operand]; start += CHUNK_BYTES) {
+        on_device.start = staged.start = start;
+        on_device.size = staged.size = TW_MIN(CHUNK_BYTES, step->spans[operand] - start);
+        going = to_staging ? own->read(runner->device, buffer, &on_device, runner->chunk, error) &&
+                                 other->write(runner->helper, runner->staging, &staged, runner->chunk, error)
+                           : other->read(runner->helper, runner->staging, &staged, runner->chunk, error) &&
+                                 own->write(runner->device, buffer, &on_device, runner->chunk, error);
     }
     return going;
 }
 
-// The node is compiled for each run, which costs little and lets all detours share one staging buffer that grows.
-static bool compute_away(tw_runner *runner, tw_lone_node *node, tw_buffer *const *buffers, tw_error *error) {
+// The node is compiled for each run, which costs little and lets all fallback nodes share one staging buffer that
+// grows.
+static bool compute_on_cpu(tw_runner *runner, tw_lone_node *node, tw_buffer *const *buffers, tw_error *error) {
     const tw_engine *engine = runner->offer->fallback;
     const tw_graph graph = {node->tensors, node->count, node->count};
     tw_program *program;
@@ -253,23 +256,23 @@ static bool compute_away(tw_runner *runner, tw_lone_node *node, tw_buffer *const
 }
 
 // Between two engines for the CPU nothing is copied. Each operand becomes a buffer of the fallback's.
-static bool compute_in_place(tw_runner *runner, const detour *trip, tw_error *error) {
+static bool compute_in_place(tw_runner *runner, const fallback_node *step, tw_error *error) {
     const tw_engine *own = runner->offer->engine, *other = runner->offer->fallback;
-    tw_lone_node node = trip->home;
-    tw_buffer *borrowed[TW_COUNT(trip->buffers) + 1] = {0};
+    tw_lone_node node = step->on_device;
+    tw_buffer *borrowed[TW_COUNT(step->buffers) + 1] = {0};
     bool going = true;
     for (size_t i = 0; going && i < node.count; i++) {
         tw_tensor *operand = &node.tensors[i];
-        const tw_region region = {.tensor = *operand, .size = trip->spans[i]};
+        const tw_region region = {.tensor = *operand, .size = step->spans[i]};
         operand->buffer = region.size ? i + 1 : TW_NO_BUFFER;
         if (region.size) {
-            uint8_t *bytes = own->expose(runner->device, trip->buffers[i], &region);
+            uint8_t *bytes = own->expose(runner->device, step->buffers[i], &region);
             operand->offset = (uintptr_t)bytes % TW_BORROWED_ALIGNMENT;
             going = other->borrow(runner->helper, bytes - operand->offset, operand->offset + region.size,
                                   &borrowed[i + 1], error);
         }
     }
-    going = going && compute_away(runner, &node, borrowed, error);
+    going = going && compute_on_cpu(runner, &node, borrowed, error);
     for (size_t i = 0; i < TW_COUNT(borrowed); i++) {
         if (borrowed[i]) {
             other->release(runner->helper, borrowed[i]);
@@ -278,40 +281,42 @@ static bool compute_in_place(tw_runner *runner, const detour *trip, tw_error *er
     return going;
 }
 
-static bool take_detour(tw_runner *runner, detour *trip, tw_error *error) {
+static bool run_fallback(tw_runner *runner, fallback_node *step, tw_error *error) {
     if (runner->offer->engine->expose) {
-        return compute_in_place(runner, trip, error);
+        return compute_in_place(runner, step, error);
     }
-    const size_t result = trip->home.count - 1;
-    bool going = reserve_staging(runner, trip->size, error);
-    for (size_t i = 0; i < result + trip->keeps_old_bytes; i++) {
-        going = going && carry(runner, trip, i, true, error);
+    const size_t result = step->on_device.count - 1;
+    bool going = reserve_staging(runner, step->size, error);
+    for (size_t i = 0; i < result + step->keeps_old_bytes; i++) {
+        going = going && copy_operand(runner, step, i, true, error);
     }
     tw_buffer *const buffers[] = {[STAGING_HANDLE] = runner->staging};
-    going = going && compute_away(runner, &trip->away, buffers, error) && carry(runner, trip, result, false, error);
+    going = going && compute_on_cpu(runner, &step->staged, buffers, error) &&
+            copy_operand(runner, step, result, false, error);
     // After the result, because an optimiser's result is a view of the weights, which it updates as its first source.
-    for (size_t i = 0; i < result && tw_op_changes_sources(trip->home.tensors[result].op); i++) {
-        going = going && carry(runner, trip, i, false, error);
+    for (size_t i = 0; i < result && tw_op_changes_sources(step->on_device.tensors[result].op); i++) {
+        going = going && copy_operand(runner, step, i, false, error);
     }
     return going;
 }
 
 bool tw_runner_run(tw_runner *runner, tw_routine *routine, tw_error *error) {
     for (const segment *next = routine->segments; next < routine->segments + routine->count; next++) {
-        if (next->detour ? !take_detour(runner, next->detour, error)
-                         : !runner->offer->engine->run(runner->device, next->program, error)) {
+        if (next->fallback ? !run_fallback(runner, next->fallback, error)
+                           : !runner->offer->engine->run(runner->device, next->program, error)) {
             return false;
         }
     }
     return true;
 }
 
-static bool profile_detour(tw_runner *runner, detour *trip, tw_kernel_visitor *visit, void *context, tw_error *error) {
+static bool profile_fallback(tw_runner *runner, fallback_node *step, tw_kernel_visitor *visit, void *context,
+                             tw_error *error) {
     const int64_t start = tw_now();
-    if (!take_detour(runner, trip, error)) {
+    if (!run_fallback(runner, step, error)) {
         return false;
     }
-    const tw_tensor *node = &trip->home.tensors[trip->home.count - 1];
+    const tw_tensor *node = &step->on_device.tensors[step->on_device.count - 1];
     char op[TW_MAX_NAME];
     tw_format(op, sizeof op, "%s on the CPU", runner->offer->fallback->vocabulary()->ops[node->op].name);
     visit(context, op, node->name, start, tw_now());
@@ -321,8 +326,8 @@ static bool profile_detour(tw_runner *runner, detour *trip, tw_kernel_visitor *v
 bool tw_runner_profile(tw_runner *runner, tw_routine *routine, tw_kernel_visitor *visit, void *context,
                        tw_error *error) {
     for (const segment *next = routine->segments; next < routine->segments + routine->count; next++) {
-        if (next->detour ? !profile_detour(runner, next->detour, visit, context, error)
-                         : !runner->offer->engine->profile(runner->device, next->program, visit, context, error)) {
+        if (next->fallback ? !profile_fallback(runner, next->fallback, visit, context, error)
+                           : !runner->offer->engine->profile(runner->device, next->program, visit, context, error)) {
             return false;
         }
     }

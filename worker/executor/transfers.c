@@ -3,8 +3,8 @@
 #include "worker/executor/chunks.h"
 #include "worker/executor/commands.h"
 
-static bool decode_chunk(const tw_lane *lane, tw_region *whole, const Tw__Chunk *chunk, tw_error *error) {
-    if (!tw_lane_region(lane, whole, chunk ? chunk->whole : NULL, error)) {
+static bool decode_chunk(const tw_device_queue *queue, tw_region *whole, const Tw__Chunk *chunk, tw_error *error) {
+    if (!tw_device_queue_region(queue, whole, chunk ? chunk->whole : NULL, error)) {
         return false;
     }
     return (chunk && chunk->size && chunk->size <= TW_CHUNK_BYTES &&
@@ -20,68 +20,70 @@ static bool decode_digest(tw_digest *digest, ProtobufCBinaryData bytes, tw_error
     return true;
 }
 
-bool tw_do_write(tw_lane *lane, const Tw__Write *write, tw_error *error) {
+bool tw_do_write(tw_device_queue *queue, const Tw__Write *write, tw_error *error) {
     tw_region whole;
     tw_digest digest;
-    const uint8_t *data = tw_lane_take_payload(lane, write->payload_size, error);
-    if (!data || !decode_chunk(lane, &whole, write->chunk, error) ||
+    const uint8_t *data = tw_device_queue_take_payload(queue, write->payload_size, error);
+    if (!data || !decode_chunk(queue, &whole, write->chunk, error) ||
         (write->digest.len && !decode_digest(&digest, write->digest, error))) {
         return false;
     }
     const size_t size = write->chunk->size;
-    if (!(data = tw_decode_chunk(lane, size, write->encoding, data, write->payload_size, error))) {
+    if (!(data = tw_decode_chunk(queue, size, write->encoding, data, write->payload_size, error))) {
         return false;
     }
-    if (write->digest.len && lane->caching && whole.tensor.usage != TW_USAGE_COMPUTE) {
-        tw_cache_store(&lane->cache, &digest, data, size);
+    if (write->digest.len && queue->caching && whole.tensor.usage != TW_USAGE_COMPUTE) {
+        tw_cache_store(&queue->cache, &digest, data, size);
     }
-    return tw_write_chunk(lane, &whole, write->chunk->skip, data, size, error);
+    return tw_write_chunk(queue, &whole, write->chunk->skip, data, size, error);
 }
 
-bool tw_do_load(tw_lane *lane, const Tw__Load *load, tw_error *error) {
+bool tw_do_load(tw_device_queue *queue, const Tw__Load *load, tw_error *error) {
     tw_region whole;
     tw_wanted_chunk wanted = {.tensor_name = whole.tensor.name, .file_size_hint = load->file_size};
-    if (!decode_chunk(lane, &whole, load->chunk, error) || !decode_digest(&wanted.digest, load->digest, error)) {
+    if (!decode_chunk(queue, &whole, load->chunk, error) || !decode_digest(&wanted.digest, load->digest, error)) {
         return false;
     }
     wanted.start = whole.start + load->chunk->skip;
     wanted.size = load->chunk->size;
-    if ((lane->caching && tw_cache_fetch(&lane->cache, &wanted.digest, lane->scratch, wanted.size)) ||
-        (tw_tensor_span(&whole.tensor, &lane->vocabulary.types[whole.tensor.type], &wanted.tensor_size) &&
-         tw_models_fetch(&lane->models, &wanted, lane->scratch))) {
-        lane->budget.ledger->loaded_bytes += wanted.size;
-        return tw_write_chunk(lane, &whole, load->chunk->skip, lane->scratch, wanted.size, error);
+    if ((queue->caching && tw_cache_fetch(&queue->cache, &wanted.digest, queue->scratch, wanted.size)) ||
+        (tw_tensor_span(&whole.tensor, &queue->vocabulary.types[whole.tensor.type], &wanted.tensor_size) &&
+         tw_models_fetch(&queue->models, &wanted, queue->scratch))) {
+        queue->budget.usage_table->loaded_bytes += wanted.size;
+        return tw_write_chunk(queue, &whole, load->chunk->skip, queue->scratch, wanted.size, error);
     }
-    tw_outbox_answer(&lane->outbox, "missing");
+    tw_outbox_answer(&queue->outbox, "missing");
     return true;
 }
 
-bool tw_do_read(tw_lane *lane, const Tw__Read *read, tw_error *error) {
+bool tw_do_read(tw_device_queue *queue, const Tw__Read *read, tw_error *error) {
     tw_chunk_reader reader = {0};
-    bool going = tw_lane_region(lane, &reader.region, read->region, error);
+    bool going = tw_device_queue_region(queue, &reader.region, read->region, error);
     while (going && tw_next_chunk_size(&reader)) {
-        uint8_t *room = tw_outbox_extend(&lane->outbox, tw_next_chunk_size(&reader), error);
-        going = room && tw_read_chunk(lane, &reader, room, error);
+        uint8_t *room = tw_outbox_extend(&queue->outbox, tw_next_chunk_size(&reader), error);
+        going = room && tw_read_chunk(queue, &reader, room, error);
     }
     free(reader.gathered);
     return going;
 }
 
-bool tw_do_fill(tw_lane *lane, const Tw__Fill *fill, tw_error *error) {
+bool tw_do_fill(tw_device_queue *queue, const Tw__Fill *fill, tw_error *error) {
     tw_region region;
-    return tw_lane_region(lane, &region, fill->region, error) &&
-           lane->engine->fill(lane->device, lane->buffers[region.tensor.buffer], &region, (uint8_t)fill->value, error);
+    return tw_device_queue_region(queue, &region, fill->region, error) &&
+           queue->engine->fill(queue->device, queue->buffers[region.tensor.buffer], &region, (uint8_t)fill->value,
+                               error);
 }
 
-bool tw_do_copy(tw_lane *lane, const Tw__Copy *copy, tw_error *error) {
+bool tw_do_copy(tw_device_queue *queue, const Tw__Copy *copy, tw_error *error) {
     tw_region from;
     tw_region to;
-    if (!tw_lane_region(lane, &from, copy->source, error) || !tw_lane_region(lane, &to, copy->target, error)) {
+    if (!tw_device_queue_region(queue, &from, copy->source, error) ||
+        !tw_device_queue_region(queue, &to, copy->target, error)) {
         return false;
     }
     if (from.size != to.size || tw_regions_overlap(&from, &to)) {
         return tw_fail(error, TW_INVALID, "the two sides of a copy differ in size, or overlap");
     }
-    return lane->engine->copy(lane->device, lane->buffers[from.tensor.buffer], &from, lane->buffers[to.tensor.buffer],
-                              &to, error);
+    return queue->engine->copy(queue->device, queue->buffers[from.tensor.buffer], &from,
+                               queue->buffers[to.tensor.buffer], &to, error);
 }

@@ -16,7 +16,7 @@
 
 #define MESSAGES_PER_TURN 32
 #define DRAIN_TIME (10 * TW_SECOND)
-#define MOST_AWAY 8 // an executor takes memory that no ledger shows, and a seat
+#define MOST_AWAY 8 // an executor takes memory that no usage table shows, and a slot
 // A session takes two. The others are left for clients that reconnect, and for those that must be told of the shortage.
 #define DESCRIPTORS_TO_ADMIT 4
 #define SHUTTING_DOWN "the worker is shutting down"
@@ -31,7 +31,7 @@ typedef struct {
     tw_address advertised;
     bool keeps_weights;
 
-    tw_session *seats[TW_MAX_CLIENTS];
+    tw_session *slots[TW_MAX_CLIENTS];
     uint64_t clients_seen;
     int64_t drain_deadline; // 0 until asked to stop
 } front;
@@ -43,7 +43,7 @@ static void refuse(front *self, const tw_peer *peer, const char *reason) {
     tw_listener_tell(self->surroundings.listener, peer, &TW_ENVELOPE(FAILURE, failure, &failure));
 }
 
-static bool seat_client(front *self, const tw_peer *peer, const char *name, const Tw__Hello *hello, tw_error *error) {
+static bool assign_slot(front *self, const tw_peer *peer, const char *name, const Tw__Hello *hello, tw_error *error) {
     if (!tw_check_protocols(hello->protocol, hello->release, TW_PROTOCOL, TW_VERSION, error)) {
         return false;
     }
@@ -59,10 +59,10 @@ static bool seat_client(front *self, const tw_peer *peer, const char *name, cons
     welcome.keeps_weights = self->keeps_weights;
     welcome.clock = tw_now();
     uint32_t vacant = TW_MAX_CLIENTS;
-    for (uint32_t seat = TW_MAX_CLIENTS; seat-- > 0;) {
-        if (!self->seats[seat]) {
-            vacant = seat;
-        } else if (tw_session_take_back(self->seats[seat], peer, hello, welcome)) {
+    for (uint32_t slot = TW_MAX_CLIENTS; slot-- > 0;) {
+        if (!self->slots[slot]) {
+            vacant = slot;
+        } else if (tw_session_take_back(self->slots[slot], peer, hello, welcome)) {
             return true;
         }
     }
@@ -76,7 +76,7 @@ static bool seat_client(front *self, const tw_peer *peer, const char *name, cons
         return false;
     }
     self->clients_seen++;
-    return tw_session_start(&self->seats[vacant], &self->surroundings, vacant, peer, name, hello, welcome, error);
+    return tw_session_start(&self->slots[vacant], &self->surroundings, vacant, peer, name, hello, welcome, error);
 }
 
 static void greet(front *self, const tw_peer *peer, const Tw__Hello *hello, tw_frames *frames) {
@@ -86,7 +86,7 @@ static void greet(front *self, const tw_peer *peer, const Tw__Hello *hello, tw_f
     char name[96];
     tw_format(name, sizeof name, "client %" PRIu64 " from %s", self->clients_seen + 1, origin);
     tw_error error;
-    if (!seat_client(self, peer, name, hello, &error)) {
+    if (!assign_slot(self, peer, name, hello, &error)) {
         self->surroundings.tally.refused_sessions++;
         tw_log(TW_LOG_WARN, "refused %s: %s", name, error.message);
         refuse(self, peer, error.message);
@@ -94,17 +94,17 @@ static void greet(front *self, const tw_peer *peer, const Tw__Hello *hello, tw_f
 }
 
 static tw_session *find_session(front *self, bool (*knows)(tw_session *, const tw_peer *), const tw_peer *peer) {
-    for (size_t seat = 0; seat < TW_MAX_CLIENTS; seat++) {
-        if (self->seats[seat] && knows(self->seats[seat], peer)) {
-            return self->seats[seat];
+    for (size_t slot = 0; slot < TW_MAX_CLIENTS; slot++) {
+        if (self->slots[slot] && knows(self->slots[slot], peer)) {
+            return self->slots[slot];
         }
     }
     return NULL;
 }
 
 static void admit_sender(front *self, const tw_peer *peer, const Tw__Envelope *probe) {
-    for (size_t seat = 0; seat < TW_MAX_CLIENTS; seat++) {
-        if (self->seats[seat] && tw_session_admit_sender(self->seats[seat], peer, probe->probe)) {
+    for (size_t slot = 0; slot < TW_MAX_CLIENTS; slot++) {
+        if (self->slots[slot] && tw_session_admit_sender(self->slots[slot], peer, probe->probe)) {
             return;
         }
     }
@@ -168,14 +168,14 @@ static void take_signals(front *self) {
 }
 
 // Returns when the session next needs attention.
-static int64_t attend(front *self, size_t seat, bool bell_rang, bool signalled, bool tick) {
-    tw_session *session = self->seats[seat];
+static int64_t attend(front *self, size_t slot, bool was_woken, bool signalled, bool tick) {
+    tw_session *session = self->slots[slot];
     if (tick) {
         tw_session_tick(session);
     } else if (signalled) {
         tw_session_watch_executor(session);
     }
-    const int64_t due = tw_session_pump(session, bell_rang);
+    const int64_t due = tw_session_transfer(session, was_woken);
     if (self->drain_deadline &&
         (tw_session_is_idle(session) || tw_session_away_since(session) || tw_now() >= self->drain_deadline)) {
         tw_session_interrupt(session, SHUTTING_DOWN);
@@ -185,7 +185,7 @@ static int64_t attend(front *self, size_t seat, bool bell_rang, bool signalled, 
     const bool awaits_hangup = tw_now() < self->drain_deadline && tw_session_awaits_hangup(session);
     if (tw_session_is_over(session) && !awaits_hangup) {
         tw_session_free(session);
-        self->seats[seat] = NULL;
+        self->slots[slot] = NULL;
     }
     return due;
 }
@@ -194,8 +194,8 @@ static int64_t attend(front *self, size_t seat, bool bell_rang, bool signalled, 
 static void limit_absences(front *self) {
     tw_session *longest = NULL;
     int away = 0, vacant = 0;
-    for (size_t seat = 0; seat < TW_MAX_CLIENTS; seat++) {
-        tw_session *session = self->seats[seat];
+    for (size_t slot = 0; slot < TW_MAX_CLIENTS; slot++) {
+        tw_session *session = self->slots[slot];
         vacant += !session;
         if (session && tw_session_away_since(session)) {
             away++;
@@ -211,21 +211,21 @@ static bool run(front *self, tw_error *error) {
     enum {
         PORT,
         SIGNALS,
-        FIRST_BELL
+        FIRST_WAKE_FD
     };
     int64_t next_tick = 0;
     for (int64_t due = 0;;) {
-        zmq_pollitem_t items[FIRST_BELL + TW_MAX_CLIENTS] = {
+        zmq_pollitem_t items[FIRST_WAKE_FD + TW_MAX_CLIENTS] = {
             [PORT] = {.socket = tw_listener_socket(self->surroundings.listener), .events = ZMQ_POLLIN},
             [SIGNALS] = {.fd = self->signals, .events = ZMQ_POLLIN},
         };
-        size_t seats[TW_MAX_CLIENTS];
+        size_t slots[TW_MAX_CLIENTS];
         int sessions = 0;
-        for (size_t seat = 0; seat < TW_MAX_CLIENTS; seat++) {
-            if (self->seats[seat]) {
-                items[FIRST_BELL + sessions] =
-                    (zmq_pollitem_t){NULL, tw_session_bell(self->seats[seat]), ZMQ_POLLIN, 0};
-                seats[sessions++] = seat;
+        for (size_t slot = 0; slot < TW_MAX_CLIENTS; slot++) {
+            if (self->slots[slot]) {
+                items[FIRST_WAKE_FD + sessions] =
+                    (zmq_pollitem_t){NULL, tw_session_wake_fd(self->slots[slot]), ZMQ_POLLIN, 0};
+                slots[sessions++] = slot;
             }
         }
         const int64_t monitor_due = tw_monitor_turn(self->monitor, (uint32_t)sessions, self->drain_deadline != 0);
@@ -233,7 +233,8 @@ static bool run(front *self, tw_error *error) {
             return true;
         }
         due = sessions ? TW_MIN(due, next_tick) : INT64_MAX;
-        if (zmq_poll(items, FIRST_BELL + sessions, tw_poll_timeout(TW_MIN(due, monitor_due))) < 0 && errno != EINTR) {
+        if (zmq_poll(items, FIRST_WAKE_FD + sessions, tw_poll_timeout(TW_MIN(due, monitor_due))) < 0 &&
+            errno != EINTR) {
             return tw_fail_errno(error, "cannot wait for messages");
         }
         if (items[PORT].revents) {
@@ -250,7 +251,7 @@ static bool run(front *self, tw_error *error) {
         due = INT64_MAX;
         for (int i = 0; i < sessions; i++) {
             const int64_t session_due =
-                attend(self, seats[i], items[FIRST_BELL + i].revents, items[SIGNALS].revents, tick);
+                attend(self, slots[i], items[FIRST_WAKE_FD + i].revents, items[SIGNALS].revents, tick);
             due = TW_MIN(due, session_due);
         }
     }
@@ -322,7 +323,7 @@ static bool start(front *self, const tw_options *options, char **arguments, tw_e
     if (!tw_check_descriptors(1 + DESCRIPTORS_TO_ADMIT, error)) {
         return tw_fail_within(error, "no client could be served");
     }
-    tw_monitor_ready(self->monitor, around->launcher.ledger);
+    tw_monitor_ready(self->monitor, around->launcher.usage_table);
     tw_log(TW_LOG_INFO, "listening on %s", address->text);
     return true;
 }

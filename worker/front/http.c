@@ -109,21 +109,13 @@ static int listen_at(const struct addrinfo *place, tw_address *address) {
     return fd;
 }
 
-// Chooses as the worker's own port does: of a name's addresses IPv4, and without a name both families.
 static bool open_port(int *fd, tw_address *address, const char *host, uint16_t port, tw_error *error) {
-    char service[8];
-    tw_format(service, sizeof service, "%u", port);
     struct addrinfo *found;
-    const int lookup =
-        getaddrinfo(host, service, &(struct addrinfo){.ai_flags = AI_PASSIVE, .ai_socktype = SOCK_STREAM}, &found);
+    const struct addrinfo *chosen;
+    if (!tw_address_resolve(&found, &chosen, host, port, error)) {
+        return false;
+    }
     tw_address_set(address, host ? host : "*", port);
-    if (lookup != 0) {
-        return tw_fail(error, TW_NOT_FOUND, "cannot find the host '%s': %s", address->host, gai_strerror(lookup));
-    }
-    const struct addrinfo *chosen = found;
-    while (chosen->ai_family != (host ? AF_INET : AF_INET6) && chosen->ai_next) {
-        chosen = chosen->ai_next;
-    }
     *fd = listen_at(chosen, address);
     if (*fd < 0 && errno == EAFNOSUPPORT && chosen != found) {
         *fd = listen_at(found, address);

@@ -10,7 +10,7 @@ typedef struct {
     tw_item item;
     tw_record record;
     uint8_t bytes[]; // as in the ring
-} parcel;
+} pending_record;
 
 static void lay_out(uint8_t *bytes, const tw_record *record, const void *envelope, const void *payload) {
     memcpy(bytes, payload, record->payload_size);
@@ -29,7 +29,7 @@ bool tw_inlet_put(tw_inlet *inlet, const void *envelope, size_t envelope_size, c
     if (inlet->cost > inlet->limit) {
         return tw_fail(error, TW_EXHAUSTED, "it sent more than its window of %s", tw_size_text(inlet->limit).text);
     }
-    parcel *waiting = tw_alloc(sizeof *waiting + payload_size + envelope_size);
+    pending_record *waiting = tw_alloc(sizeof *waiting + payload_size + envelope_size);
     if (!waiting) {
         return tw_fail_memory(error);
     }
@@ -42,7 +42,7 @@ bool tw_inlet_put(tw_inlet *inlet, const void *envelope, size_t envelope_size, c
 
 bool tw_inlet_advance(tw_inlet *inlet) {
     const size_t before = inlet->waiting.count;
-    for (parcel *next; (next = tw_list_first(&inlet->waiting));) {
+    for (pending_record *next; (next = tw_list_first(&inlet->waiting));) {
         const size_t size = (size_t)next->record.payload_size + next->record.envelope_size;
         uint8_t *room = tw_ring_reserve(inlet->ring, size);
         if (!room) {

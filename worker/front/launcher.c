@@ -9,25 +9,26 @@
 #define EXECUTOR_PATH "../lib/tensorwire/rpc-executor"
 
 bool tw_launcher_open(tw_launcher *launcher, char **arguments, tw_error *error) {
-    *launcher = (tw_launcher){.arguments = arguments, .ledger_fd = -1};
+    *launcher = (tw_launcher){.arguments = arguments, .usage_table_fd = -1};
     return tw_beside_program(launcher->path, EXECUTOR_PATH, error) &&
-           tw_shared_create(&launcher->ledger_fd, "tensorwire-ledger", sizeof(tw_ledger), error) &&
-           (launcher->ledger = tw_shared_map(launcher->ledger_fd, 0, sizeof(tw_ledger), NULL, error));
+           tw_shared_create(&launcher->usage_table_fd, "tensorwire-usage-table", sizeof(tw_usage_table), error) &&
+           (launcher->usage_table = tw_shared_map(launcher->usage_table_fd, 0, sizeof(tw_usage_table), NULL, error));
 }
 
 void tw_launcher_close(tw_launcher *launcher) {
-    if (launcher->ledger) {
-        munmap(launcher->ledger, sizeof(tw_ledger));
+    if (launcher->usage_table) {
+        munmap(launcher->usage_table, sizeof(tw_usage_table));
     }
-    if (launcher->ledger_fd >= 0) {
-        close(launcher->ledger_fd);
+    if (launcher->usage_table_fd >= 0) {
+        close(launcher->usage_table_fd);
     }
 }
 
 bool tw_launcher_survey(tw_launcher *launcher, tw_error *error) {
     pid_t surveyor;
     int status;
-    if (!tw_spawn_executor(launcher->path, launcher->arguments, "survey", &launcher->ledger_fd, 1, &surveyor, error)) {
+    if (!tw_spawn_executor(launcher->path, launcher->arguments, "survey", &launcher->usage_table_fd, 1, &surveyor,
+                           error)) {
         return false;
     }
     if (waitpid(surveyor, &status, 0) < 0) {
@@ -37,13 +38,13 @@ bool tw_launcher_survey(tw_launcher *launcher, tw_error *error) {
         tw_describe_exit(status, error);
         return tw_fail_within(error, "while looking for devices");
     }
-    launcher->survey = launcher->ledger->survey;
+    launcher->survey = launcher->usage_table->survey;
     return (status == 0 && launcher->survey.device_count) ||
            tw_fail(error, TW_UNAVAILABLE, "there is no device to offer");
 }
 
 bool tw_launcher_start(const tw_launcher *launcher, const tw_channel *channel, pid_t *executor, tw_error *error) {
-    const int fds[] = {launcher->ledger_fd, channel->memory_fd, channel->bell_fd};
+    const int fds[] = {launcher->usage_table_fd, channel->memory_fd, channel->wake_fd};
     return tw_spawn_executor(launcher->path, launcher->arguments, "serve", fds, TW_COUNT(fds), executor, error);
 }
 

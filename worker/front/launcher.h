@@ -5,15 +5,15 @@
 
 #include "core/file.h"
 #include "worker/channel.h"
-#include "worker/ledger.h"
 #include "worker/spawn.h"
+#include "worker/usage_table.h"
 
 typedef struct {
     char path[PATH_MAX];
     char **arguments;
-    int ledger_fd;
-    tw_ledger *ledger;
-    tw_survey survey; // a private copy, since executors can write to the ledger
+    int usage_table_fd;
+    tw_usage_table *usage_table;
+    tw_survey survey; // a private copy, since executors can write to the usage table
 } tw_launcher;
 
 // Close the launcher even if this fails.

@@ -41,10 +41,10 @@ void tw_monitor_close(tw_monitor *monitor) {
     }
 }
 
-void tw_monitor_ready(tw_monitor *monitor, const tw_ledger *ledger) {
-    monitor->vitals.ledger = ledger;
-    monitor->vitals.survey = ledger->survey;
-    monitor->vitals.inventory = ledger->inventory;
+void tw_monitor_ready(tw_monitor *monitor, const tw_usage_table *usage_table) {
+    monitor->vitals.usage_table = usage_table;
+    monitor->vitals.survey = usage_table->survey;
+    monitor->vitals.inventory = usage_table->inventory;
     tw_monitor_turn(monitor, 0, false);
 }
 

@@ -18,7 +18,7 @@ struct tw_route {
     tw_item item;
     void *context;
     const tw_keyring *keyring;
-    int bell;
+    int wake_fd;
     tw_address address;
     uint8_t token[TW_TOKEN_BYTES];
     uint32_t sender;
@@ -73,7 +73,7 @@ static void *dial(void *argument) {
         tw_connection_close(&route->connection);
     }
     route->dialled = true;
-    eventfd_write(route->bell, 1);
+    eventfd_write(route->wake_fd, 1);
     return NULL;
 }
 
@@ -105,7 +105,7 @@ static void finish_dialling(tw_route *route) {
     }
 }
 
-bool tw_route_start(tw_route **route, void *context, const tw_keyring *keyring, const Tw__Route *request, int bell,
+bool tw_route_start(tw_route **route, void *context, const tw_keyring *keyring, const Tw__Route *request, int wake_fd,
                     tw_error *error) {
     tw_address address;
     if (!tw_address_parse(&address, request->address, TW_DEFAULT_PORT, error)) {
@@ -118,7 +118,7 @@ bool tw_route_start(tw_route **route, void *context, const tw_keyring *keyring, 
     if (!self) {
         return tw_fail_memory(error);
     }
-    *self = (tw_route){.context = context, .keyring = keyring, .bell = bell, .address = address};
+    *self = (tw_route){.context = context, .keyring = keyring, .wake_fd = wake_fd, .address = address};
     self->sender = request->sender;
     self->backlog.keeps = request->sender != 0;
     self->timeout = request->timeout_ms * TW_MILLISECOND;

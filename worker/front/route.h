@@ -15,9 +15,9 @@ typedef enum {
     TW_ROUTE_BROKEN,
 } tw_route_state;
 
-// Writes to the eventfd `bell` when it wants to be tended. It, the context and the keyring must outlive the route.
+// Writes to the eventfd `wake_fd` when it wants to be tended. It, the context and the keyring must outlive the route.
 TW_MUST_CHECK bool tw_route_start(tw_route **route, void *context, const tw_keyring *keyring, const Tw__Route *request,
-                                  int bell, tw_error *error);
+                                  int wake_fd, tw_error *error);
 
 // A route can be freed only while its thread is not at work.
 bool tw_route_is_busy(const tw_route *route);

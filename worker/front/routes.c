@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-bool tw_routes_open(tw_routes *routes, void *context, const tw_keyring *keyring, const Tw__Route *request, int bell,
+bool tw_routes_open(tw_routes *routes, void *context, const tw_keyring *keyring, const Tw__Route *request, int wake_fd,
                     tw_error *error) {
     if (request->route == 0 || request->route > TW_MAX_WORKERS || routes->entries[request->route].route) {
         return tw_fail(error, TW_INVALID, "route %" PRIu32 " is taken, or not from 1 to %d", request->route,
@@ -11,7 +11,7 @@ bool tw_routes_open(tw_routes *routes, void *context, const tw_keyring *keyring,
     if (routes->dropped.count > 4 * (size_t)TW_MAX_WORKERS) {
         return tw_fail(error, TW_EXHAUSTED, "too many routes were given up while they were dialling");
     }
-    return tw_route_start(&routes->entries[request->route].route, context, keyring, request, bell, error);
+    return tw_route_start(&routes->entries[request->route].route, context, keyring, request, wake_fd, error);
 }
 
 static void free_dropped(tw_routes *routes) {

@@ -21,11 +21,11 @@ typedef struct {
     uint64_t next_sequence;
     tw_inlet batches;
     tw_inlet deliveries;
-} lane_input;
+} queue_input;
 
 struct tw_session {
     tw_surroundings *surroundings;
-    uint32_t seat;
+    uint32_t client_slot;
     uint64_t number; // as the client knows it
     char name[96];
     tw_line line;
@@ -35,7 +35,7 @@ struct tw_session {
     bool suspended;
     tw_channel channel;
     uint32_t epoch;
-    lane_input lanes[TW_MAX_DEVICES];
+    queue_input queues[TW_MAX_DEVICES];
     int64_t blocked_since; // when output first met a full queue, or 0
 
     tw_routes routes;
@@ -48,20 +48,20 @@ struct tw_session {
     bool was_told;
 };
 
-static tw_ledger *ledger_of(const tw_session *session) {
-    return session->surroundings->launcher.ledger;
+static tw_usage_table *usage_table_of(const tw_session *session) {
+    return session->surroundings->launcher.usage_table;
 }
 
 static void set_away(tw_session *session, bool away) {
     session->is_away = away;
-    ledger_of(session)->yielding[session->seat] = away;
+    usage_table_of(session)->yielding[session->client_slot] = away;
 }
 
-static void clear_lanes(tw_session *session) {
+static void clear_queues(tw_session *session) {
     for (size_t device = 0; device < session->channel.device_count; device++) {
-        tw_inlet_clear(&session->lanes[device].batches);
-        tw_inlet_clear(&session->lanes[device].deliveries);
-        session->lanes[device] = (lane_input){
+        tw_inlet_clear(&session->queues[device].batches);
+        tw_inlet_clear(&session->queues[device].deliveries);
+        session->queues[device] = (queue_input){
             .next_sequence = 1,
             .batches = {.ring = &session->channel.rings[device][TW_RING_BATCHES], .limit = TW_WINDOW_BYTES},
             .deliveries = {.ring = &session->channel.rings[device][TW_RING_DELIVERIES], .limit = TW_DELIVERY_BYTES},
@@ -77,17 +77,17 @@ static bool send_welcome(tw_session *session, Tw__Welcome welcome) {
     return tw_line_tell(&session->line, &TW_ENVELOPE(WELCOME, welcome, &welcome));
 }
 
-bool tw_session_start(tw_session **session, tw_surroundings *surroundings, uint32_t seat, const tw_peer *client,
+bool tw_session_start(tw_session **session, tw_surroundings *surroundings, uint32_t client_slot, const tw_peer *client,
                       const char *name, const Tw__Hello *hello, Tw__Welcome welcome, tw_error *error) {
     tw_session *self = tw_new(tw_session);
     if (!self) {
         return tw_fail_memory(error);
     }
     self->surroundings = surroundings;
-    self->seat = seat;
+    self->client_slot = client_slot;
     tw_line_open(&self->line, surroundings->listener, client, hello);
     tw_format(self->name, sizeof self->name, "%s", name);
-    tw_briefing briefing = {.release = TW_VERSION, .survey = surroundings->launcher.survey, .seat = seat};
+    tw_briefing briefing = {.release = TW_VERSION, .survey = surroundings->launcher.survey, .client_slot = client_slot};
     tw_format(briefing.client_ggml, sizeof briefing.client_ggml, "%s", hello->ggml);
 
     if (!tw_channel_create(&self->channel, &briefing, error) ||
@@ -98,7 +98,7 @@ bool tw_session_start(tw_session **session, tw_surroundings *surroundings, uint3
         tw_session_free(self);
         return false;
     }
-    clear_lanes(self);
+    clear_queues(self);
     tw_log(TW_LOG_INFO, "%s connected (Tensorwire %.32s, ggml %s); its executor is process %d", self->name,
            hello->release, briefing.client_ggml, self->executor);
     surroundings->tally.sessions++;
@@ -109,7 +109,7 @@ bool tw_session_start(tw_session **session, tw_surroundings *surroundings, uint3
 // All but the buffers starts anew. With a new token, deliveries that are still under way are turned down.
 static bool rewind_session(tw_session *session, const tw_peer *client, const Tw__Hello *hello, tw_error *error) {
     tw_line_open(&session->line, session->surroundings->listener, client, hello);
-    clear_lanes(session);
+    clear_queues(session);
     tw_routes_drop(&session->routes);
     session->epoch = tw_channel_rewind(&session->channel);
     return tw_senders_reset(&session->senders, session->surroundings->listener, error);
@@ -152,10 +152,10 @@ void tw_session_end(tw_session *session, const char *reason) {
     } else {
         tw_log(TW_LOG_INFO, "%s left", session->name);
     }
-    ledger_of(session)->yielding[session->seat] = true;
+    usage_table_of(session)->yielding[session->client_slot] = true;
     tw_channel_end(&session->channel);
     tw_channel_wake_front(&session->channel);
-    clear_lanes(session);
+    clear_queues(session);
     tw_routes_drop(&session->routes);
 }
 
@@ -191,7 +191,7 @@ static bool has_sent_all(const tw_session *session) {
 bool tw_session_is_idle(const tw_session *session) {
     bool idle = rings_are_empty(session, TW_RING_BATCHES) && has_sent_all(session);
     for (size_t device = 0; idle && device < session->channel.device_count; device++) {
-        idle = session->lanes[device].batches.waiting.count == 0;
+        idle = session->queues[device].batches.waiting.count == 0;
     }
     return idle;
 }
@@ -208,18 +208,18 @@ bool tw_session_admit_sender(tw_session *session, const tw_peer *peer, const Tw_
     return tw_senders_admit(&session->senders, peer, probe);
 }
 
-int tw_session_bell(const tw_session *session) {
-    return session->channel.bell_fd;
+int tw_session_wake_fd(const tw_session *session) {
+    return session->channel.wake_fd;
 }
 
 // ---- Input
 
-static lane_input *find_lane(tw_session *session, uint32_t device, tw_error *error) {
+static queue_input *find_queue(tw_session *session, uint32_t device, tw_error *error) {
     if (device >= session->channel.device_count) {
         tw_error_set(error, TW_INVALID, "there is no device %" PRIu32, device);
         return NULL;
     }
-    return &session->lanes[device];
+    return &session->queues[device];
 }
 
 static bool pass_on(tw_session *session, uint32_t device, tw_inlet *inlet, tw_frames *frames, tw_error *error) {
@@ -227,31 +227,31 @@ static bool pass_on(tw_session *session, uint32_t device, tw_inlet *inlet, tw_fr
                       zmq_msg_data(&frames->payload), zmq_msg_size(&frames->payload), error)) {
         return false;
     }
-    tw_channel_wake_lane(&session->channel, device);
+    tw_channel_wake_queue(&session->channel, device);
     return true;
 }
 
 static bool take_batch(tw_session *session, const Tw__Batch *batch, tw_frames *frames, tw_error *error) {
-    lane_input *lane = find_lane(session, batch->device, error);
-    if (!lane) {
+    queue_input *queue = find_queue(session, batch->device, error);
+    if (!queue) {
         return false;
     }
-    if (batch->sequence != lane->next_sequence) {
+    if (batch->sequence != queue->next_sequence) {
         return tw_fail(error, TW_INVALID, "command %" PRIu64 " came where %" PRIu64 " was due", batch->sequence,
-                       lane->next_sequence);
+                       queue->next_sequence);
     }
-    lane->next_sequence += batch->count;
+    queue->next_sequence += batch->count;
     // With each token's logits forgotten before the next, their memory is used again while it is warm.
     tw_backlog *backlog = &session->line.backlog;
     if (batch->received > backlog->forgotten && !tw_backlog_acknowledge(backlog, batch->received, error)) {
         return false;
     }
-    return pass_on(session, batch->device, &lane->batches, frames, error);
+    return pass_on(session, batch->device, &queue->batches, frames, error);
 }
 
 static bool take_delivery(tw_session *session, const Tw__Delivery *delivery, tw_frames *frames, tw_error *error) {
-    lane_input *lane = find_lane(session, delivery->device, error);
-    return lane && pass_on(session, delivery->device, &lane->deliveries, frames, error);
+    queue_input *queue = find_queue(session, delivery->device, error);
+    return queue && pass_on(session, delivery->device, &queue->deliveries, frames, error);
 }
 
 static bool take(tw_session *session, const Tw__Envelope *envelope, tw_frames *frames, tw_error *error) {
@@ -262,7 +262,7 @@ static bool take(tw_session *session, const Tw__Envelope *envelope, tw_frames *f
         return take_delivery(session, envelope->delivery, frames, error);
     case TW__ENVELOPE__BODY_ROUTE:
         return tw_routes_open(&session->routes, session->surroundings->route_context, &session->surroundings->keyring,
-                              envelope->route, session->channel.bell_fd, error);
+                              envelope->route, session->channel.wake_fd, error);
     case TW__ENVELOPE__BODY_GOODBYE:
         tw_session_end(session, NULL);
         return true;
@@ -334,10 +334,10 @@ static bool forward(tw_session *session, const tw_record *record, const uint8_t 
         return (record->destination == TW_TO_CLIENT ? forward_to_client : forward_to_route)(session, record, payload);
     }
     tw_error error;
-    lane_input *lane = find_lane(session, record->number, &error);
-    if (lane && tw_inlet_put(&lane->deliveries, payload + record->payload_size, record->envelope_size, payload,
-                             record->payload_size, &error)) {
-        tw_channel_wake_lane(&session->channel, record->number);
+    queue_input *queue = find_queue(session, record->number, &error);
+    if (queue && tw_inlet_put(&queue->deliveries, payload + record->payload_size, record->envelope_size, payload,
+                              record->payload_size, &error)) {
+        tw_channel_wake_queue(&session->channel, record->number);
     } else {
         tw_session_end(session, error.message);
     }
@@ -350,9 +350,9 @@ typedef enum {
     UNFINISHED
 } progress;
 
-static progress pump_lane(tw_session *session, size_t device) {
-    bool wake = tw_inlet_advance(&session->lanes[device].batches);
-    wake |= tw_inlet_advance(&session->lanes[device].deliveries);
+static progress transfer_records(tw_session *session, size_t device) {
+    bool wake = tw_inlet_advance(&session->queues[device].batches);
+    wake |= tw_inlet_advance(&session->queues[device].deliveries);
 
     tw_ring *output = &session->channel.rings[device][TW_RING_OUTPUT];
     progress result = UNFINISHED;
@@ -370,7 +370,7 @@ static progress pump_lane(tw_session *session, size_t device) {
         }
     }
     if (wake) {
-        tw_channel_wake_lane(&session->channel, device);
+        tw_channel_wake_queue(&session->channel, device);
     }
     return result;
 }
@@ -400,7 +400,7 @@ static void say_farewell(tw_session *session) {
 
 static void watch_client(tw_session *session) {
     const tw_line *line = &session->line;
-    const bool claimed = atomic_exchange(&ledger_of(session)->claimed[session->seat], false);
+    const bool claimed = atomic_exchange(&usage_table_of(session)->claimed[session->client_slot], false);
     if (session->ending || !line->dropped_at) {
         return;
     }
@@ -416,19 +416,19 @@ static void watch_client(tw_session *session) {
     }
 }
 
-int64_t tw_session_pump(tw_session *session, bool bell_rang) {
-    tw_error words;
-    if (bell_rang) {
-        eventfd_read(session->channel.bell_fd, &(eventfd_t){0});
+int64_t tw_session_transfer(tw_session *session, bool was_woken) {
+    tw_error reason;
+    if (was_woken) {
+        eventfd_read(session->channel.wake_fd, &(eventfd_t){0});
     }
-    if (tw_channel_last_words(&session->channel, &words)) {
-        tw_session_end(session, words.message);
+    if (tw_channel_exit_reason(&session->channel, &reason)) {
+        tw_session_end(session, reason.message);
     }
     watch_client(session);
     tend_connections(session, false);
     progress least = DRAINED;
     for (size_t device = 0; device < session->channel.device_count; device++) {
-        const progress made = pump_lane(session, device);
+        const progress made = transfer_records(session, device);
         least = TW_MAX(least, made);
     }
     if (session->farewell[0]) {
@@ -460,13 +460,13 @@ void tw_session_watch_executor(tw_session *session) {
     session->suspended = WIFSTOPPED(status);
     if (WIFEXITED(status) || WIFSIGNALED(status)) {
         session->executor = 0;
-        tw_ledger_vacate(ledger_of(session), session->seat);
+        tw_usage_table_vacate(usage_table_of(session), session->client_slot);
         tw_error cause;
-        const bool has_words = tw_channel_last_words(&session->channel, &cause);
-        if (!has_words) {
+        const bool has_reason = tw_channel_exit_reason(&session->channel, &cause);
+        if (!has_reason) {
             tw_describe_exit(status, &cause);
         }
-        const bool was_killed = !has_words && WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL;
+        const bool was_killed = !has_reason && WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL;
         (was_killed ? tw_session_interrupt : tw_session_end)(session, cause.message);
     }
 }

@@ -25,7 +25,7 @@ typedef struct {
 typedef struct tw_session tw_session;
 
 // Sends `welcome` with the session's part filled in, and starts the executor. `name` is for the log.
-TW_MUST_CHECK bool tw_session_start(tw_session **session, tw_surroundings *surroundings, uint32_t seat,
+TW_MUST_CHECK bool tw_session_start(tw_session **session, tw_surroundings *surroundings, uint32_t client_slot,
                                     const tw_peer *client, const char *name, const Tw__Hello *hello,
                                     Tw__Welcome welcome, tw_error *error);
 
@@ -61,11 +61,11 @@ bool tw_session_has_sender(tw_session *session, const tw_peer *peer);
 // Acts on an envelope from the client, or a delivery from a sender.
 void tw_session_receive(tw_session *session, const tw_peer *peer, const Tw__Envelope *envelope, tw_frames *frames);
 
-// Readable when the session wants tw_session_pump().
-int tw_session_bell(const tw_session *session);
+// Readable when the session wants tw_session_transfer().
+int tw_session_wake_fd(const tw_session *session);
 
 // Moves records in both directions, and returns when it wants to be called again at the latest.
-int64_t tw_session_pump(tw_session *session, bool bell_rang);
+int64_t tw_session_transfer(tw_session *session, bool was_woken);
 
 // Whenever a child process has changed state.
 void tw_session_watch_executor(tw_session *session);

@@ -5,8 +5,8 @@
 // A meter that is read while it is being stopped can run a little ahead, and to Prometheus a step back is a restart.
 static uint64_t busy_time(tw_vitals *vitals, size_t device) {
     uint64_t busy = 0;
-    for (size_t seat = 0; seat < TW_MAX_CLIENTS; seat++) {
-        busy += tw_meter_read(&vitals->ledger->busy[seat][device]);
+    for (size_t slot = 0; slot < TW_MAX_CLIENTS; slot++) {
+        busy += tw_meter_read(&vitals->usage_table->busy[slot][device]);
     }
     uint64_t most = vitals->most_busy[device];
     while (most < busy && !atomic_compare_exchange_weak(&vitals->most_busy[device], &most, busy)) {
@@ -19,9 +19,9 @@ static void report_device(tw_vitals *vitals, size_t number, Tw__DeviceStatus *de
     device->name = vitals->survey.devices[number];
     device->description = vitals->inventory.devices[number].description;
     device->total_bytes = vitals->inventory.devices[number].total_bytes;
-    device->held_bytes = tw_ledger_total(vitals->ledger, number);
+    device->held_bytes = tw_usage_table_total(vitals->usage_table, number);
     device->busy = busy_time(vitals, number);
-    device->runs = vitals->ledger->runs[number];
+    device->runs = vitals->usage_table->runs[number];
 }
 
 void tw_vitals_report(tw_vitals *vitals, tw_report *report) {
@@ -45,7 +45,7 @@ void tw_vitals_report(tw_vitals *vitals, tw_report *report) {
         return;
     }
     status->ggml = vitals->inventory.ggml;
-    status->loaded_bytes = vitals->ledger->loaded_bytes;
+    status->loaded_bytes = vitals->usage_table->loaded_bytes;
     status->devices = report->list;
     status->n_devices = vitals->survey.device_count;
     for (size_t number = 0; number < status->n_devices; number++) {

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "proto/protocol.h"
-#include "worker/ledger.h"
+#include "worker/usage_table.h"
 
 #define TW_STALL_TIME (5 * TW_SECOND)
 
@@ -29,8 +29,8 @@ typedef struct {
     uint64_t cache_limit;
     const tw_tally *tally;
 
-    // Not to be read while starting. The copies are private, since executors can write to the ledger.
-    const tw_ledger *ledger;
+    // Not to be read while starting. The copies are private, since executors can write to the usage table.
+    const tw_usage_table *usage_table;
     tw_survey survey;
     tw_inventory inventory;
 } tw_vitals;

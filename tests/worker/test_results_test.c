@@ -1,4 +1,4 @@
-#include "worker/executor/verdicts.h"
+#include "worker/executor/test_results.h"
 
 #include "core/text.h"
 #include "tests/core/checks.h"
@@ -6,7 +6,7 @@
 #include "tests/core/scratch.h"
 #include "tests/suite.h"
 
-#define STORED "cache/" TW_VERDICTS_FILE
+#define STORED "cache/" TW_TEST_RESULTS_FILE
 
 static const char *ggml_version;
 static tw_offers found;
@@ -31,9 +31,9 @@ static void reset_machine(void) {
 }
 
 static bool keep(tw_standing standing) {
-    gpu->verdict = (tw_device_verdict){.standing = standing, .fault = "ADD: wrong"};
-    tw_name_rival(gpu->verdict.beaten, sizeof gpu->verdict.beaten, rival);
-    return tw_keep_verdict(gpu, &options, &error);
+    gpu->self_test = (tw_self_test_result){.standing = standing, .fault = "ADD: wrong"};
+    tw_name_rival(gpu->self_test.beaten, sizeof gpu->self_test.beaten, rival);
+    return tw_save_test_result(gpu, &options, &error);
 }
 
 static void start_with(tw_standing standing) {
@@ -43,9 +43,9 @@ static void start_with(tw_standing standing) {
 }
 
 static tw_standing recall(void) {
-    gpu->verdict = (tw_device_verdict){0};
-    tw_recall_verdicts(&found, &options);
-    return gpu->verdict.standing;
+    gpu->self_test = (tw_self_test_result){0};
+    tw_load_test_results(&found, &options);
+    return gpu->self_test.standing;
 }
 
 static tw_standing recall_with(char *field, const char *value) {
@@ -55,12 +55,12 @@ static tw_standing recall_with(char *field, const char *value) {
     return standing;
 }
 
-static void the_latest_verdict_comes_back(void) {
+static void the_latest_result_comes_back(void) {
     start_with(TW_TEST_PASSED);
     CU_ASSERT_EQUAL(recall(), TW_TEST_PASSED);
     CU_ASSERT(keep(TW_FASTER_THAN_GGML) && recall() == TW_FASTER_THAN_GGML);
     CU_ASSERT(keep(TW_TEST_FAILED) && recall() == TW_TEST_FAILED);
-    CU_ASSERT_STRING_EQUAL(gpu->verdict.fault, "ADD: wrong");
+    CU_ASSERT_STRING_EQUAL(gpu->self_test.fault, "ADD: wrong");
     CU_ASSERT_EQUAL(tw_scratch_count("cache"), 1);
 }
 
@@ -131,15 +131,15 @@ static void workers_that_start_together_lose_nothing(void) {
 
 static void the_oldest_make_room(void) {
     start_with(TW_TEST_FAILED);
-    for (int i = 0; i < TW_MAX_VERDICTS; i++) {
+    for (int i = 0; i < TW_MAX_TEST_RESULTS; i++) {
         TW_REQUIRE(keep_numbered(i));
     }
     reset_machine();
     CU_ASSERT_EQUAL(recall(), TW_UNTESTED);
-    CU_ASSERT_EQUAL(count_numbered(TW_MAX_VERDICTS), TW_MAX_VERDICTS);
+    CU_ASSERT_EQUAL(count_numbered(TW_MAX_TEST_RESULTS), TW_MAX_TEST_RESULTS);
 }
 
-TW_SUITE(TW_TEST(the_latest_verdict_comes_back), TW_TEST(it_holds_for_one_engine_gpu_and_driver),
+TW_SUITE(TW_TEST(the_latest_result_comes_back), TW_TEST(it_holds_for_one_engine_gpu_and_driver),
          TW_TEST(being_faster_holds_against_one_ggml), TW_TEST(another_release_tests_again),
          TW_TEST(damage_counts_as_absence_and_heals), TW_TEST(workers_that_start_together_lose_nothing),
          TW_TEST(the_oldest_make_room))

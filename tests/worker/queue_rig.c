@@ -1,16 +1,16 @@
-#include "tests/worker/lane_rig.h"
+#include "tests/worker/queue_rig.h"
 
 #include "core/text.h"
 #include "tests/core/checks.h"
-#include "worker/executor/lane.h"
+#include "worker/executor/device_queue.h"
 #include "worker/front/inlet.h"
 
 static struct rig {
     tw_offers offers;
-    tw_ledger ledger;
+    tw_usage_table usage_table;
     tw_options options;
     tw_channel channel;
-    tw_lane *lane;
+    tw_device_queue *queue;
 
     // The front's ends of the rings.
     tw_ring rings[TW_RINGS];
@@ -31,19 +31,19 @@ void tw_rig_open(const tw_rig_setup *setup) {
     memcpy(rig.rings, rig.channel.rings[0], sizeof rig.rings);
     rig.batches = (tw_inlet){.ring = &rig.rings[TW_RING_BATCHES], .limit = TW_WINDOW_BYTES};
     rig.deliveries = (tw_inlet){.ring = &rig.rings[TW_RING_DELIVERIES], .limit = TW_WINDOW_BYTES};
-    const tw_lane_setup lane_setup = {
+    const tw_device_queue_setup queue_setup = {
         .channel = &rig.channel,
-        .budget = {.offers = &rig.offers, .ledger = &rig.ledger},
+        .budget = {.offers = &rig.offers, .usage_table = &rig.usage_table},
         .options = &rig.options,
         .cache_folder = setup->cache_folder,
         .client_ggml = setup->other_ggml ? "other" : TW_FAKE_GGML,
     };
-    TW_INSIST(tw_lane_open(&rig.lane, &lane_setup, &error));
+    TW_INSIST(tw_device_queue_open(&rig.queue, &queue_setup, &error));
 }
 
 void tw_rig_close(void) {
-    tw_lane_close(rig.lane);
-    TW_INSIST(tw_ledger_total(&rig.ledger, 0) == 0);
+    tw_device_queue_close(rig.queue);
+    TW_INSIST(tw_usage_table_total(&rig.usage_table, 0) == 0);
     tw_inlet_clear(&rig.batches);
     tw_inlet_clear(&rig.deliveries);
     tw_channel_close(&rig.channel);
@@ -66,7 +66,7 @@ void tw_rig_put_packed(const void *envelope, size_t envelope_size, const void *p
     tw_error error;
     TW_INSIST(envelope_size <= TW_ENVELOPE_BYTES && payload_size <= TW_CHUNK_BYTES);
     if (inlet && !tw_inlet_put(inlet, envelope, envelope_size, payload ? payload : "", payload_size, &error)) {
-        tw_channel_leave_last_words(&rig.channel, error.message);
+        tw_channel_set_exit_reason(&rig.channel, error.message);
     }
 }
 
@@ -126,11 +126,11 @@ static bool take_output(void) {
     return any;
 }
 
-bool play_the_front(tw_channel *channel, size_t device, uint32_t ticket,
+bool play_the_front(tw_channel *channel, size_t device, uint32_t wake_count,
                     tw_error *error) __asm__("__wrap_tw_channel_sleep");
 
-bool play_the_front(tw_channel *channel, size_t device, uint32_t ticket, tw_error *error) {
-    (void)device, (void)ticket;
+bool play_the_front(tw_channel *channel, size_t device, uint32_t wake_count, tw_error *error) {
+    (void)device, (void)wake_count;
     if (!tw_channel_is_ending(channel)) {
         if (take_output() || tw_inlet_advance(&rig.batches) || tw_inlet_advance(&rig.deliveries)) {
             return true;
@@ -142,9 +142,9 @@ bool play_the_front(tw_channel *channel, size_t device, uint32_t ticket, tw_erro
 }
 
 bool tw_rig_serve(tw_error *error) {
-    tw_lane_serve(rig.lane);
+    tw_device_queue_serve(rig.queue);
     take_output();
-    TW_INSIST(tw_channel_last_words(&rig.channel, error));
+    TW_INSIST(tw_channel_exit_reason(&rig.channel, error));
     return rig.served_all;
 }
 

@@ -1,7 +1,7 @@
-// A real lane on a real channel, with the fake engine behind it and the rig in place of the front.
+// A real device queue on a real channel, with the fake engine behind it and the rig in place of the front.
 //
-// All is on one thread: the linker sends the lane here whenever it would sleep, and the channel ends once the rig has
-// nothing more to move. So runs repeat exactly, and none can hang.
+// All is on one thread: the linker sends the device queue here whenever it would sleep, and the channel ends once the
+// rig has nothing more to move. So runs repeat exactly, and none can hang.
 #pragma once
 
 #include "core/memory.h"
@@ -21,7 +21,7 @@ typedef struct {
     tw_bytes read; // their payloads, up to the size of the device
 } tw_rig_replies;
 
-// There is one rig. Closing it checks that the lane gave all of its memory back.
+// There is one rig. Closing it checks that the device queue gave all of its memory back.
 void tw_rig_open(const tw_rig_setup *setup);
 void tw_rig_close(void);
 
@@ -33,7 +33,7 @@ void tw_rig_put(const Tw__Envelope *envelope, const void *payload, size_t payloa
 void tw_rig_command_packed(const void *command, size_t command_size, const void *payload, size_t payload_size);
 void tw_rig_command(const Tw__Command *command, const void *payload, size_t payload_size);
 
-// Serves what is queued, once. False, with the lane's last words, if a command failed or waited in vain.
+// Serves what is queued, once. False, with the device queue's exit reason, if a command failed or waited in vain.
 bool tw_rig_serve(tw_error *error);
 
 const tw_rig_replies *tw_rig_get_replies(void);

@@ -25,29 +25,29 @@ typedef struct {
     tw_survey survey;
     tw_inventory inventory;
 
-    // An executor writes its own rows, and the front calls tw_ledger_vacate() once the executor is gone.
+    // An executor writes its own rows, and the front calls tw_usage_table_vacate() once the executor is gone.
     _Atomic uint64_t held[TW_MAX_CLIENTS][TW_MAX_DEVICES];
-    tw_meter busy[TW_MAX_CLIENTS][TW_MAX_DEVICES]; // adds up over all clients that have had the seat
+    tw_meter busy[TW_MAX_CLIENTS][TW_MAX_DEVICES]; // adds up over all clients that have had the slot
 
-    // The front marks seats whose client is away or has left. An executor that wants their memory says so.
+    // The front marks slots whose client is away or has left. An executor that wants their memory says so.
     _Atomic bool yielding[TW_MAX_CLIENTS];
     _Atomic bool claimed[TW_MAX_CLIENTS];
 
     _Atomic uint64_t runs[TW_MAX_DEVICES];
     _Atomic uint64_t loaded_bytes; // weights that came from this machine's disk
-} tw_ledger;
+} tw_usage_table;
 
-static inline uint64_t tw_ledger_total(const tw_ledger *ledger, size_t device) {
+static inline uint64_t tw_usage_table_total(const tw_usage_table *usage_table, size_t device) {
     uint64_t total = 0;
-    for (size_t seat = 0; seat < TW_MAX_CLIENTS; seat++) {
-        total += ledger->held[seat][device];
+    for (size_t slot = 0; slot < TW_MAX_CLIENTS; slot++) {
+        total += usage_table->held[slot][device];
     }
     return total;
 }
 
-static inline void tw_ledger_vacate(tw_ledger *ledger, size_t seat) {
+static inline void tw_usage_table_vacate(tw_usage_table *usage_table, size_t slot) {
     for (size_t device = 0; device < TW_MAX_DEVICES; device++) {
-        ledger->held[seat][device] = 0;
-        tw_meter_stop(&ledger->busy[seat][device]);
+        usage_table->held[slot][device] = 0;
+        tw_meter_stop(&usage_table->busy[slot][device]);
     }
 }

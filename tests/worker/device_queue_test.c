@@ -5,7 +5,7 @@
 #include "tests/core/checks.h"
 #include "tests/core/scratch.h"
 #include "tests/suite.h"
-#include "tests/worker/lane_rig.h"
+#include "tests/worker/queue_rig.h"
 
 // Queues a command without a payload, given the fields of its body.
 #define QUEUE(KIND, field, Type, descriptor, ...)                                                                      \
@@ -36,8 +36,8 @@ static void open_rig(tw_rig_setup setup) {
     ALLOCATE(.buffer = 1, .size = BUFFER_BYTES);
 }
 
-static bool ends_with(const char *words) {
-    const bool as_expected = tw_failed_with(tw_rig_serve(&error), &error, TW_UNAVAILABLE, words);
+static bool ends_with(const char *reason) {
+    const bool as_expected = tw_failed_with(tw_rig_serve(&error), &error, TW_UNAVAILABLE, reason);
     tw_rig_close();
     return as_expected;
 }
@@ -182,10 +182,10 @@ static void a_foreign_op_runs_only_for_the_same_ggml(void) {
     }
 }
 
-// Queues one command on a fresh rig, which must end with those words.
-#define ENDS_WITH(command, words) (open_rig((tw_rig_setup){0}), command, ends_with(words))
+// Queues one command on a fresh rig, which must end with that reason.
+#define ENDS_WITH(command, reason) (open_rig((tw_rig_setup){0}), command, ends_with(reason))
 
-static void broken_rules_end_the_lane(void) {
+static void broken_rules_end_the_queue(void) {
     CU_ASSERT(ENDS_WITH(RELEASE(.buffer = 2), "unknown buffer 2"));
     CU_ASSERT(ENDS_WITH(ALLOCATE(.buffer = 1, .size = 1), "buffer 1 is taken"));
     CU_ASSERT(ENDS_WITH(READ(.region = NULL), "the region is missing"));
@@ -230,5 +230,5 @@ TW_SUITE(TW_TEST(commands_take_effect_in_order),
          TW_TEST(chunks_come_in_any_order_and_are_gathered_for_devices_that_need_it),
          TW_TEST(deliveries_wait_for_their_receive), TW_TEST(weights_are_cached_and_activations_never),
          TW_TEST(a_refused_allocation_is_an_answer), TW_TEST(a_program_goes_with_its_buffer),
-         TW_TEST(a_foreign_op_runs_only_for_the_same_ggml), TW_TEST(broken_rules_end_the_lane),
+         TW_TEST(a_foreign_op_runs_only_for_the_same_ggml), TW_TEST(broken_rules_end_the_queue),
          TW_TEST(limits_can_be_reached_and_are_named_when_passed))

@@ -1,4 +1,4 @@
-#include "worker/executor/vetting.h"
+#include "worker/executor/test_process.h"
 
 #include <errno.h>
 #include <signal.h>
@@ -12,7 +12,7 @@
 #include "core/text.h"
 #include "worker/executor/choice.h"
 #include "worker/executor/self_test.h"
-#include "worker/executor/verdicts.h"
+#include "worker/executor/test_results.h"
 #include "worker/shared_memory.h"
 #include "worker/spawn.h"
 
@@ -20,19 +20,19 @@
 #define CLEARLY_FASTER 1.05 // so that noise does not change the default
 #define TRY_AGAIN "rpc-worker --self-test --device %s tries it again"
 
-// ---- Sitting an exam
+// ---- Inside the test process
 
-static tw_exam *current_exam;
+static tw_test_process *current_test;
 
 static void before_case(const tw_case *next) {
-    tw_format(current_exam->current_case, sizeof current_exam->current_case, "%s %s with T = %s", next->op,
+    tw_format(current_test->current_case, sizeof current_test->current_case, "%s %s with T = %s", next->op,
               next->pattern, next->type);
     alarm(SECONDS_PER_CASE);
 }
 
-void tw_begin_exam(tw_exam *exam) {
-    current_exam = exam;
-    // The front blocks these for its executors, but a Ctrl-C should not have to wait for an exam.
+void tw_test_process_begin(tw_test_process *test) {
+    current_test = test;
+    // The front blocks these for its executors, but a Ctrl-C should not have to wait for a self-test.
     sigset_t endings;
     sigemptyset(&endings);
     sigaddset(&endings, SIGINT);
@@ -43,17 +43,17 @@ void tw_begin_exam(tw_exam *exam) {
     alarm(SECONDS_PER_CASE);
 }
 
-static void fail_exam(tw_exam *exam, const char *fault, bool is_inconclusive) {
-    tw_format(exam->verdict.fault, sizeof exam->verdict.fault, "%s", fault);
-    exam->is_inconclusive = is_inconclusive;
-    exam->verdict.standing = TW_TEST_FAILED;
+static void record_failure(tw_test_process *test, const char *fault, bool is_inconclusive) {
+    tw_format(test->result.fault, sizeof test->result.fault, "%s", fault);
+    test->is_inconclusive = is_inconclusive;
+    test->result.standing = TW_TEST_FAILED;
 }
 
-void tw_give_up_exam(tw_exam *exam, const tw_error *why) {
-    fail_exam(exam, why->message, !*exam->current_case || why->code == TW_EXHAUSTED);
+void tw_test_process_give_up(tw_test_process *test, const tw_error *why) {
+    record_failure(test, why->message, !*test->current_case || why->code == TW_EXHAUSTED);
 }
 
-static void compare(tw_exam *exam, const tw_offer *offer, const tw_test_report *ours, const tw_offers *found) {
+static void compare(tw_test_process *test, const tw_offer *offer, const tw_test_report *ours, const tw_offers *found) {
     const tw_offer *rival = tw_rival_of(offer, found);
     if (!rival) {
         puts("  not compared with ggml, which has no device at this GPU's address");
@@ -68,8 +68,8 @@ static void compare(tw_exam *exam, const tw_offer *offer, const tw_test_report *
     }
     const double ratio = tw_speed_ratio(ours, &theirs);
     if (ratio >= CLEARLY_FASTER) {
-        tw_name_rival(exam->verdict.beaten, sizeof exam->verdict.beaten, rival);
-        exam->verdict.standing = TW_FASTER_THAN_GGML;
+        tw_name_rival(test->result.beaten, sizeof test->result.beaten, rival);
+        test->result.standing = TW_FASTER_THAN_GGML;
     }
     if (ratio > 0) {
         printf("  %.2f times the speed of %s", ratio, name.text);
@@ -79,30 +79,30 @@ static void compare(tw_exam *exam, const tw_offer *offer, const tw_test_report *
     printf(", so %s is preferred\n", ratio >= CLEARLY_FASTER ? tw_full_name(offer).text : name.text);
 }
 
-void tw_sit_exam(tw_exam *exam, const tw_offer *offer, const tw_offers *found) {
+void tw_test_process_run(tw_test_process *test, const tw_offer *offer, const tw_offers *found) {
     tw_test_report report;
     tw_error error;
-    if (!tw_self_test(offer, found, exam->is_full ? TW_ALL_CASES : TW_QUICK_CASES, before_case, &report, &error)) {
-        tw_give_up_exam(exam, &error);
+    if (!tw_self_test(offer, found, test->is_full ? TW_ALL_CASES : TW_QUICK_CASES, before_case, &report, &error)) {
+        tw_test_process_give_up(test, &error);
     } else if (tw_count_failures(&report) || report.counts[TW_PASSED] == 0) {
-        fail_exam(exam, tw_count_failures(&report) ? report.first_fault : "it declines every case", false);
+        record_failure(test, tw_count_failures(&report) ? report.first_fault : "it declines every case", false);
     } else {
-        exam->verdict.standing = TW_TEST_PASSED; // before ggml runs, whose crash would not be this device's fault
-        if (exam->is_full) {
-            compare(exam, offer, &report, found);
+        test->result.standing = TW_TEST_PASSED; // before ggml runs, whose crash would not be this device's fault
+        if (test->is_full) {
+            compare(test, offer, &report, found);
         }
     }
     fflush(stdout);
-    exam->is_over = true;
+    test->is_over = true;
 }
 
-// ---- Holding one
+// ---- Starting a test process
 
-static bool await_exam(int fd, char **arguments, int *status, tw_error *error) {
+static bool spawn_and_wait(int fd, char **arguments, int *status, tw_error *error) {
     pid_t child;
     fflush(stdout);
     signal(SIGCHLD, SIG_DFL); // ignored, it would take the status with it
-    if (!tw_spawn_executor("/proc/self/exe", arguments, TW_EXAM_TASK, &fd, 1, &child, error)) {
+    if (!tw_spawn_executor("/proc/self/exe", arguments, TW_SELF_TEST_TASK, &fd, 1, &child, error)) {
         return false;
     }
     while (waitpid(child, status, 0) < 0) {
@@ -114,51 +114,51 @@ static bool await_exam(int fd, char **arguments, int *status, tw_error *error) {
            tw_fail(error, TW_UNAVAILABLE, "the self-test was interrupted");
 }
 
-static void explain_early_end(tw_exam *exam, int status) {
+static void explain_early_end(tw_test_process *test, int status) {
     const int signal_number = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
     tw_error cause;
     tw_describe_exit(status, &cause);
     if (signal_number == SIGALRM) {
         tw_error_set(&cause, TW_UNAVAILABLE, "there was no result after %d seconds", SECONDS_PER_CASE);
     }
-    tw_error_prefix(&cause, "%s", *exam->current_case ? exam->current_case : "while starting");
-    if (exam->verdict.standing == TW_UNTESTED) {
-        fail_exam(exam, cause.message, signal_number == SIGKILL);
-    } else if (exam->verdict.standing == TW_TEST_PASSED && exam->is_full) {
+    tw_error_prefix(&cause, "%s", *test->current_case ? test->current_case : "while starting");
+    if (test->result.standing == TW_UNTESTED) {
+        record_failure(test, cause.message, signal_number == SIGKILL);
+    } else if (test->result.standing == TW_TEST_PASSED && test->is_full) {
         printf("  not compared with ggml: %s\n", cause.message);
     }
 }
 
-static void take_verdict(tw_offer *offer, tw_exam *exam, int status, const tw_options *options) {
-    // The executor may have crashed in the middle of a word.
-    exam->current_case[sizeof exam->current_case - 1] = '\0';
-    exam->verdict.fault[sizeof exam->verdict.fault - 1] = '\0';
-    exam->verdict.beaten[sizeof exam->verdict.beaten - 1] = '\0';
-    if (!exam->is_over || exam->verdict.standing == TW_UNTESTED) {
-        explain_early_end(exam, status);
+static void take_result(tw_offer *offer, tw_test_process *test, int status, const tw_options *options) {
+    // The test process may have crashed while it wrote one of these strings.
+    test->current_case[sizeof test->current_case - 1] = '\0';
+    test->result.fault[sizeof test->result.fault - 1] = '\0';
+    test->result.beaten[sizeof test->result.beaten - 1] = '\0';
+    if (!test->is_over || test->result.standing == TW_UNTESTED) {
+        explain_early_end(test, status);
     }
-    offer->verdict = exam->verdict;
+    offer->self_test = test->result;
     tw_error error;
-    if (!exam->is_inconclusive && !tw_keep_verdict(offer, options, &error)) {
+    if (!test->is_inconclusive && !tw_save_test_result(offer, options, &error)) {
         tw_log(TW_LOG_WARN, "the self-test of %s will not be remembered: %s", tw_full_name(offer).text, error.message);
     }
 }
 
-// Gives the offer its verdict. False only if the exam could not be held.
-static bool hold_exam(tw_offer *offer, bool is_full, const tw_options *options, char **arguments, tw_error *error) {
+// Gives the offer its self-test result. Returns false only if the test process could not be run.
+static bool test_in_child(tw_offer *offer, bool is_full, const tw_options *options, char **arguments, tw_error *error) {
     int fd, status;
-    tw_exam *exam = tw_shared_create(&fd, "tensorwire-exam", sizeof *exam, error)
-                        ? tw_shared_map(fd, 0, sizeof *exam, NULL, error)
-                        : NULL;
-    bool held = exam != NULL;
+    tw_test_process *test = tw_shared_create(&fd, "tensorwire-self-test", sizeof *test, error)
+                                ? tw_shared_map(fd, 0, sizeof *test, NULL, error)
+                                : NULL;
+    bool held = test != NULL;
     if (held) {
-        exam->is_full = is_full;
-        tw_note_offers(&exam->subject, offer, 1);
-        held = await_exam(fd, arguments, &status, error);
+        test->is_full = is_full;
+        tw_note_offers(&test->subject, offer, 1);
+        held = spawn_and_wait(fd, arguments, &status, error);
         if (held) {
-            take_verdict(offer, exam, status, options);
+            take_result(offer, test, status, options);
         }
-        munmap(exam, sizeof *exam);
+        munmap(test, sizeof *test);
     }
     if (fd >= 0) {
         close(fd);
@@ -174,7 +174,7 @@ static tw_offer *original_of(const tw_offer *copy, tw_offers *found) {
 
 static tw_offer *first_unproven(const tw_offers *chosen, tw_offers *found) {
     for (const tw_offer *offer = chosen->devices; offer < chosen->devices + chosen->count; offer++) {
-        if (tw_is_native_gpu(offer) && offer->verdict.standing < TW_TEST_PASSED) {
+        if (tw_is_native_gpu(offer) && offer->self_test.standing < TW_TEST_PASSED) {
             return original_of(offer, found);
         }
     }
@@ -183,26 +183,27 @@ static tw_offer *first_unproven(const tw_offers *chosen, tw_offers *found) {
 
 static void warn_of_failures(const tw_offers *found) {
     for (const tw_offer *offer = found->devices; offer < found->devices + found->count; offer++) {
-        if (offer->verdict.standing == TW_TEST_FAILED && offer->info.kind != TW_KIND_NAMED_ONLY) {
+        if (offer->self_test.standing == TW_TEST_FAILED && offer->info.kind != TW_KIND_NAMED_ONLY) {
             const tw_device_name name = tw_full_name(offer);
             tw_log(TW_LOG_WARN, "%s is not offered, because it failed its self-test: %s; " TRY_AGAIN, name.text,
-                   offer->verdict.fault, name.text);
+                   offer->self_test.fault, name.text);
         }
     }
 }
 
-bool tw_choose_vetted(tw_offers *chosen, tw_offers *found, const tw_options *options, char **arguments,
-                      tw_error *error) {
-    tw_recall_verdicts(found, options);
+bool tw_choose_tested_devices(tw_offers *chosen, tw_offers *found, const tw_options *options, char **arguments,
+                              tw_error *error) {
+    tw_load_test_results(found, options);
     bool going = tw_choose_devices(chosen, found, options, error);
     for (tw_offer *next; going && (next = first_unproven(chosen, found));) {
         const tw_device_name name = tw_full_name(next);
-        if (next->verdict.standing == TW_TEST_FAILED) { // so it was named
+        if (next->self_test.standing == TW_TEST_FAILED) { // so it was named
             return tw_fail(error, TW_UNAVAILABLE, "%s failed its self-test: %s; " TRY_AGAIN, name.text,
-                           next->verdict.fault, name.text);
+                           next->self_test.fault, name.text);
         }
         tw_log(TW_LOG_INFO, "testing %s (%s) before its first use", name.text, next->info.description);
-        going = hold_exam(next, false, options, arguments, error) && tw_choose_devices(chosen, found, options, error);
+        going =
+            test_in_child(next, false, options, arguments, error) && tw_choose_devices(chosen, found, options, error);
     }
     if (options->device_count == 0) {
         warn_of_failures(found);
@@ -212,7 +213,7 @@ bool tw_choose_vetted(tw_offers *chosen, tw_offers *found, const tw_options *opt
 
 // ---- On request
 
-static void add_contenders(tw_offers *chosen, const tw_offers *found) {
+static void add_alternatives(tw_offers *chosen, const tw_offers *found) {
     const tw_device_kind offered = chosen->count ? chosen->devices[0].info.kind : TW_KIND_CPU;
     for (const tw_offer *offer = found->devices; offer < found->devices + found->count; offer++) {
         const tw_offer *rival = tw_is_native_gpu(offer) ? tw_rival_of(offer, found) : NULL;
@@ -230,19 +231,19 @@ bool tw_test_devices(const tw_offers *found, const tw_options *options, char **a
         return false;
     }
     if (options->device_count == 0) {
-        add_contenders(&chosen, found);
+        add_alternatives(&chosen, found);
     }
     size_t failures = 0;
     const tw_offer *failed_gpu = NULL;
     for (tw_offer *offer = chosen.devices; offer < chosen.devices + chosen.count; offer++) {
         tw_test_report report = {0};
-        if (tw_is_native_gpu(offer) ? !hold_exam(offer, true, options, arguments, error)
+        if (tw_is_native_gpu(offer) ? !test_in_child(offer, true, options, arguments, error)
                                     : !tw_self_test(offer, found, TW_SHORT_CASES, NULL, &report, error)) {
             return tw_fail_within(error, "%s", tw_full_name(offer).text);
         }
         failures += tw_count_failures(&report);
-        if (offer->verdict.standing == TW_TEST_FAILED) {
-            printf("%s failed its self-test: %s\n", tw_full_name(offer).text, offer->verdict.fault);
+        if (offer->self_test.standing == TW_TEST_FAILED) {
+            printf("%s failed its self-test: %s\n", tw_full_name(offer).text, offer->self_test.fault);
             failed_gpu = offer;
         }
     }

@@ -1,7 +1,8 @@
-// A lane is the thread that executes one client's commands on one device, in order. Lanes share nothing that changes.
+// A device queue is the thread that executes one client's commands on one device, in order. Device queues share nothing
+// that changes.
 //
-// A command that breaks a rule fails the lane, and with it the session: what follows it could not be trusted. Only a
-// refused allocation and a missed load are answers instead.
+// A command that breaks a rule fails the device queue, and with it the session: what follows it could not be trusted.
+// Only a refused allocation and a missed load are answers instead.
 #pragma once
 
 #include "core/memory.h"
@@ -20,7 +21,7 @@ typedef struct {
     const tw_options *options;
     const char *cache_folder; // NULL without a cache
     const char *client_ggml;
-} tw_lane_setup;
+} tw_device_queue_setup;
 
 typedef struct {
     tw_graph graph; // for patches
@@ -59,8 +60,8 @@ typedef struct {
     tw_list early_deliveries;
     uint64_t early_cost;
 
-    // captures.c
-    tw_bytes captured;
+    // snapshots.c
+    tw_bytes snapshot;
     size_t fetched;
 
     // programs.c
@@ -68,27 +69,29 @@ typedef struct {
     tw_cached_program programs[TW_MAX_PROGRAMS + 1];
     size_t cached_tensors;
     tw_bytes definition;
-} tw_lane;
+} tw_device_queue;
 
-TW_MUST_CHECK bool tw_lane_open(tw_lane **lane, const tw_lane_setup *setup, tw_error *error);
-void tw_lane_close(tw_lane *lane);
+TW_MUST_CHECK bool tw_device_queue_open(tw_device_queue **queue, const tw_device_queue_setup *setup, tw_error *error);
+void tw_device_queue_close(tw_device_queue *queue);
 
 // Announces the device, then executes batches until the channel ends; and starts over whenever it is rewound. A failure
-// becomes the channel's last words.
-void tw_lane_serve(tw_lane *lane);
+// becomes the channel's exit reason.
+void tw_device_queue_serve(tw_device_queue *queue);
 
 // ---- For the commands
 
-static inline tw_buffer_sizes tw_lane_buffer_sizes(const tw_lane *lane) {
-    return (tw_buffer_sizes){lane->buffer_sizes, TW_COUNT(lane->buffer_sizes)};
+static inline tw_buffer_sizes tw_device_queue_buffer_sizes(const tw_device_queue *queue) {
+    return (tw_buffer_sizes){queue->buffer_sizes, TW_COUNT(queue->buffer_sizes)};
 }
 
 // The next `size` bytes of the batch's payload, or NULL.
-TW_MUST_CHECK const uint8_t *tw_lane_take_payload(tw_lane *lane, size_t size, tw_error *error);
+TW_MUST_CHECK const uint8_t *tw_device_queue_take_payload(tw_device_queue *queue, size_t size, tw_error *error);
 
 // Decodes and validates a region.
-TW_MUST_CHECK bool tw_lane_region(const tw_lane *lane, tw_region *region, const Tw__Region *message, tw_error *error);
+TW_MUST_CHECK bool tw_device_queue_region(const tw_device_queue *queue, tw_region *region, const Tw__Region *message,
+                                          tw_error *error);
 
-// The next record of one of the lane's rings, waiting for it if need be; NULL if the channel ends first.
-TW_MUST_CHECK const uint8_t *tw_lane_await(tw_lane *lane, tw_ring_kind ring, tw_record *record, tw_error *error);
-void tw_lane_consume(tw_lane *lane, tw_ring_kind ring, const tw_record *record);
+// The next record of one of the device queue's rings, waiting for it if need be; NULL if the channel ends first.
+TW_MUST_CHECK const uint8_t *tw_device_queue_await(tw_device_queue *queue, tw_ring_kind ring, tw_record *record,
+                                                   tw_error *error);
+void tw_device_queue_consume(tw_device_queue *queue, tw_ring_kind ring, const tw_record *record);

@@ -1,4 +1,4 @@
-#include "worker/executor/verdicts.h"
+#include "worker/executor/test_results.h"
 
 #include <fcntl.h>
 #include <jansson.h>
@@ -11,7 +11,7 @@
 #include "core/text.h"
 #include "worker/executor/choice.h"
 
-#define DRAFT_FILE TW_VERDICTS_FILE ".draft"
+#define DRAFT_FILE TW_TEST_RESULTS_FILE ".draft"
 #define LOCK_PATIENCE (2 * TW_SECOND)
 
 // JSON takes only UTF-8, and drivers promise no such thing.
@@ -33,8 +33,9 @@ static json_t *key_of(const tw_offer *offer, const tw_options *options) {
 // Always an array, unless memory runs out.
 static json_t *read_entries(const char *folder) {
     char path[PATH_MAX];
-    json_t *entries =
-        *folder && tw_format(path, sizeof path, "%s/" TW_VERDICTS_FILE, folder) ? json_load_file(path, 0, NULL) : NULL;
+    json_t *entries = *folder && tw_format(path, sizeof path, "%s/" TW_TEST_RESULTS_FILE, folder)
+                          ? json_load_file(path, 0, NULL)
+                          : NULL;
     if (json_is_array(entries)) {
         return entries;
     }
@@ -59,30 +60,30 @@ void tw_name_rival(char *text, size_t capacity, const tw_offer *rival) {
     tw_escape(text, capacity, raw);
 }
 
-static tw_device_verdict verdict_in(json_t *entry, const tw_offer *rival) {
-    tw_device_verdict verdict = {.standing = TW_UNTESTED};
+static tw_self_test_result result_in(json_t *entry, const tw_offer *rival) {
+    tw_self_test_result result = {.standing = TW_UNTESTED};
     int passed;
     const char *fault = "", *beaten = NULL;
     if (json_unpack(entry, "{s:b, s?s, s?s}", "passed", &passed, "fault", &fault, "faster_than", &beaten) != 0) {
-        return verdict;
+        return result;
     }
-    verdict.standing = passed ? TW_TEST_PASSED : TW_TEST_FAILED;
-    tw_escape(verdict.fault, sizeof verdict.fault, fault);
+    result.standing = passed ? TW_TEST_PASSED : TW_TEST_FAILED;
+    tw_escape(result.fault, sizeof result.fault, fault);
     if (passed && beaten && rival) {
-        tw_name_rival(verdict.beaten, sizeof verdict.beaten, rival);
-        verdict.standing = strcmp(beaten, verdict.beaten) == 0 ? TW_FASTER_THAN_GGML : TW_TEST_PASSED;
+        tw_name_rival(result.beaten, sizeof result.beaten, rival);
+        result.standing = strcmp(beaten, result.beaten) == 0 ? TW_FASTER_THAN_GGML : TW_TEST_PASSED;
     }
-    return verdict;
+    return result;
 }
 
-void tw_recall_verdicts(tw_offers *found, const tw_options *options) {
+void tw_load_test_results(tw_offers *found, const tw_options *options) {
     char folder[PATH_MAX];
     tw_options_cache_folder(options, folder);
     json_t *entries = read_entries(folder);
     for (tw_offer *offer = found->devices; offer < found->devices + found->count; offer++) {
         if (tw_is_native_gpu(offer)) {
             json_t *key = key_of(offer, options);
-            offer->verdict = verdict_in(json_array_get(entries, find_entry(entries, key)), tw_rival_of(offer, found));
+            offer->self_test = result_in(json_array_get(entries, find_entry(entries, key)), tw_rival_of(offer, found));
             json_decref(key);
         }
     }
@@ -90,16 +91,16 @@ void tw_recall_verdicts(tw_offers *found, const tw_options *options) {
 }
 
 static bool replace_entry(json_t *entries, const tw_offer *offer, const tw_options *options) {
-    const tw_device_verdict *verdict = &offer->verdict;
-    const bool failed = verdict->standing == TW_TEST_FAILED;
+    const tw_self_test_result *result = &offer->self_test;
+    const bool failed = result->standing == TW_TEST_FAILED;
     json_t *key = key_of(offer, options);
     json_array_remove(entries, find_entry(entries, key));
-    while (json_array_size(entries) >= TW_MAX_VERDICTS) {
+    while (json_array_size(entries) >= TW_MAX_TEST_RESULTS) {
         json_array_remove(entries, 0);
     }
     json_t *entry = json_pack("{s:o, s:b, s:o*, s:o*}", "device", key, "passed", !failed, "fault",
-                              failed ? escaped(verdict->fault) : NULL, "faster_than",
-                              verdict->standing == TW_FASTER_THAN_GGML ? escaped(verdict->beaten) : NULL);
+                              failed ? escaped(result->fault) : NULL, "faster_than",
+                              result->standing == TW_FASTER_THAN_GGML ? escaped(result->beaten) : NULL);
     return json_array_append_new(entries, entry) == 0;
 }
 
@@ -109,7 +110,7 @@ static bool write_entries(int folder, const json_t *entries) {
         return false;
     }
     const bool written = json_dumpfd(entries, draft, JSON_INDENT(2)) == 0 && tw_write_all(draft, "\n", 1);
-    return close(draft) == 0 && written && renameat(folder, DRAFT_FILE, folder, TW_VERDICTS_FILE) == 0;
+    return close(draft) == 0 && written && renameat(folder, DRAFT_FILE, folder, TW_TEST_RESULTS_FILE) == 0;
 }
 
 // Workers for different GPUs often start together. Without the lock, the worst that happens is a test run twice.
@@ -120,7 +121,7 @@ static void try_to_lock(int folder) {
     }
 }
 
-bool tw_keep_verdict(const tw_offer *offer, const tw_options *options, tw_error *error) {
+bool tw_save_test_result(const tw_offer *offer, const tw_options *options, tw_error *error) {
     char folder[PATH_MAX];
     tw_options_cache_folder(options, folder);
     if (!*folder) {
@@ -135,8 +136,9 @@ bool tw_keep_verdict(const tw_offer *offer, const tw_options *options, tw_error 
     }
     try_to_lock(fd);
     json_t *entries = read_entries(folder);
-    const bool kept = (replace_entry(entries, offer, options) || tw_fail_memory(error)) &&
-                      (write_entries(fd, entries) || tw_fail_errno(error, "cannot write %s/" TW_VERDICTS_FILE, folder));
+    const bool kept =
+        (replace_entry(entries, offer, options) || tw_fail_memory(error)) &&
+        (write_entries(fd, entries) || tw_fail_errno(error, "cannot write %s/" TW_TEST_RESULTS_FILE, folder));
     json_decref(entries);
     close(fd);
     return kept;
