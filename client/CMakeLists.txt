@@ -8,12 +8,13 @@ target_link_libraries(tw_client PUBLIC tw_sockets PkgConfig::JANSSON)
 
 # The parts of planning that need neither ggml nor a network.
 add_library(tw_planning STATIC
-    plan/chain.c plan/demand.c plan/memo.c plan/mockup.c plan/probe.c plan/problem.c plan/solver.c plan/stopwatch.c
-    plan/wishes.c)
+    plan/chain.c plan/demand.c plan/memo.c plan/mockup.c plan/options.c plan/probe.c plan/problem.c plan/solver.c
+    plan/stopwatch.c)
 target_link_libraries(tw_planning PUBLIC tw_conformance PkgConfig::JANSSON)
 
 add_executable(tensorwire
-    check/command.c cli/arguments.c cli/main.c cli/run.c cluster/members.c cluster/remote_engine.c
+    cli/arguments.c cli/check.c cli/main.c cli/plan.c cli/run.c cli/status.c
+    check/command.c cluster/members.c cluster/remote_engine.c
     plan/command.c plan/flags.c plan/json.c plan/local.c plan/peers.c plan/plan.c plan/survey.c plan/table.c)
 target_link_libraries(tensorwire PRIVATE tw_client tw_planning ${CMAKE_DL_LIBS})
 add_dependencies(tensorwire engine-reference)

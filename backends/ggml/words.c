@@ -35,7 +35,7 @@ static bool is_last(const char *name, const char *last_known) {
 
 static void learn_op(enum ggml_op op, int32_t member) {
     tw_op_info learned = {.revision = 1, .params = TW_MAX_PARAMS};
-    tw_ggml_op_word(learned.name, op, member);
+    tw_ggml_op_name(learned.name, op, member);
     if (!tw_ggml_op_may_cross(learned.name)) {
         return;
     }

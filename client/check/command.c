@@ -1,11 +1,11 @@
 // `tensorwire check`: the conformance cases on every remote device, against this machine's reference engine.
+#include "client/check/command.h"
+
 #include <dlfcn.h>
 #include <jansson.h>
 #include <stdio.h>
 #include <string.h>
 
-#include "client/cli/arguments.h"
-#include "client/cli/commands.h"
 #include "client/cluster/members.h"
 #include "client/cluster/remote_engine.h"
 #include "core/log.h"
@@ -15,7 +15,7 @@
 #define SHOWN_FAULTS 10 // of one device; --json has all
 
 typedef struct {
-    tw_contestant reference;
+    tw_engine_device reference;
     bool is_quick, is_json;
     json_t *devices;
     bool any_wrong, any_lost;
@@ -31,7 +31,7 @@ static size_t count_declined(const findings *found) {
     return found->counts[TW_DECLINED] + found->counts[TW_UNCHECKED];
 }
 
-static bool open_reference(tw_contestant *reference, tw_error *error) {
+static bool open_reference(tw_engine_device *reference, tw_error *error) {
     static const tw_engine_options options = {.threads = 1};
     char path[PATH_MAX];
     if (!tw_beside_program(path, "../lib/tensorwire/engine-reference.so", error)) {
@@ -43,9 +43,9 @@ static bool open_reference(tw_contestant *reference, tw_error *error) {
            reference->engine->load(&options, error) && reference->engine->open(0, &reference->device, error);
 }
 
-static void note_fault(findings *found, const tw_case *tried, const tw_verdict *verdict) {
+static void note_fault(findings *found, const tw_case *tried, const tw_case_result *result) {
     char text[512];
-    tw_describe_fault(text, sizeof text, tried, verdict);
+    tw_describe_fault(text, sizeof text, tried, result);
     json_array_append_new(found->faults,
                           json_pack("{s:s,s:s,s:s}", "op", tried->op, "type", tried->type, "fault", text));
     // A case of several nodes may fail for any of them, which the cases of one node tell apart.
@@ -58,9 +58,9 @@ static void note_fault(findings *found, const tw_case *tried, const tw_verdict *
     }
 }
 
-static bool try_cases(const inspection *self, tw_stream *stream, findings *found, tw_error *error) {
-    tw_contestant tested;
-    if (!tw_remote_contestant(&tested, stream, error)) {
+static bool test_cases(const inspection *self, tw_stream *stream, findings *found, tw_error *error) {
+    tw_engine_device tested;
+    if (!tw_remote_engine_open(&tested, stream, error)) {
         return false;
     }
     bool going = true;
@@ -69,14 +69,14 @@ static bool try_cases(const inspection *self, tw_stream *stream, findings *found
         if (self->is_quick && (!next.in_short_form || next.is_large)) {
             continue;
         }
-        tw_verdict verdict;
+        tw_case_result result;
         next.is_large = false; // or it would be timed too
-        going = tw_try_case(&next, index, tested, self->reference, &verdict, error);
+        going = tw_test_case(&next, index, tested, self->reference, &result, error);
         if (going) {
-            found->counts[verdict.outcome]++;
+            found->counts[result.outcome]++;
         }
-        if (going && (verdict.outcome == TW_WRONG || verdict.outcome == TW_STRAYED)) {
-            note_fault(found, &next, &verdict);
+        if (going && (result.outcome == TW_WRONG || result.outcome == TW_STRAYED)) {
+            note_fault(found, &next, &result);
         }
     }
     tested.engine->close(tested.device);
@@ -107,7 +107,7 @@ static void check_member(inspection *self, const tw_member *member) {
     findings found = {.faults = json_array()};
     tw_error error;
     char trouble[sizeof error.message] = "";
-    if (!try_cases(self, member->stream, &found, &error)) {
+    if (!test_cases(self, member->stream, &found, &error)) {
         tw_escape(trouble, sizeof trouble, error.message);
     }
     self->any_wrong |= found.counts[TW_WRONG] || found.counts[TW_STRAYED];
@@ -147,22 +147,15 @@ static void check_members(inspection *self, const tw_members *members) {
     json_decref(report);
 }
 
-int tw_check_command(char **words) {
-    static tw_cluster_arguments arguments;
+int tw_check_cluster(const tw_worker_list *workers, const tw_settings *settings, bool quick, bool json) {
     static tw_members members;
-    const char *quick = NULL;
-    const tw_flag flags[] = {{"--quick", NULL, false, &quick}, {0}};
     tw_error error;
-    if (!tw_parse_cluster_arguments(&arguments, words, flags, &error)) {
-        tw_log(TW_LOG_ERROR, "%s", error.message);
-        return TW_EXIT_USAGE;
-    }
-    inspection self = {.is_quick = quick != NULL, .is_json = arguments.json};
+    inspection self = {.is_quick = quick, .is_json = json};
     if (!open_reference(&self.reference, &error)) {
         tw_log(TW_LOG_ERROR, "cannot load the reference engine: %s", error.message);
         return TW_EXIT_BAD_SETUP;
     }
-    tw_gather_members(&members, &arguments.workers, &arguments.settings);
+    tw_gather_members(&members, workers, settings);
     check_members(&self, &members);
     tw_links_close();
     self.reference.engine->close(self.reference.device);

@@ -3,26 +3,26 @@
 #include <stdlib.h>
 #include <string.h>
 
-const tw_flag *tw_find_flag(const tw_flag *flags, const char *word) {
-    const size_t length = strcspn(word, "=");
+const tw_flag *tw_find_flag(const tw_flag *flags, const char *argument) {
+    const size_t length = strcspn(argument, "=");
     for (; flags->name; flags++) {
-        if ((strlen(flags->name) == length && strncmp(word, flags->name, length) == 0) ||
-            (flags->short_name && strcmp(word, flags->short_name) == 0)) {
+        if ((strlen(flags->name) == length && strncmp(argument, flags->name, length) == 0) ||
+            (flags->short_name && strcmp(argument, flags->short_name) == 0)) {
             return flags;
         }
     }
     return NULL;
 }
 
-bool tw_take_flag(const tw_flag *flag, char ***words, tw_error *error) {
-    const char *word = *(*words)++, *attached = strchr(word, '=');
+bool tw_take_flag(const tw_flag *flag, char ***arguments, tw_error *error) {
+    const char *argument = *(*arguments)++, *attached = strchr(argument, '=');
     if (attached && !flag->has_value) {
         return tw_fail(error, TW_INVALID, "%s takes no value", flag->name);
     }
-    if (flag->has_value && !attached && !**words) {
-        return tw_fail(error, TW_INVALID, "%s needs a value", word);
+    if (flag->has_value && !attached && !**arguments) {
+        return tw_fail(error, TW_INVALID, "%s needs a value", argument);
     }
-    *flag->value = attached ? attached + 1 : flag->has_value ? *(*words)++ : "";
+    *flag->value = attached ? attached + 1 : flag->has_value ? *(*arguments)++ : "";
     return true;
 }
 
@@ -35,31 +35,33 @@ void tw_export_key_options(const char *key_file, bool insecure) {
     }
 }
 
-bool tw_parse_cluster_arguments(tw_cluster_arguments *arguments, char **words, const tw_flag *flags, tw_error *error) {
+bool tw_parse_cluster_arguments(tw_cluster_arguments *cluster, char **arguments, const tw_flag *flags,
+                                tw_error *error) {
     const char *list = NULL, *key_file = NULL, *insecure = NULL, *json = NULL;
     const tw_flag common[] = {{"--rpc", NULL, true, &list},
                               {"--key-file", NULL, true, &key_file},
                               {"--insecure", NULL, false, &insecure},
                               {"--json", NULL, false, &json},
                               {0}};
-    arguments->workers.count = 0;
-    while (*words) {
-        const tw_flag *flag = tw_find_flag(common, *words) ? tw_find_flag(common, *words) : tw_find_flag(flags, *words);
+    cluster->workers.count = 0;
+    while (*arguments) {
+        const tw_flag *flag =
+            tw_find_flag(common, *arguments) ? tw_find_flag(common, *arguments) : tw_find_flag(flags, *arguments);
         if (!flag) {
-            return tw_fail(error, TW_INVALID, "%s is not an option here%s; see tensorwire --help", *words,
-                           **words == '-' ? "" : " (workers are named with --rpc)");
+            return tw_fail(error, TW_INVALID, "%s is not an option here%s; see tensorwire --help", *arguments,
+                           **arguments == '-' ? "" : " (workers are named with --rpc)");
         }
-        if (!tw_take_flag(flag, &words, error) ||
-            (flag->value == &list && !tw_worker_list_add(&arguments->workers, list, error))) {
+        if (!tw_take_flag(flag, &arguments, error) ||
+            (flag->value == &list && !tw_worker_list_add(&cluster->workers, list, error))) {
             return false;
         }
     }
     tw_export_key_options(key_file, insecure != NULL);
-    arguments->json = json != NULL;
-    if (!tw_settings_read(&arguments->settings, error) ||
-        (!list && arguments->settings.workers &&
-         !tw_worker_list_add(&arguments->workers, arguments->settings.workers, error))) {
+    cluster->json = json != NULL;
+    if (!tw_settings_read(&cluster->settings, error) ||
+        (!list && cluster->settings.workers &&
+         !tw_worker_list_add(&cluster->workers, cluster->settings.workers, error))) {
         return false;
     }
-    return arguments->workers.count || tw_fail(error, TW_INVALID, "name the workers with --rpc or in TENSORWIRE_RPC");
+    return cluster->workers.count || tw_fail(error, TW_INVALID, "name the workers with --rpc or in TENSORWIRE_RPC");
 }

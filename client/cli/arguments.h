@@ -19,14 +19,14 @@ typedef struct {
     const char **value;
 } tw_flag;
 
-// `flags` ends with one that has no name. NULL if the word is none of them.
-const tw_flag *tw_find_flag(const tw_flag *flags, const char *word);
+// `flags` ends with one that has no name. NULL if the argument is none of them.
+const tw_flag *tw_find_flag(const tw_flag *flags, const char *argument);
 
-// Moves `words` past the flag. Both "--flag VALUE" and "--flag=VALUE" will do.
-TW_MUST_CHECK bool tw_take_flag(const tw_flag *flag, char ***words, tw_error *error);
+// Moves `arguments` past the flag. Both "--flag VALUE" and "--flag=VALUE" will do.
+TW_MUST_CHECK bool tw_take_flag(const tw_flag *flag, char ***arguments, tw_error *error);
 
 // The links, and the programs that we run, read these from the environment. `key_file` may be NULL.
 void tw_export_key_options(const char *key_file, bool insecure);
 
-TW_MUST_CHECK bool tw_parse_cluster_arguments(tw_cluster_arguments *arguments, char **words, const tw_flag *flags,
+TW_MUST_CHECK bool tw_parse_cluster_arguments(tw_cluster_arguments *cluster, char **arguments, const tw_flag *flags,
                                               tw_error *error);

@@ -1,6 +1,6 @@
-// Each command gets the words after its name, and returns the status to exit with.
+// Each command gets the arguments after its name, and returns the status to exit with.
 #pragma once
 
-int tw_status_command(char **words);
-int tw_plan_command(char **words);
-int tw_check_command(char **words);
+int tw_status_command(char **arguments);
+int tw_plan_command(char **arguments);
+int tw_check_command(char **arguments);

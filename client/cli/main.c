@@ -68,60 +68,60 @@ static const char HELP[] =
     "  tensorwire check --rpc gpu-box\n"
     "  tensorwire keygen\n";
 
-static int misuse(const char *problem, const char *word) {
-    tw_log(TW_LOG_ERROR, "%s%s; see tensorwire --help", problem, word);
+static int misuse(const char *problem, const char *argument) {
+    tw_log(TW_LOG_ERROR, "%s%s; see tensorwire --help", problem, argument);
     return TW_EXIT_USAGE;
 }
 
-static bool asks_for_help(const char *word) {
-    return word && (strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0);
+static bool asks_for_help(const char *argument) {
+    return argument && (strcmp(argument, "--help") == 0 || strcmp(argument, "-h") == 0);
 }
 
-static int run(char **words) {
-    static tw_wish_texts wishes;
+static int run(char **arguments) {
+    static tw_plan_option_texts texts;
     const char *plan = NULL, *insecure = NULL, *key_file = NULL;
     const tw_flag flags[] = {
         {"--plan", NULL, false, &plan},
-        {"--for", NULL, true, &wishes.goal},
-        {"--workers-only", NULL, false, &wishes.workers_only},
-        {"--remeasure", NULL, false, &wishes.remeasure},
+        {"--for", NULL, true, &texts.goal},
+        {"--workers-only", NULL, false, &texts.workers_only},
+        {"--remeasure", NULL, false, &texts.remeasure},
         {"--insecure", NULL, false, &insecure},
         {"--key-file", NULL, true, &key_file},
         {0},
     };
     tw_error error;
-    while (*words && (*words)[0] == '-' && strcmp(*words, "--") != 0) {
-        if (!tw_find_flag(flags, *words)) {
-            tw_error_set(&error, TW_INVALID, "before the program come only the options of run, not %s", *words);
+    while (*arguments && (*arguments)[0] == '-' && strcmp(*arguments, "--") != 0) {
+        if (!tw_find_flag(flags, *arguments)) {
+            tw_error_set(&error, TW_INVALID, "before the program come only the options of run, not %s", *arguments);
             return misuse(error.message, ". The program's own flags, such as --rpc, follow its name");
         }
-        if (!tw_take_flag(tw_find_flag(flags, *words), &words, &error)) {
+        if (!tw_take_flag(tw_find_flag(flags, *arguments), &arguments, &error)) {
             return misuse(error.message, "");
         }
     }
-    words += *words && strcmp(*words, "--") == 0;
-    if (!plan && (wishes.goal || wishes.workers_only || wishes.remeasure)) {
+    arguments += *arguments && strcmp(*arguments, "--") == 0;
+    if (!plan && (texts.goal || texts.workers_only || texts.remeasure)) {
         return misuse("--for, --workers-only and --remeasure go with --plan", "");
     }
-    if (!*words) {
+    if (!*arguments) {
         return misuse("name a program to run", "");
     }
     tw_export_key_options(key_file, insecure != NULL);
-    const int status = tw_run_program(words, plan ? &wishes : NULL, &error);
+    const int status = tw_run_program(arguments, plan ? &texts : NULL, &error);
     tw_log(TW_LOG_ERROR, "%s", error.message);
     return status;
 }
 
-static int keygen(char **words) {
+static int keygen(char **arguments) {
     bool add = false;
     const char *named = NULL;
-    for (; *words; words++) {
-        if (strcmp(*words, "--add") == 0) {
+    for (; *arguments; arguments++) {
+        if (strcmp(*arguments, "--add") == 0) {
             add = true;
-        } else if ((*words)[0] == '-' || named) {
-            return misuse("keygen does not take ", *words);
+        } else if ((*arguments)[0] == '-' || named) {
+            return misuse("keygen does not take ", *arguments);
         } else {
-            named = *words;
+            named = *arguments;
         }
     }
     tw_error error;
@@ -139,16 +139,16 @@ static int keygen(char **words) {
 
 static const struct {
     const char *name;
-    int (*act)(char **words);
+    int (*act)(char **arguments);
 } COMMANDS[] = {
     {"run", run},       {"plan", tw_plan_command}, {"status", tw_status_command}, {"check", tw_check_command},
     {"keygen", keygen},
 };
 
 // After the name of a program, --help is that program's.
-static bool wants_help(char **words, bool takes_program) {
-    for (; *words && !(takes_program && ((*words)[0] != '-' || strcmp(*words, "--") == 0)); words++) {
-        if (asks_for_help(*words)) {
+static bool wants_help(char **arguments, bool takes_program) {
+    for (; *arguments && !(takes_program && ((*arguments)[0] != '-' || strcmp(*arguments, "--") == 0)); arguments++) {
+        if (asks_for_help(*arguments)) {
             return true;
         }
     }

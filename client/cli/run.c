@@ -91,10 +91,11 @@ static bool read_workers(tw_worker_list *all, char **arguments, const char *from
     if (is_planning && from_variable && !tw_worker_list_add(all, from_variable, error)) {
         return false;
     }
-    for (char **word = arguments; *word; word++) {
-        const bool is_variable = word == arguments;
-        const bool is_flag = strcmp(*word, "--rpc") == 0 || strcmp(*word, "-rpc") == 0; // the latter is llama-bench's
-        const char *list = is_variable ? getenv(variable) : is_flag ? word[1] : NULL;
+    for (char **argument = arguments; *argument; argument++) {
+        const bool is_variable = argument == arguments;
+        const bool is_flag =
+            strcmp(*argument, "--rpc") == 0 || strcmp(*argument, "-rpc") == 0; // the latter is llama-bench's
+        const char *list = is_variable ? getenv(variable) : is_flag ? argument[1] : NULL;
         if (!list || !(is_planning || strchr(list, '@'))) {
             continue;
         }
@@ -109,7 +110,7 @@ static bool read_workers(tw_worker_list *all, char **arguments, const char *from
             setenv(variable, text, 1);
             free(text);
         } else {
-            *++word = text;
+            *++argument = text;
         }
     }
     return true;
@@ -124,7 +125,7 @@ static void become(const char *path, char **arguments, const tw_llama_flags *fla
     char **all = flags ? tw_alloc_zeroed(count + flags->count + 1, sizeof *all) : NULL;
     if (all) {
         memcpy(all, arguments, count * sizeof *all);
-        memcpy(all + count, flags->words, flags->count * sizeof *all);
+        memcpy(all + count, flags->arguments, flags->count * sizeof *all);
     } else if (flags) {
         (void)tw_fail_memory(error);
         return;
@@ -134,7 +135,7 @@ static void become(const char *path, char **arguments, const tw_llama_flags *fla
     free(all);
 }
 
-int tw_run_program(char **arguments, tw_wish_texts *plan, tw_error *error) {
+int tw_run_program(char **arguments, tw_plan_option_texts *plan, tw_error *error) {
     static tw_settings settings;
     static tw_worker_list workers;
     char path[PATH_MAX];

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "client/plan/wishes.h"
+#include "client/plan/options.h"
 
 // Becomes the program, with the plugin loaded into it, so that its signals and exit status are simply its own. Returns
 // only on failure, with the status to exit with. `plan` holds the planner's options, or is NULL for no plan.
-int tw_run_program(char **arguments, tw_wish_texts *plan, tw_error *error);
+int tw_run_program(char **arguments, tw_plan_option_texts *plan, tw_error *error);

@@ -22,7 +22,7 @@ struct tw_device {
     tw_program programs[HANDLES];
 };
 
-static const tw_vocabulary *known_words(void) {
+static const tw_vocabulary *known_vocabulary(void) {
     static _Thread_local tw_vocabulary known;
     if (!known.op_count) {
         tw_vocabulary_init(&known);
@@ -198,7 +198,7 @@ static void close_device(tw_device *device) {
 }
 
 static const tw_engine REMOTE = {
-    .vocabulary = known_words,
+    .vocabulary = known_vocabulary,
     .close = close_device,
     .allocate = allocate,
     .release = release,
@@ -212,8 +212,8 @@ static const tw_engine REMOTE = {
     .wait = wait,
 };
 
-bool tw_remote_contestant(tw_contestant *remote, tw_stream *stream, tw_error *error) {
-    *remote = (tw_contestant){&REMOTE, tw_new(tw_device), ~stream->info.vocabulary.forms};
+bool tw_remote_engine_open(tw_engine_device *remote, tw_stream *stream, tw_error *error) {
+    *remote = (tw_engine_device){&REMOTE, tw_new(tw_device), ~stream->info.vocabulary.forms};
     if (!remote->device) {
         return tw_fail_memory(error);
     }

@@ -1,12 +1,12 @@
 // A worker's device behind the engine interface, so that the same code checks or times local and remote ones. Graphs
-// use our own numbers for ops and types. It has only the functions that trials need.
+// use our own numbers for ops and types. It has only the functions that tests and probes need.
 #pragma once
 
-#include "backends/conformance/trial.h"
+#include "backends/conformance/test.h"
 #include "client/link/stream.h"
 
 // The stream must be ready, and have no other user of buffers or programs. Close it through its engine.
-TW_MUST_CHECK bool tw_remote_contestant(tw_contestant *remote, tw_stream *stream, tw_error *error);
+TW_MUST_CHECK bool tw_remote_engine_open(tw_engine_device *remote, tw_stream *stream, tw_error *error);
 
 // As tw_copy(), between two such devices.
 TW_MUST_CHECK bool tw_remote_copy(tw_device *from, tw_buffer *from_buffer, const tw_region *source, tw_device *to,

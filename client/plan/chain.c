@@ -19,29 +19,29 @@ tw_chains *tw_chains_new(const tw_problem *problem) {
 
 // ---- Memory
 
-static bool share_keepers(tw_chains *chains) {
+static bool share_offload_hosts(tw_chains *chains) {
     const tw_problem *problem = chains->problem;
     bool has_experts = false, shared = false;
     for (size_t layer = 0; layer < problem->demand->layer_count; layer++) {
         has_experts |= problem->demand->layers[layer].expert_bytes > 0;
     }
-    for (size_t keeper = 0; has_experts && keeper < problem->device_count; keeper++) {
+    for (size_t offload_host = 0; has_experts && offload_host < problem->device_count; offload_host++) {
         size_t users = 0;
         for (size_t device = 0; device < problem->device_count; device++) {
-            users += problem->devices[device].keeper == keeper && chains->room[device];
+            users += problem->devices[device].offload_host == offload_host && chains->room[device];
         }
         for (size_t device = 0; users && device < problem->device_count; device++) {
-            if (problem->devices[device].keeper == keeper) {
-                chains->expert_room[device] = chains->room[keeper] / users;
+            if (problem->devices[device].offload_host == offload_host) {
+                chains->expert_room[device] = chains->room[offload_host] / users;
             }
         }
-        shared |= users && chains->room[keeper];
-        chains->room[keeper] = users ? 0 : chains->room[keeper];
+        shared |= users && chains->room[offload_host];
+        chains->room[offload_host] = users ? 0 : chains->room[offload_host];
     }
     return shared;
 }
 
-bool tw_chains_prepare(tw_chains *chains, bool output_at_home, bool keeps_experts) {
+bool tw_chains_prepare(tw_chains *chains, bool output_at_home, bool offloads_experts) {
     const tw_problem *problem = chains->problem;
     const tw_demand *demand = problem->demand;
     for (size_t device = 0; device < problem->device_count; device++) {
@@ -55,7 +55,7 @@ bool tw_chains_prepare(tw_chains *chains, bool output_at_home, bool keeps_expert
     }
     chains->room[TW_HOST] -= at_home;
     chains->output_at_home = output_at_home;
-    return !keeps_experts || share_keepers(chains);
+    return !offloads_experts || share_offload_hosts(chains);
 }
 
 // ---- Orders
@@ -100,32 +100,32 @@ static double crossing_time(const tw_chains *chains, size_t from, size_t to, siz
     return crossing.stalls || crossing.busy > limit ? INFINITY : crossing.time;
 }
 
-// Tries every stage that starts at `first`. Experts go to the keeper only when they must, the earliest first.
+// Tries every stage that starts at `first`. Experts go to the offload host only when they must, the earliest first.
 static void extend(tw_chains *chains, size_t node, size_t first, double start, double limit) {
     const tw_problem *problem = chains->problem;
     const tw_layer *layers = problem->demand->layers;
     const size_t device = chains->nodes[node].device, last = chain_end(chains);
     const uint64_t room = chains->room[device], expert_room = chains->expert_room[device];
     tw_chain_cell *row = row_of(chains, node);
-    uint64_t bytes = 0, kept = 0;
+    uint64_t bytes = 0, offloaded = 0;
     double time = 0;
-    size_t end = first, kept_end = first;
+    size_t end = first, offloaded_end = first;
     while (end < last) {
         bytes += layers[end].bytes;
         time += tw_layer_time(problem, problem->goal, device, end++);
-        for (; expert_room && bytes - kept > room && kept_end < end; kept_end++) {
-            kept += layers[kept_end].expert_bytes;
-            time += tw_keeping_time(problem, problem->goal, device, kept_end);
+        for (; expert_room && bytes - offloaded > room && offloaded_end < end; offloaded_end++) {
+            offloaded += layers[offloaded_end].expert_bytes;
+            time += tw_offload_time(problem, problem->goal, device, offloaded_end);
             chains->steps += 4;
         }
-        // A keeper may be the faster of the two, so with one the time can fall again.
-        if (bytes - kept > room || kept > expert_room || (time > limit && !expert_room)) {
+        // An offload host may be the faster of the two, so with one the time can fall again.
+        if (bytes - offloaded > room || offloaded > expert_room || (time > limit && !expert_room)) {
             break;
         }
         if (time <= limit && start + time < row[end].time) {
             row[end].time = start + time;
             row[end].first = (uint16_t)first;
-            row[end].kept_end = (uint16_t)kept_end;
+            row[end].offloaded_end = (uint16_t)offloaded_end;
         }
     }
     chains->steps += end - first;
@@ -179,7 +179,7 @@ static void trace_back(tw_chains *chains, size_t node, size_t end, tw_placement 
     const tw_chain_cell *row = row_of(chains, node);
     trace_back(chains, row[row[end].first].before, row[end].first, placement);
     placement->stages[placement->count++] =
-        (tw_stage){chains->nodes[node].device, row[end].first, end, row[end].kept_end};
+        (tw_stage){chains->nodes[node].device, row[end].first, end, row[end].offloaded_end};
 }
 
 bool tw_chains_solve(tw_chains *chains, double limit, tw_placement *placement) {

@@ -12,7 +12,7 @@ typedef struct {
 
 typedef struct {
     double time; // the least for the layers before this one, if the node's stage ends here
-    uint16_t first, kept_end;
+    uint16_t first, offloaded_end;
     uint16_t before; // the node to come from, if the node's stage starts here
 } tw_chain_cell;
 
@@ -24,7 +24,7 @@ typedef struct {
 
     bool output_at_home;
     uint64_t room[TW_MAX_PLAN_DEVICES];        // for layers
-    uint64_t expert_room[TW_MAX_PLAN_DEVICES]; // its share of its keeper
+    uint64_t expert_room[TW_MAX_PLAN_DEVICES]; // its share of its offload host
 
     tw_chain_node nodes[TW_MAX_CHAIN_NODES];
     size_t node_count;
@@ -34,9 +34,9 @@ typedef struct {
 // Release it with free(). NULL when memory runs out.
 TW_MUST_CHECK tw_chains *tw_chains_new(const tw_problem *problem);
 
-// Settles the two choices that would make stages share memory. With `keeps_experts`, keepers get no layers, and are
-// divided equally among their devices. False if the problem rules that out, or if it would change nothing.
-bool tw_chains_prepare(tw_chains *chains, bool output_at_home, bool keeps_experts);
+// Settles the two choices that would make stages share memory. With `offloads_experts`, offload hosts get no layers,
+// and are divided equally among their devices. False if the problem rules that out, or if it would change nothing.
+bool tw_chains_prepare(tw_chains *chains, bool output_at_home, bool offloads_experts);
 
 // Allows any of these devices: in the order given, or in any.
 void tw_chains_in_order(tw_chains *chains, const size_t *devices, size_t count);

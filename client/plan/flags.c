@@ -7,10 +7,10 @@
 #include "core/text.h"
 
 static void add(tw_llama_flags *flags, const char *name, const char *value) {
-    assert(flags->count + 2 <= TW_MAX_FLAG_WORDS);
+    assert(flags->count + 2 <= TW_MAX_FLAG_ARGUMENTS);
     if (value && *value) {
-        flags->words[flags->count++] = name;
-        flags->words[flags->count++] = value;
+        flags->arguments[flags->count++] = name;
+        flags->arguments[flags->count++] = value;
     }
 }
 
@@ -27,11 +27,11 @@ static size_t share_of(const tw_plan *plan, size_t device) {
     return 0;
 }
 
-static bool keeps_experts(const tw_stage *stage) {
-    return stage->kept_end > stage->first;
+static bool offloads_experts(const tw_stage *stage) {
+    return stage->offloaded_end > stage->first;
 }
 
-// A keeper gets no layers, but has to be named, or llama.cpp would not start it.
+// An offload host gets no layers, but has to be named, or llama.cpp would not start it.
 static size_t list_devices(const tw_plan *plan, size_t devices[2 * TW_LLAMA_DEVICES]) {
     size_t count = 0;
     if (plan->problem.order) {
@@ -78,17 +78,17 @@ static void write_overrides(tw_llama_flags *flags, const tw_plan *plan, const ch
         if (i > 0 && stage->device == TW_HOST) {
             tw_append(text, size, "%s^(output|token_embd)\\.weight=CPU", *text ? separator : "");
         }
-        if (!keeps_experts(stage)) {
+        if (!offloads_experts(stage)) {
             continue;
         }
         tw_append(text, size, "%sblk\\.", *text ? separator : "");
-        for (size_t layer = stage->first; layer < stage->kept_end; layer++) {
+        for (size_t layer = stage->first; layer < stage->offloaded_end; layer++) {
             tw_append(text, size, "%s%zu", layer == stage->first ? "(" : "|", layer);
         }
         tw_append(text, size, ")\\..*_exps\\.weight=");
-        const tw_stream *keeper = plan->survey.streams[plan->devices[stage->device].keeper];
-        if (keeper) {
-            tw_append(text, size, "RPC%u[%s]", keeper->device, keeper->link->address.text);
+        const tw_stream *offload_host = plan->survey.streams[plan->devices[stage->device].offload_host];
+        if (offload_host) {
+            tw_append(text, size, "RPC%u[%s]", offload_host->device, offload_host->link->address.text);
         } else {
             tw_append(text, size, "CPU");
         }
@@ -101,12 +101,12 @@ static void write_overrides(tw_llama_flags *flags, const tw_plan *plan, const ch
 }
 
 void tw_plan_flags(tw_llama_flags *flags, const tw_plan *plan, bool whole) {
-    const tw_wish_texts *given = plan->wishes.texts;
+    const tw_plan_option_texts *given = plan->options.texts;
     const tw_worker_list *workers = &plan->survey.members.reached;
     *flags = (tw_llama_flags){0};
     write_split(flags, plan, given->is_for_bench ? "/" : ",");
     write_overrides(flags, plan, given->is_for_bench ? ";" : ",");
-    tw_format(flags->context, sizeof flags->context, "%" PRIu64, plan->wishes.shape.context);
+    tw_format(flags->context, sizeof flags->context, "%" PRIu64, plan->options.shape.context);
     for (size_t i = 0; whole && i < workers->count; i++) {
         tw_append(flags->workers, sizeof flags->workers, "%s%s", i ? "," : "", workers->addresses[i].text);
     }

@@ -3,11 +3,11 @@
 
 #include "client/plan/plan.h"
 
-#define TW_MAX_FLAG_WORDS 32
+#define TW_MAX_FLAG_ARGUMENTS 32
 
-// The words point into the struct, the plan and its wishes.
+// The arguments point into the struct, the plan and its options.
 typedef struct {
-    const char *words[TW_MAX_FLAG_WORDS];
+    const char *arguments[TW_MAX_FLAG_ARGUMENTS];
     size_t count;
     char workers[TW_MAX_WORKERS * sizeof(tw_address)];
     char devices[512], split[128], gpu_layers[24], context[24];

@@ -31,7 +31,7 @@ static void measure(tw_local_survey *survey, size_t index, const tw_device_info 
     char identity[320];
     tw_format(identity, sizeof identity, "local %s %s, %d threads, ggml %s", candidate->name, candidate->description,
               survey->threads, engine->ggml_version());
-    tw_contestant on = {.engine = engine};
+    tw_engine_device on = {.engine = engine};
     tw_error error;
     if (!engine->open(index, &on.device, &error)) {
         tw_escape(candidate->trouble, sizeof candidate->trouble, error.message);

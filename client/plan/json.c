@@ -20,10 +20,11 @@ static json_t *describe_stages(const tw_plan *plan) {
         json_t *entry =
             json_pack("{s:s,s:o,s:b}", "device", candidates[stage->device].name, "layers",
                       describe_range(stage->first, TW_MIN(stage->end, count)), "output", stage->end > count);
-        if (stage->kept_end > stage->first) {
+        if (stage->offloaded_end > stage->first) {
             json_object_set_new(entry, "experts",
-                                json_pack("{s:s,s:o}", "device", candidates[plan->devices[stage->device].keeper].name,
-                                          "layers", describe_range(stage->first, stage->kept_end)));
+                                json_pack("{s:s,s:o}", "device",
+                                          candidates[plan->devices[stage->device].offload_host].name, "layers",
+                                          describe_range(stage->first, stage->offloaded_end)));
         }
         json_array_append_new(stages, entry);
     }
@@ -86,14 +87,14 @@ static json_t *describe_absentees(const tw_members *members) {
 }
 
 static json_t *describe_placement(const tw_plan *plan, const tw_llama_flags *flags) {
-    json_t *words = json_array();
+    json_t *arguments = json_array();
     for (size_t i = 0; i < flags->count; i++) {
-        json_array_append_new(words, json_string(flags->words[i]));
+        json_array_append_new(arguments, json_string(flags->arguments[i]));
     }
-    const double prompt = (double)(plan->demand.tokens[TW_FOR_PROMPT] * plan->demand.passes[TW_FOR_PROMPT]);
+    const tw_predicted_rates rates = tw_predict_rates(plan);
     return json_pack("{s:o,s:f,s:f,s:o}", "stages", describe_stages(plan), "decode_tokens_per_second",
-                     1 / tw_predict(&plan->problem, TW_FOR_DECODE, &plan->placement).total, "prompt_tokens_per_second",
-                     prompt / tw_predict(&plan->problem, TW_FOR_PROMPT, &plan->placement).total, "flags", words);
+                     rates.decode_tokens_per_second, "prompt_tokens_per_second", rates.prompt_tokens_per_second,
+                     "flags", arguments);
 }
 
 static json_t *describe_shortfall(const tw_plan *plan) {
@@ -106,7 +107,7 @@ bool tw_print_plan_json(FILE *output, const tw_plan *plan, const tw_llama_flags 
     const tw_survey *survey = &plan->survey;
     json_t *report =
         json_pack("{s:b,s:s,s:I,s:I,s:s}", "fits", plan->fits, "architecture", survey->model.architecture, "layers",
-                  (json_int_t)survey->model.layer_count, "context", (json_int_t)plan->wishes.shape.context, "for",
+                  (json_int_t)survey->model.layer_count, "context", (json_int_t)plan->options.shape.context, "for",
                   plan->problem.goal == TW_FOR_PROMPT ? "prompt" : "decode");
     const bool printed =
         json_object_update_new(report, flags ? describe_placement(plan, flags) : describe_shortfall(plan)) == 0 &&

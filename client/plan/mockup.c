@@ -83,7 +83,7 @@ static void set_real(tw_tensor *node, size_t index, float value) {
     memcpy(&node->params[index], &value, sizeof value);
 }
 
-static void add_product(builder *self, const tw_matrix_shape *matrix, uint64_t experts_used, uint64_t tokens) {
+static void add_matmul(builder *self, const tw_matrix_shape *matrix, uint64_t experts_used, uint64_t tokens) {
     const uint64_t stack = matrix->is_experts ? experts_used : 1;
     int32_t sources[3] = {
         add_tensor(self, self->weights, matrix->type, (extent){{matrix->columns, matrix->rows, stack}})};
@@ -137,7 +137,7 @@ static void add_layer(builder *self, const tw_model *model, uint64_t tokens) {
     const tw_model_layer *layer = &model->layers[model->typical_layer];
     const extent stream = {{model->embedding, tokens}};
     for (size_t i = 0; i < model->matrix_count; i++) {
-        add_product(self, &model->matrices[i], model->experts_used, tokens);
+        add_matmul(self, &model->matrices[i], model->experts_used, tokens);
     }
     for (int half = 0; half < 2; half++) {
         set_real(add_node(self, TW_OP_RMS_NORM, stream, (int32_t[]){add_input(self, stream)}, 1), 0, 1e-5f);
@@ -170,7 +170,7 @@ bool tw_mock_output(tw_mockup *mockup, const tw_model *model, uint64_t most_byte
     tw_matrix_shape part = model->output;
     const uint64_t row_bytes = shape_tensor(&self.spare, part.type, (extent){{part.columns}});
     part.rows = TW_MIN(part.rows, TW_MAX(most_bytes / row_bytes / 64, 1) * 64);
-    add_product(&self, &part, 0, 1);
+    add_matmul(&self, &part, 0, 1);
     return !self.failed;
 }
 

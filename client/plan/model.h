@@ -17,7 +17,7 @@ typedef struct {
 typedef struct {
     uint64_t bytes, expert_bytes;     // as stored, with room for padding; the totals include the experts
     uint64_t weights, expert_weights; // in matrices
-    uint64_t widest;                  // the most values that a product takes or gives for one token
+    uint64_t widest;                  // the most values that a matmul takes or gives for one token
     uint64_t heads, kv_heads;         // 0 without attention
     uint64_t state_bytes;             // of a recurrent layer, for each sequence
 } tw_model_layer;

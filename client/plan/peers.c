@@ -11,10 +11,9 @@
 
 #define PATIENCE (20 * TW_MILLISECOND)
 #define MORE_ROUNDS 4
-#define SHORTEST 1e-6
 
 typedef struct {
-    tw_contestant ends[2];
+    tw_engine_device ends[2];
     tw_buffer *buffers[2];
     uint64_t size;
     int rounds;
@@ -55,7 +54,7 @@ static bool measure(tw_stream *const streams[2], uint64_t bulk, tw_hop *hop, tw_
     rally self = {0};
     bool going = true;
     for (int end = 0; going && end < 2; end++) {
-        going = tw_remote_contestant(&self.ends[end], streams[end], error) &&
+        going = tw_remote_engine_open(&self.ends[end], streams[end], error) &&
                 self.ends[end].engine->allocate(self.ends[end].device, bulk, &self.buffers[end], error);
     }
     tw_run_times once, often, large;
@@ -63,8 +62,8 @@ static bool measure(tw_stream *const streams[2], uint64_t bulk, tw_hop *hop, tw_
             time_rally(&self, sizeof(int32_t), 1 + MORE_ROUNDS, &often, error) &&
             time_rally(&self, bulk, 1, &large, error);
     if (going) {
-        *hop = (tw_hop){fmax(often.quickest - once.quickest, SHORTEST) / (2 * MORE_ROUNDS),
-                        fmax(large.quickest - once.quickest, SHORTEST) / 2 / (double)bulk};
+        *hop = (tw_hop){fmax(often.quickest - once.quickest, TW_SHORTEST_TIME) / (2 * MORE_ROUNDS),
+                        fmax(large.quickest - once.quickest, TW_SHORTEST_TIME) / 2 / (double)bulk};
     }
     for (int end = 0; end < 2 && self.ends[end].device; end++) {
         if (self.buffers[end]) {

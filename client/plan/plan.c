@@ -23,10 +23,10 @@ static bool is_allowed(const tw_plan *plan, size_t device) {
     for (size_t i = 0; i < plan->problem.order_count; i++) {
         listed |= plan->order[i] == device;
     }
-    return device == TW_HOST ? !plan->wishes.texts->workers_only : listed;
+    return device == TW_HOST ? !plan->options.texts->workers_only : listed;
 }
 
-static size_t find_keeper(const tw_survey *survey, size_t device) {
+static size_t find_offload_host(const tw_survey *survey, size_t device) {
     const tw_link *machine = survey->streams[device] ? survey->streams[device]->link : NULL;
     for (size_t other = 0; !survey->candidates[device].is_cpu && other < survey->count; other++) {
         if (survey->candidates[other].is_cpu &&
@@ -34,12 +34,12 @@ static size_t find_keeper(const tw_survey *survey, size_t device) {
             return other;
         }
     }
-    return TW_NO_KEEPER;
+    return TW_NO_OFFLOAD_HOST;
 }
 
 static bool read_order(tw_plan *plan, const char *list, tw_error *error) {
     const tw_survey *survey = &plan->survey;
-    const char *separator = plan->wishes.texts->is_for_bench ? "/" : ",";
+    const char *separator = plan->options.texts->is_for_bench ? "/" : ",";
     plan->problem.order = plan->order;
     for (const char *name = strcmp(list, "none") ? list : ""; *name; name += strspn(name, separator)) {
         const size_t length = strcspn(name, separator);
@@ -63,17 +63,17 @@ static bool read_order(tw_plan *plan, const char *list, tw_error *error) {
 
 static bool pose(tw_plan *plan, tw_error *error) {
     const tw_survey *survey = &plan->survey;
-    tw_wishes *wishes = &plan->wishes;
+    tw_plan_options *options = &plan->options;
     const uint64_t slots = survey->model.layer_count + 1;
     plan->problem = (tw_problem){
         .demand = &plan->demand,
         .devices = plan->devices,
         .device_count = survey->count,
         .hops = plan->hops,
-        .goal = wishes->goal,
-        .host_layers = wishes->gpu_layers == UINT64_MAX ? TW_ANY_COUNT : slots - TW_MIN(slots, wishes->gpu_layers),
+        .goal = options->goal,
+        .host_layers = options->gpu_layers == UINT64_MAX ? TW_ANY_COUNT : slots - TW_MIN(slots, options->gpu_layers),
     };
-    const char *named = wishes->texts->devices;
+    const char *named = options->texts->devices;
     if (named && strcmp(named, "auto") != 0 && !read_order(plan, named, error)) {
         return false;
     }
@@ -84,19 +84,19 @@ static bool pose(tw_plan *plan, tw_error *error) {
             .memory = is_usable ? usable_bytes(candidate) : 0,
             .pace = {candidate->speeds.pace[TW_FOR_DECODE], candidate->speeds.pace[TW_FOR_PROMPT]},
             .output_pace = candidate->speeds.output_pace,
-            .keeper = find_keeper(survey, device),
+            .offload_host = find_offload_host(survey, device),
             .is_local = !survey->streams[device],
         };
         // If one device lacks it, llama.cpp does without it on all.
-        wishes->shape.flash_attention &= !is_usable || candidate->has_flash_attention;
+        options->shape.flash_attention &= !is_usable || candidate->has_flash_attention;
         for (size_t to = 0; to < survey->count; to++) {
             plan->hops[device * survey->count + to] = tw_survey_hop(survey, device, to);
         }
     }
-    if (!wishes->shape.context) {
-        wishes->shape.context = TW_MAX(TW_MIN(survey->model.trained_context, TW_MAX_CONTEXT), TW_CONTEXT_STEP);
+    if (!options->shape.context) {
+        options->shape.context = TW_MAX(TW_MIN(survey->model.trained_context, TW_MAX_CONTEXT), TW_CONTEXT_STEP);
     }
-    tw_estimate_demand(&plan->demand, &survey->model, &wishes->shape);
+    tw_estimate_demand(&plan->demand, &survey->model, &options->shape);
     return true;
 }
 
@@ -130,7 +130,7 @@ static bool find_missing_bytes(tw_plan *plan, size_t device, tw_error *error) {
 }
 
 static bool find_fitting_context(tw_plan *plan, tw_error *error) {
-    tw_run_shape shape = plan->wishes.shape;
+    tw_run_shape shape = plan->options.shape;
     uint64_t fitting = 0, too_many = (shape.context + TW_CONTEXT_STEP - 1) / TW_CONTEXT_STEP;
     bool going = true;
     while (going && fitting + 1 < too_many) {
@@ -142,7 +142,7 @@ static bool find_fitting_context(tw_plan *plan, tw_error *error) {
         *(fits ? &fitting : &too_many) = steps;
     }
     plan->fitting_context = fitting * TW_CONTEXT_STEP;
-    tw_estimate_demand(&plan->demand, &plan->survey.model, &plan->wishes.shape);
+    tw_estimate_demand(&plan->demand, &plan->survey.model, &plan->options.shape);
     return going;
 }
 
@@ -160,9 +160,9 @@ static bool find_shortfall(tw_plan *plan, tw_error *error) {
            find_fitting_context(plan, error);
 }
 
-bool tw_make_plan(tw_plan *plan, const tw_wishes *wishes, tw_error *error) {
+bool tw_make_plan(tw_plan *plan, const tw_plan_options *options, tw_error *error) {
     tw_solution solution;
-    plan->wishes = *wishes;
+    plan->options = *options;
     if (!pose(plan, error) || !tw_solve(&plan->problem, TW_BEST, &solution, error)) {
         return false;
     }
@@ -176,7 +176,7 @@ bool tw_make_plan(tw_plan *plan, const tw_wishes *wishes, tw_error *error) {
 tw_sentence tw_describe_shortfall(const tw_plan *plan) {
     tw_sentence said;
     const size_t size = sizeof said.text, device = plan->short_device;
-    tw_format(said.text, size, "the model does not fit with a context of %" PRIu64 ": ", plan->wishes.shape.context);
+    tw_format(said.text, size, "the model does not fit with a context of %" PRIu64 ": ", plan->options.shape.context);
     if (plan->short_bytes) {
         const tw_stream *stream = plan->survey.streams[device];
         tw_append(said.text, size, "it needs %s more free memory on %s (%s)", tw_size_text(plan->short_bytes).text,
@@ -244,4 +244,15 @@ tw_sentence tw_why_left_out(const tw_plan *plan, size_t device) {
         explain_choice(plan, device, &said);
     }
     return said;
+}
+
+tw_predicted_rates tw_predict_rates(const tw_plan *plan) {
+    const double token = tw_predict(&plan->problem, TW_FOR_DECODE, &plan->placement).total;
+    const uint64_t prompt = plan->demand.tokens[TW_FOR_PROMPT] * plan->demand.passes[TW_FOR_PROMPT];
+    return (tw_predicted_rates){
+        .seconds_per_token = token,
+        .decode_tokens_per_second = 1 / token,
+        .prompt_tokens_per_second = (double)prompt / tw_predict(&plan->problem, TW_FOR_PROMPT, &plan->placement).total,
+        .prompt_tokens = prompt,
+    };
 }

@@ -5,7 +5,7 @@
 
 typedef struct {
     tw_survey survey;
-    tw_wishes wishes; // with the context settled
+    tw_plan_options options; // with the context settled
 
     tw_demand demand;
     tw_plan_device devices[TW_MAX_PLAN_DEVICES];
@@ -23,7 +23,16 @@ typedef struct {
 } tw_plan;
 
 // The survey must have been taken.
-TW_MUST_CHECK bool tw_make_plan(tw_plan *plan, const tw_wishes *wishes, tw_error *error);
+TW_MUST_CHECK bool tw_make_plan(tw_plan *plan, const tw_plan_options *options, tw_error *error);
+
+typedef struct {
+    double seconds_per_token; // while decoding
+    double decode_tokens_per_second, prompt_tokens_per_second;
+    uint64_t prompt_tokens; // the length of the prompt that the rate is for
+} tw_predicted_rates;
+
+// The plan must fit.
+tw_predicted_rates tw_predict_rates(const tw_plan *plan);
 
 typedef struct {
     char text[768];

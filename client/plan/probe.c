@@ -15,7 +15,6 @@
 #define STREAMED_BYTES (512 * TW_MIB) // more than a processor's caches hold
 #define PATIENCE (400 * TW_MILLISECOND)
 #define LINK_PATIENCE (30 * TW_MILLISECOND)
-#define SHORTEST 1e-6
 #define FEWEST_TOKENS 32
 #define MOST_TOKENS 512
 #define PROMPT_SECONDS 0.3
@@ -25,7 +24,7 @@
 #define INPUT_BYTE 0x3c
 
 typedef struct {
-    tw_contestant on;
+    tw_engine_device on;
     tw_buffer *buffers[TW_MOCKUP_WEIGHTS + TW_MAX_LAYERS];
     tw_program *program;
     uint8_t *bulk;
@@ -44,7 +43,7 @@ static void dismantle(rig *self) {
     free(self->bulk);
 }
 
-static bool furnish(rig *self, size_t handle, uint64_t size, tw_error *error) {
+static bool allocate_filled(rig *self, size_t handle, uint64_t size, tw_error *error) {
     if (size && !self->on.engine->allocate(self->on.device, size, &self->buffers[handle], error)) {
         return false;
     }
@@ -77,23 +76,24 @@ static bool time_exchange(rig *self, uint64_t sent, uint64_t received, int64_t p
     return exchange(self, error) && tw_time_action(exchange, self, patience, times, error);
 }
 
-static bool measure_reach(tw_contestant on, uint64_t memory, tw_reach *reach, tw_error *error) {
+static bool measure_reach(tw_engine_device on, uint64_t memory, tw_reach *reach, tw_error *error) {
     const uint64_t word = sizeof(int32_t), bulk = TW_MAX(TW_MIN(TW_BULK_BYTES, memory / word * word), word);
     rig self = {.on = on, .bulk = tw_alloc_zeroed(bulk, 1)};
     tw_run_times trip, up, down;
-    const bool measured = (self.bulk || tw_fail_memory(error)) && furnish(&self, TW_MOCKUP_RESULTS, bulk, error) &&
+    const bool measured = (self.bulk || tw_fail_memory(error)) &&
+                          allocate_filled(&self, TW_MOCKUP_RESULTS, bulk, error) &&
                           time_exchange(&self, word, word, LINK_PATIENCE, &trip, error) &&
                           time_exchange(&self, bulk, word, LINK_PATIENCE, &up, error) &&
                           time_exchange(&self, word, bulk, LINK_PATIENCE, &down, error);
     if (measured) {
-        reach->up = (tw_hop){trip.median / 2, fmax(up.quickest - trip.quickest, SHORTEST) / (double)bulk};
-        reach->down = (tw_hop){trip.median / 2, fmax(down.quickest - trip.quickest, SHORTEST) / (double)bulk};
+        reach->up = (tw_hop){trip.median / 2, fmax(up.quickest - trip.quickest, TW_SHORTEST_TIME) / (double)bulk};
+        reach->down = (tw_hop){trip.median / 2, fmax(down.quickest - trip.quickest, TW_SHORTEST_TIME) / (double)bulk};
     }
     dismantle(&self);
     return measured;
 }
 
-void tw_probe_reach(tw_candidate *candidate, tw_contestant on) {
+void tw_probe_reach(tw_candidate *candidate, tw_engine_device on) {
     tw_error error;
     if (!measure_reach(on, candidate->free_bytes, &candidate->reach, &error)) {
         tw_escape(candidate->trouble, sizeof candidate->trouble, error.message);
@@ -102,8 +102,8 @@ void tw_probe_reach(tw_candidate *candidate, tw_contestant on) {
 
 // ---- Computing
 
-// Asks about each product of the first copy, and gives all results the room that the greediest wants.
-static bool check_products(tw_contestant on, tw_mockup *mockup, tw_error *error) {
+// Asks about each matmul of the first copy, and gives all results the room that the greediest wants.
+static bool check_matmuls(tw_engine_device on, tw_mockup *mockup, tw_error *error) {
     tw_graph *graph = &mockup->graph;
     uint64_t most = 0;
     for (size_t i = 0; i < graph->count && graph->tensors[i].buffer <= TW_MOCKUP_WEIGHTS; i++) {
@@ -145,7 +145,7 @@ static bool write_indices(rig *self, uint64_t size, uint64_t experts_used, tw_er
 }
 
 typedef struct {
-    tw_contestant on;
+    tw_engine_device on;
     const tw_model *model;
     uint64_t memory;
     double round_trip;
@@ -160,16 +160,16 @@ static bool time_mockup(const subject *of, tw_mockup *mockup, bool built, int64_
     for (size_t i = 0; i < mockup->graph.count; i++) {
         last = TW_MAX(last, mockup->graph.tensors[i].buffer);
     }
-    bool going = (built || tw_fail_memory(error)) && check_products(of->on, mockup, error);
+    bool going = (built || tw_fail_memory(error)) && check_matmuls(of->on, mockup, error);
     for (size_t handle = 1; going && handle <= last; handle++) {
-        going = furnish(&self, handle, mockup->sizes[TW_MIN(handle, TW_MOCKUP_WEIGHTS)], error);
+        going = allocate_filled(&self, handle, mockup->sizes[TW_MIN(handle, TW_MOCKUP_WEIGHTS)], error);
     }
     const uint64_t index_bytes = mockup->sizes[TW_MOCKUP_INDICES];
     going = going && (!index_bytes || write_indices(&self, index_bytes, of->model->experts_used, error)) &&
             of->on.engine->compile(of->on.device, &mockup->graph, self.buffers, &self.program, error) &&
             time_exchange(&self, sizeof(int32_t), sizeof(int32_t), patience, &times, error);
     if (going) {
-        *seconds = fmax(times.median - of->round_trip, SHORTEST);
+        *seconds = fmax(times.median - of->round_trip, TW_SHORTEST_TIME);
     }
     dismantle(&self);
     tw_graph_free(&mockup->graph);
@@ -233,7 +233,7 @@ static bool measure_prompts(const subject *of, tw_speeds *speeds, tw_error *erro
     return true;
 }
 
-static bool ask_about_attention(tw_contestant on, const tw_model *model, const tw_run_shape *shape, bool *accepts,
+static bool ask_about_attention(tw_engine_device on, const tw_model *model, const tw_run_shape *shape, bool *accepts,
                                 tw_error *error) {
     tw_mockup mockup;
     const bool asked =
@@ -243,7 +243,7 @@ static bool ask_about_attention(tw_contestant on, const tw_model *model, const t
     return asked;
 }
 
-void tw_probe(tw_candidate *candidate, tw_contestant on, const tw_model *model, const tw_run_shape *shape) {
+void tw_probe(tw_candidate *candidate, tw_engine_device on, const tw_model *model, const tw_run_shape *shape) {
     tw_error error;
     const subject of = {on, model, candidate->free_bytes, candidate->reach.up.latency + candidate->reach.down.latency};
     if (!*candidate->trouble &&

@@ -1,7 +1,7 @@
 // Times one device, local or remote, on the shapes of a model.
 #pragma once
 
-#include "backends/conformance/trial.h"
+#include "backends/conformance/test.h"
 #include "client/plan/demand.h"
 #include "client/plan/memo.h"
 
@@ -38,5 +38,5 @@ void tw_keep_candidate(const tw_candidate *candidate, tw_memo *memo, const char 
 
 // These stay within the candidate's free memory, leave nothing allocated, and note any trouble. The reach comes first.
 // It is never cached, since a laptop changes networks more often than a worker changes.
-void tw_probe_reach(tw_candidate *candidate, tw_contestant on);
-void tw_probe(tw_candidate *candidate, tw_contestant on, const tw_model *model, const tw_run_shape *shape);
+void tw_probe_reach(tw_candidate *candidate, tw_engine_device on);
+void tw_probe(tw_candidate *candidate, tw_engine_device on, const tw_model *model, const tw_run_shape *shape);

@@ -19,21 +19,23 @@ tw_crossing tw_cross(const tw_problem *problem, tw_goal goal, size_t from, size_
     };
 }
 
-double tw_keeping_time(const tw_problem *problem, tw_goal goal, size_t device, size_t layer) {
-    const tw_layer *kept = &problem->demand->layers[layer];
-    const size_t keeper = problem->devices[device].keeper;
-    if (!kept->expert_bytes) {
+double tw_offload_time(const tw_problem *problem, tw_goal goal, size_t device, size_t layer) {
+    const tw_layer *offloaded = &problem->demand->layers[layer];
+    const size_t offload_host = problem->devices[device].offload_host;
+    if (!offloaded->expert_bytes) {
         return 0;
     }
-    return kept->expert_work[goal] * (problem->devices[keeper].pace[goal] - problem->devices[device].pace[goal]) +
-           tw_cross(problem, goal, device, keeper, layer).time + tw_cross(problem, goal, keeper, device, layer).time;
+    return offloaded->expert_work[goal] *
+               (problem->devices[offload_host].pace[goal] - problem->devices[device].pace[goal]) +
+           tw_cross(problem, goal, device, offload_host, layer).time +
+           tw_cross(problem, goal, offload_host, device, layer).time;
 }
 
 double tw_stage_time(const tw_problem *problem, tw_goal goal, const tw_stage *stage) {
     double time = 0;
     for (size_t layer = stage->first; layer < stage->end; layer++) {
         time += tw_layer_time(problem, goal, stage->device, layer);
-        time += layer < stage->kept_end ? tw_keeping_time(problem, goal, stage->device, layer) : 0;
+        time += layer < stage->offloaded_end ? tw_offload_time(problem, goal, stage->device, layer) : 0;
     }
     return time;
 }
@@ -61,10 +63,10 @@ uint64_t tw_memory_used(const tw_problem *problem, const tw_placement *placement
     for (const tw_stage *stage = placement->stages; stage < placement->stages + placement->count; stage++) {
         for (size_t i = stage->first; i < stage->end; i++) {
             const tw_layer *layer = &problem->demand->layers[i];
-            const uint64_t kept = i < stage->kept_end ? layer->expert_bytes : 0;
-            bytes += stage->device == device                            ? layer->bytes - kept
-                     : problem->devices[stage->device].keeper == device ? kept
-                                                                        : 0;
+            const uint64_t offloaded = i < stage->offloaded_end ? layer->expert_bytes : 0;
+            bytes += stage->device == device                                  ? layer->bytes - offloaded
+                     : problem->devices[stage->device].offload_host == device ? offloaded
+                                                                              : 0;
         }
     }
     return bytes ? bytes + problem->demand->scratch : 0;

@@ -8,7 +8,7 @@
 #define TW_LLAMA_DEVICES 14 // ggml's scheduler takes 16 backends, two of which may be the CPU and BLAS
 
 #define TW_HOST 0 // the client's CPU, where every pass starts and ends
-#define TW_NO_KEEPER SIZE_MAX
+#define TW_NO_OFFLOAD_HOST SIZE_MAX
 #define TW_ANY_COUNT SIZE_MAX
 
 // A pass takes one token, or one micro-batch of a prompt, through all layers.
@@ -38,7 +38,7 @@ typedef struct {
     uint64_t memory;       // 0 if it is not to be used
     double pace[TW_GOALS]; // seconds per unit of work
     double output_pace;
-    size_t keeper; // the CPU of the same machine, which could take its experts; or TW_NO_KEEPER
+    size_t offload_host; // the same machine's CPU, which could hold its experts; or TW_NO_OFFLOAD_HOST
     bool is_local;
 } tw_plan_device;
 
@@ -59,9 +59,10 @@ typedef struct {
     size_t order_count;
 } tw_problem;
 
-// The layers from `first` to before `end`. Those before `kept_end` leave their experts with the device's keeper.
+// The layers from `first` to before `end`. Those before `offloaded_end` leave their experts with the device's offload
+// host.
 typedef struct {
-    size_t device, first, end, kept_end;
+    size_t device, first, end, offloaded_end;
 } tw_stage;
 
 // Each device has at most one stage. The host may have the first, and a last one with only the output layer.
@@ -90,8 +91,8 @@ static inline double tw_layer_time(const tw_problem *problem, tw_goal goal, size
            (layer == problem->demand->layer_count ? on->output_pace : on->pace[goal]);
 }
 
-// What it adds to a layer's time that its experts are with the keeper.
-double tw_keeping_time(const tw_problem *problem, tw_goal goal, size_t device, size_t layer);
+// The time that a layer takes longer when its experts are on the offload host.
+double tw_offload_time(const tw_problem *problem, tw_goal goal, size_t device, size_t layer);
 
 double tw_stage_time(const tw_problem *problem, tw_goal goal, const tw_stage *stage);
 tw_timing tw_predict(const tw_problem *problem, tw_goal goal, const tw_placement *placement);

@@ -55,12 +55,12 @@ static void try_order(search *self, const size_t *devices, size_t count) {
 
 // ---- Large clusters
 
-// llama.cpp counts a keeper as a device too.
+// llama.cpp counts an offload host as a device too.
 static bool is_too_long(const tw_chains *chains, const lineup *order) {
     size_t count = order->count;
     for (size_t i = 0; i < order->count; i++) {
-        count +=
-            chains->expert_room[order->devices[i]] && chains->problem->devices[order->devices[i]].keeper != TW_HOST;
+        count += chains->expert_room[order->devices[i]] &&
+                 chains->problem->devices[order->devices[i]].offload_host != TW_HOST;
     }
     return count > TW_LLAMA_DEVICES;
 }

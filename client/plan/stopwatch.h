@@ -2,6 +2,9 @@
 
 #include "core/error.h"
 
+// Seconds. Noise can make the difference of two timings zero or negative, so callers raise it to at least this.
+#define TW_SHORTEST_TIME 1e-6
+
 typedef bool tw_timed_action(void *context, tw_error *error);
 
 // Seconds. Noise only ever adds, so a small difference between two actions shows best in their quickest runs.

@@ -30,7 +30,8 @@ static bool find_own_ggml(char prefix[PATH_MAX], const char *program) {
     return false;
 }
 
-static bool survey_this_machine(tw_survey *survey, const tw_wishes *wishes, const char *program, tw_error *error) {
+static bool survey_this_machine(tw_survey *survey, const tw_plan_options *options, const char *program,
+                                tw_error *error) {
     tw_local_survey *local = tw_new(tw_local_survey);
     if (!local) {
         return tw_fail_memory(error);
@@ -38,14 +39,14 @@ static bool survey_this_machine(tw_survey *survey, const tw_wishes *wishes, cons
     if (!find_own_ggml(local->llama_prefix, program) && !tw_find_llama_prefix(local->llama_prefix, "..")) {
         *local->llama_prefix = '\0';
     }
-    memcpy(local->shards, wishes->texts->shards, sizeof local->shards);
-    local->shape = wishes->shape;
-    local->threads = wishes->threads;
-    local->wants_devices = !wishes->texts->workers_only;
-    local->remeasure = wishes->texts->remeasure != NULL;
+    memcpy(local->shards, options->texts->shards, sizeof local->shards);
+    local->shape = options->shape;
+    local->threads = options->threads;
+    local->wants_devices = !options->texts->workers_only;
+    local->remeasure = options->texts->remeasure != NULL;
     local->candidates[TW_HOST] = (tw_candidate){.name = "CPU", .is_cpu = true, .trouble = "--workers-only was given"};
     const bool surveyed =
-        tw_expand_path(local->model_path, wishes->texts->model, error) && tw_survey_locally(local, error);
+        tw_expand_path(local->model_path, options->texts->model, error) && tw_survey_locally(local, error);
     if (surveyed) {
         survey->model = local->model;
         survey->count = TW_MAX(local->candidate_count, 1);
@@ -74,9 +75,9 @@ static void *probe_host(void *context) {
         if (!survey->streams[i] || strcmp(survey->streams[i]->link->address.host, self->host) != 0) {
             continue;
         }
-        tw_contestant on;
+        tw_engine_device on;
         tw_error error;
-        if (tw_remote_contestant(&on, survey->streams[i], &error)) {
+        if (tw_remote_engine_open(&on, survey->streams[i], &error)) {
             tw_probe(candidate, on, &survey->model, self->shape);
             on.engine->close(on.device);
         } else {
@@ -113,9 +114,9 @@ static void probe_hosts(tw_survey *survey, const tw_run_shape *shape) {
 // One at a time, since links share the client's network card.
 static void measure_reaches(tw_survey *survey) {
     for (size_t i = 0; i < survey->count; i++) {
-        tw_contestant on;
+        tw_engine_device on;
         tw_error error;
-        if (survey->streams[i] && tw_remote_contestant(&on, survey->streams[i], &error)) {
+        if (survey->streams[i] && tw_remote_engine_open(&on, survey->streams[i], &error)) {
             tw_probe_reach(&survey->candidates[i], on);
             on.engine->close(on.device);
         }
@@ -193,16 +194,16 @@ static bool check_links(const tw_survey *survey, tw_error *error) {
     return true;
 }
 
-bool tw_take_survey(tw_survey *survey, const tw_wishes *wishes, const char *program, tw_error *error) {
-    if (!survey_this_machine(survey, wishes, program, error)) {
+bool tw_take_survey(tw_survey *survey, const tw_plan_options *options, const char *program, tw_error *error) {
+    if (!survey_this_machine(survey, options, program, error)) {
         return false;
     }
     if (survey->count + survey->members.count > TW_MAX_PLAN_DEVICES) {
         return tw_fail(error, TW_EXHAUSTED, "a plan chooses among at most %d devices, and there are %zu",
                        TW_MAX_PLAN_DEVICES, survey->count + survey->members.count);
     }
-    tw_memo memo = tw_memo_open(wishes->texts->remeasure != NULL);
-    probe_members(survey, &wishes->shape, &memo);
+    tw_memo memo = tw_memo_open(options->texts->remeasure != NULL);
+    probe_members(survey, &options->shape, &memo);
     const bool measured = check_links(survey, error) && measure_peers(survey, &memo, error);
     tw_memo_close(&memo);
     if (!measured) {

@@ -2,9 +2,9 @@
 #pragma once
 
 #include "client/cluster/members.h"
+#include "client/plan/options.h"
 #include "client/plan/peers.h"
 #include "client/plan/probe.h"
-#include "client/plan/wishes.h"
 
 typedef struct {
     tw_members members;
@@ -20,6 +20,7 @@ typedef struct {
 
 // The members must have been gathered. `program` is the one whose ggml to use, or NULL. Fails with TW_UNAVAILABLE if a
 // worker is lost meanwhile.
-TW_MUST_CHECK bool tw_take_survey(tw_survey *survey, const tw_wishes *wishes, const char *program, tw_error *error);
+TW_MUST_CHECK bool tw_take_survey(tw_survey *survey, const tw_plan_options *options, const char *program,
+                                  tw_error *error);
 
 tw_hop tw_survey_hop(const tw_survey *survey, size_t from, size_t to);

@@ -62,8 +62,8 @@ static row describe_device(const tw_plan *plan, size_t device) {
         const tw_stage *stage = &plan->placement.stages[i];
         if (stage->device == device) {
             add_range(&line, plan, stage->first, stage->end, '#');
-        } else if (plan->devices[stage->device].keeper == device) {
-            add_range(&line, plan, stage->first, stage->kept_end, 'e');
+        } else if (plan->devices[stage->device].offload_host == device) {
+            add_range(&line, plan, stage->first, stage->offloaded_end, 'e');
         }
     }
     const uint64_t used = tw_memory_used(&plan->problem, &plan->placement, device);
@@ -132,7 +132,7 @@ static void print_left_out(FILE *output, const tw_plan *plan) {
         const tw_sentence why = tw_why_left_out(plan, device);
         row line = {0};
         name_place(&line, survey, device);
-        if (*why.text && (device != TW_HOST || !plan->wishes.texts->workers_only)) {
+        if (*why.text && (device != TW_HOST || !plan->options.texts->workers_only)) {
             fprintf(output, "Left out: %s (%s): %s\n", line.cells[NAME], line.cells[PLACE], why.text);
         }
     }
@@ -143,18 +143,17 @@ static void print_left_out(FILE *output, const tw_plan *plan) {
 }
 
 static void print_prediction(FILE *output, const tw_plan *plan) {
-    const double token = tw_predict(&plan->problem, TW_FOR_DECODE, &plan->placement).total;
-    const uint64_t prompt = plan->demand.tokens[TW_FOR_PROMPT] * plan->demand.passes[TW_FOR_PROMPT];
+    const tw_predicted_rates rates = tw_predict_rates(plan);
     fprintf(output, "Predicted: %.1f tokens/s decoding (%.1f ms each), %.0f tokens/s for a prompt of %" PRIu64 "\n",
-            1 / token, 1000 * token, (double)prompt / tw_predict(&plan->problem, TW_FOR_PROMPT, &plan->placement).total,
-            prompt);
+            rates.decode_tokens_per_second, 1000 * rates.seconds_per_token, rates.prompt_tokens_per_second,
+            rates.prompt_tokens);
 }
 
-// No word has an apostrophe: the user's have been parsed as numbers, types and addresses.
+// No argument has an apostrophe: the user's have been parsed as numbers, types and addresses.
 static void print_flags(FILE *output, const tw_llama_flags *flags) {
     fputs("Flags:", output);
     for (size_t i = 0; i < flags->count; i++) {
-        fprintf(output, strpbrk(flags->words[i], "\\[]()|*;$") ? " '%s'" : " %s", flags->words[i]);
+        fprintf(output, strpbrk(flags->arguments[i], "\\[]()|*;$") ? " '%s'" : " %s", flags->arguments[i]);
     }
     fputc('\n', output);
 }
@@ -162,7 +161,7 @@ static void print_flags(FILE *output, const tw_llama_flags *flags) {
 void tw_print_plan(FILE *output, const tw_plan *plan, const tw_llama_flags *flags) {
     const tw_model *model = &plan->survey.model;
     fprintf(output, "%s, %zu layers, context %" PRIu64 ", planned for %s\n\n", model->architecture, model->layer_count,
-            plan->wishes.shape.context, plan->problem.goal == TW_FOR_PROMPT ? "prompts" : "decoding");
+            plan->options.shape.context, plan->problem.goal == TW_FOR_PROMPT ? "prompts" : "decoding");
     print_devices(output, plan);
     print_hops(output, plan);
     print_left_out(output, plan);

@@ -102,7 +102,7 @@ static word find_op(tw_remote *remote, const struct ggml_tensor *node) {
         return found;
     }
     char name[TW_MAX_WORD];
-    tw_ggml_op_word(name, node->op, member);
+    tw_ggml_op_name(name, node->op, member);
     const tw_remote_info *info = tw_remote_info_of(remote);
     const int index = tw_vocabulary_find_op(&info->vocabulary, name);
     found.known = (uint16_t)tw_find_known_op(name);

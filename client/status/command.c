@@ -1,11 +1,11 @@
 // `tensorwire status`. Each worker has a thread that keeps its row up to date, so a silent one holds up no other.
+#include "client/status/command.h"
+
 #include <errno.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <unistd.h>
 
-#include "client/cli/arguments.h"
-#include "client/cli/commands.h"
 #include "client/link/greeting.h"
 #include "client/status/inquiry.h"
 #include "client/status/print.h"
@@ -25,8 +25,9 @@ typedef struct {
 } reporter;
 
 struct board {
-    tw_cluster_arguments arguments;
-    bool watching;
+    const tw_worker_list *workers;
+    const tw_settings *settings;
+    bool watching, json;
     tw_keyring keyring;
     void *context;
     reporter reporters[TW_MAX_WORKERS];
@@ -55,8 +56,8 @@ static void *report(void *argument) {
     tw_inquiry inquiry = {
         .context = self->context,
         .keyring = &self->keyring,
-        .address = &self->arguments.workers.addresses[number],
-        .timeout = TW_MIN(PATIENCE, self->arguments.settings.timeout),
+        .address = &self->workers->addresses[number],
+        .timeout = TW_MIN(PATIENCE, self->settings->timeout),
     };
     tw_worker_row row;
     tw_inquire(&inquiry, GLANCE, &row);
@@ -71,13 +72,13 @@ static void *report(void *argument) {
 }
 
 static bool show(board *self, bool is_first, tw_error *error) {
-    const size_t count = self->arguments.workers.count;
+    const size_t count = self->workers->count;
     bool shown = true;
     pthread_mutex_lock(&self->lock);
     while (self->rows_known < count) {
         pthread_cond_wait(&self->changed, &self->lock);
     }
-    if (self->arguments.json) {
+    if (self->json) {
         shown = tw_print_status_json(self->rows, count, error);
     } else {
         fputs(self->watching && isatty(STDOUT_FILENO) ? CLEAR_SCREEN : is_first ? "" : "\n", stdout);
@@ -90,7 +91,7 @@ static bool show(board *self, bool is_first, tw_error *error) {
 static bool run(board *self, tw_error *error) {
     size_t started = 0;
     bool going = true;
-    while (going && started < self->arguments.workers.count) {
+    while (going && started < self->workers->count) {
         reporter *next = &self->reporters[started];
         next->board = self;
         errno = pthread_create(&next->thread, NULL, report, next);
@@ -116,18 +117,12 @@ static int complain(const tw_error *error, int status) {
     return status;
 }
 
-static int perform(board *self, char **words) {
+static int perform(board *self) {
     tw_error error;
-    const char *watch = NULL;
-    const tw_flag flags[] = {{"--watch", NULL, false, &watch}, {0}};
-    if (!tw_parse_cluster_arguments(&self->arguments, words, flags, &error)) {
-        return complain(&error, TW_EXIT_USAGE);
-    }
-    self->watching = watch != NULL;
-    if (self->arguments.settings.insecure) {
+    if (self->settings->insecure) {
         tw_log(TW_LOG_WARN, "--insecure: the workers' answers are plain text, and anyone could have sent them");
     }
-    if (!tw_load_client_keys(&self->keyring, &self->arguments.settings, &error)) {
+    if (!tw_load_client_keys(&self->keyring, self->settings, &error)) {
         return complain(&error, TW_EXIT_BAD_SETUP);
     }
     // A terminal then gets each table at once, and does not flicker.
@@ -136,7 +131,7 @@ static int perform(board *self, char **words) {
     if (!tw_context_create(&self->context, &error) || !run(self, &error)) {
         return complain(&error, EXIT_FAILURE);
     }
-    for (size_t i = 0; i < self->arguments.workers.count; i++) {
+    for (size_t i = 0; i < self->workers->count; i++) {
         if (self->rows[i].state == TW_WORKER_DOWN || self->rows[i].state == TW_WORKER_INCOMPATIBLE) {
             return TW_EXIT_WORKER_LOST;
         }
@@ -144,14 +139,18 @@ static int perform(board *self, char **words) {
     return EXIT_SUCCESS;
 }
 
-int tw_status_command(char **words) {
+int tw_show_status(const tw_worker_list *workers, const tw_settings *settings, bool watch, bool json) {
     board *self = tw_new(board);
     if (!self) {
         return complain(&(tw_error){TW_EXHAUSTED, "out of memory"}, EXIT_FAILURE);
     }
+    self->workers = workers;
+    self->settings = settings;
+    self->watching = watch;
+    self->json = json;
     pthread_mutex_init(&self->lock, NULL);
     pthread_cond_init(&self->changed, NULL);
-    const int status = perform(self, words);
+    const int status = perform(self);
     tw_context_destroy(self->context);
     pthread_cond_destroy(&self->changed);
     pthread_mutex_destroy(&self->lock);

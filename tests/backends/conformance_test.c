@@ -27,24 +27,24 @@ static bool speaks_of(const tw_engine *engine, const tw_case *chosen) {
 }
 
 // Closes both devices. Outcomes other than `expected` are printed.
-static tally try_all(tw_contestant tested, tw_contestant reference, bool large_too, tw_outcome expected) {
+static tally try_all(tw_engine_device tested, tw_engine_device reference, bool large_too, tw_outcome expected) {
     tally sum = {0};
     tw_case next;
     for (size_t index = 0; tw_case_at(index, &next) && (large_too || !next.is_large); index++) {
         if (!speaks_of(reference.engine, &next)) {
             continue;
         }
-        tw_verdict verdict;
+        tw_case_result result;
         tw_error error;
         next.is_large = false; // so that it is not run again for its time
-        tw_insist(tw_try_case(&next, index, tested, reference, &verdict, &error), &error);
+        tw_insist(tw_test_case(&next, index, tested, reference, &result, &error), &error);
         sum.total++;
-        sum.outcomes[verdict.outcome]++;
-        sum.worst_error = fmax(sum.worst_error, verdict.error);
-        if (verdict.outcome != expected) {
+        sum.outcomes[result.outcome]++;
+        sum.worst_error = fmax(sum.worst_error, result.error);
+        if (result.outcome != expected) {
             char fault[512];
-            tw_describe_fault(fault, sizeof fault, &next, &verdict);
-            printf("\n    %s%s", verdict.outcome == TW_DECLINED || verdict.outcome == TW_UNCHECKED ? "skipped " : "",
+            tw_describe_fault(fault, sizeof fault, &next, &result);
+            printf("\n    %s%s", result.outcome == TW_DECLINED || result.outcome == TW_UNCHECKED ? "skipped " : "",
                    fault);
         }
     }
@@ -112,7 +112,7 @@ static bool read_and_tamper(tw_device *device, tw_buffer *buffer, const tw_regio
 }
 
 static void assert_always_caught(void (*fault)(uint8_t *, const tw_tensor *), tw_outcome expected) {
-    tw_contestant tested = tw_open_cpu(REFERENCE, 1);
+    tw_engine_device tested = tw_open_cpu(REFERENCE, 1);
     honest = tested.engine;
     tamper = fault;
     tw_engine faulty = *honest;

@@ -13,7 +13,7 @@
 #include "worker/executor/self_test.h"
 
 typedef struct {
-    tw_contestant tested, reference;
+    tw_engine_device tested, reference;
 } pair;
 
 static pair open_pair(void) {
@@ -58,16 +58,16 @@ static void every_case_agrees_with_the_reference(void) {
         if (!is_wanted(&next)) {
             continue;
         }
-        tw_verdict verdict;
+        tw_case_result result;
         tw_error error;
         next.is_large = false; // so that it is not run again for its time
-        tw_insist(tw_try_case(&next, index, both.tested, both.reference, &verdict, &error), &error);
-        tried += verdict.outcome != TW_DECLINED || is_native();
-        passed += verdict.outcome == TW_PASSED;
-        if (verdict.outcome != TW_PASSED) {
+        tw_insist(tw_test_case(&next, index, both.tested, both.reference, &result, &error), &error);
+        tried += result.outcome != TW_DECLINED || is_native();
+        passed += result.outcome == TW_PASSED;
+        if (result.outcome != TW_PASSED) {
             char fault[512];
-            tw_describe_fault(fault, sizeof fault, &next, &verdict);
-            printf("\n    %s%s", verdict.outcome == TW_DECLINED ? "declined " : "", fault);
+            tw_describe_fault(fault, sizeof fault, &next, &result);
+            printf("\n    %s%s", result.outcome == TW_DECLINED ? "declined " : "", fault);
         }
     }
     close_pair(both);
@@ -90,12 +90,12 @@ static tw_region bytes_from(uint64_t start, uint64_t size, uint64_t buffer_size)
 // ---- Graphs
 
 typedef struct {
-    tw_contestant on;
+    tw_engine_device on;
     tw_buffer *buffers[2];
     tw_program *program;
 } attempt;
 
-static attempt compile(tw_contestant on, const tw_random_graph *random) {
+static attempt compile(tw_engine_device on, const tw_random_graph *random) {
     attempt self = {.on = on};
     tw_error error;
     tw_insist(on.engine->allocate(on.device, random->sizes[1], &self.buffers[1], &error) &&
@@ -105,7 +105,7 @@ static attempt compile(tw_contestant on, const tw_random_graph *random) {
 }
 
 static uint8_t *run(const attempt *self, const tw_random_graph *random, uint64_t seed) {
-    const tw_contestant on = self->on;
+    const tw_engine_device on = self->on;
     const tw_region whole = bytes_from(0, random->sizes[1], random->sizes[1]);
     uint8_t *memory = tw_alloc_zeroed(whole.size, 1);
     TW_REQUIRE(memory);
@@ -168,7 +168,7 @@ static void graphs_of_products_agree_with_the_reference(void) {
 // Larger than an engine's staging buffer, and odd.
 #define BUFFER_SIZE (40 * TW_MIB + 3)
 
-static bool change_at_random(tw_contestant on, tw_buffer *buffer, uint8_t *model, uint8_t *room, uint64_t *state,
+static bool change_at_random(tw_engine_device on, tw_buffer *buffer, uint8_t *model, uint8_t *room, uint64_t *state,
                              tw_error *error) {
     const uint64_t half = BUFFER_SIZE / 2, size = tw_random(state) % (half >> tw_random(state) % 24) + 1;
     const uint64_t side = tw_random(state) % 2, start = side * half + tw_random(state) % (half - size + 1);
@@ -196,7 +196,7 @@ static bool change_at_random(tw_contestant on, tw_buffer *buffer, uint8_t *model
 }
 
 static void memory_holds_what_was_put_there(void) {
-    const tw_contestant on = tw_open_device(tw_device_under_test());
+    const tw_engine_device on = tw_open_device(tw_device_under_test());
     const tw_region whole = bytes_from(0, BUFFER_SIZE, BUFFER_SIZE);
     uint8_t *model = tw_alloc_zeroed(2, BUFFER_SIZE), *room = model + BUFFER_SIZE;
     TW_REQUIRE(model);

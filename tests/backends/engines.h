@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "backends/conformance/trial.h"
+#include "backends/conformance/test.h"
 #include "worker/executor/devices.h"
 
 static inline void tw_insist(bool succeeded, const tw_error *error) {
@@ -21,14 +21,14 @@ static inline const tw_offers *tw_all_devices(void) {
     return &found;
 }
 
-static inline tw_contestant tw_open_device(const tw_offer *offer) {
+static inline tw_engine_device tw_open_device(const tw_offer *offer) {
     tw_error error = {.message = "there is no such device"};
-    tw_contestant opened = {0};
+    tw_engine_device opened = {0};
     tw_insist(offer && (opened.engine = offer->engine)->open(offer->index, &opened.device, &error), &error);
     return opened;
 }
 
-static inline tw_contestant tw_open_cpu(const char *name, int threads) {
+static inline tw_engine_device tw_open_cpu(const char *name, int threads) {
     const tw_offer *offer = tw_offer_named(tw_all_devices(), name);
     tw_error error = {.message = "there is no such CPU"};
     tw_insist(offer && offer->engine->load(&(tw_engine_options){.threads = threads}, &error), &error);
@@ -49,7 +49,7 @@ static inline tw_region tw_first_bytes(uint64_t size) {
     return (tw_region){.size = size};
 }
 
-static inline bool tw_run_once(tw_contestant on, const tw_graph *graph, tw_buffer *const *buffers, tw_error *error) {
+static inline bool tw_run_once(tw_engine_device on, const tw_graph *graph, tw_buffer *const *buffers, tw_error *error) {
     tw_program *program;
     if (!on.engine->compile(on.device, graph, buffers, &program, error)) {
         return false;

@@ -12,7 +12,7 @@
 #define SIZE (300 * TW_KIB) // which takes the copy stream
 
 typedef struct {
-    tw_contestant on;
+    tw_engine_device on;
     tw_buffer *buffer;
 } gpu;
 

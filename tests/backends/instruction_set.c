@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "backends/conformance/trial.h"
+#include "backends/conformance/test.h"
 #include "backends/cpu/tuning.h"
 
 static tw_error error;
@@ -15,8 +15,8 @@ static void insist(bool succeeded) {
     }
 }
 
-static tw_contestant open_cpu(tw_device_info *info) {
-    tw_contestant opened = {.engine = &tw_engine_3};
+static tw_engine_device open_cpu(tw_device_info *info) {
+    tw_engine_device opened = {.engine = &tw_engine_3};
     insist(opened.engine->load(&(tw_engine_options){.threads = 1}, &error) &&
            opened.engine->open(0, &opened.device, &error));
     opened.engine->describe(0, info);
@@ -25,17 +25,17 @@ static tw_contestant open_cpu(tw_device_info *info) {
 
 int main(void) {
     tw_device_info best, plain;
-    const tw_contestant tested = open_cpu(&best);
+    const tw_engine_device tested = open_cpu(&best);
     setenv(TW_CPU_SETTING, "plain", true);
-    const tw_contestant reference = open_cpu(&plain);
+    const tw_engine_device reference = open_cpu(&plain);
     size_t count = 0, passed = 0;
     for (tw_case next; tw_case_at(count, &next) && !next.is_large; count++) {
-        tw_verdict verdict;
-        insist(tw_try_case(&next, count, tested, reference, &verdict, &error));
-        passed += verdict.outcome == TW_PASSED;
-        if (verdict.outcome != TW_PASSED) {
+        tw_case_result result;
+        insist(tw_test_case(&next, count, tested, reference, &result, &error));
+        passed += result.outcome == TW_PASSED;
+        if (result.outcome != TW_PASSED) {
             char fault[512];
-            tw_describe_fault(fault, sizeof fault, &next, &verdict);
+            tw_describe_fault(fault, sizeof fault, &next, &result);
             printf("%s\n", fault);
         }
     }

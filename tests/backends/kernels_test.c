@@ -34,14 +34,14 @@ static void *bytes_of(experiment *self, size_t tensor) {
 }
 
 // Opened once, because a GPU compiles its kernels anew each time.
-static tw_contestant tested(void) {
-    static tw_contestant opened;
+static tw_engine_device tested(void) {
+    static tw_engine_device opened;
     opened = opened.engine ? opened : tw_open_device(tw_device_under_test());
     return opened;
 }
 
 static bool perform(experiment *self) {
-    const tw_contestant on = tested();
+    const tw_engine_device on = tested();
     const tw_graph graph = tw_sketch_graph(&self->sketch);
     const tw_buffer_sizes sizes = tw_sketch_buffers(&self->sketch);
     const tw_region whole = tw_first_bytes(sizeof self->memory);
@@ -383,7 +383,7 @@ static bool separate(tw_graph *graph, uint64_t *sizes) {
 }
 
 // Zeros are valid indices, and other bytes make huge values, infinities and bad indices.
-static void run_mutant(tw_contestant on, const tw_graph *graph, const uint64_t *sizes, uint64_t state) {
+static void run_mutant(tw_engine_device on, const tw_graph *graph, const uint64_t *sizes, uint64_t state) {
     tw_buffer *buffers[TW_MAX_SOURCES + 2] = {0};
     tw_error error;
     for (size_t handle = 1; handle <= graph->count; handle++) {
@@ -397,7 +397,7 @@ static void run_mutant(tw_contestant on, const tw_graph *graph, const uint64_t *
 }
 
 static void whatever_is_valid_and_accepted_runs_within_its_operands(void) {
-    const tw_contestant on = tested();
+    const tw_engine_device on = tested();
     const char *fewer = getenv("TW_MUTANTS");
     const uint64_t mutants = fewer ? strtoull(fewer, NULL, 10) : MUTANTS_PER_CASE;
     size_t ran = 0;

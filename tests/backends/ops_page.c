@@ -20,7 +20,7 @@ static void retype(tw_tensor *tensor, tw_type type) {
 }
 
 // Asks with `type` for the tensors whose bit is set in `changed`.
-static void note_if_accepted(coverage *ops, tw_contestant asked, tw_sketch sketch, tw_type type, unsigned changed) {
+static void note_if_accepted(coverage *ops, tw_engine_device asked, tw_sketch sketch, tw_type type, unsigned changed) {
     const tw_graph graph = tw_sketch_graph(&sketch);
     const tw_tensor *node = tw_sketch_result(&sketch);
     for (size_t i = 0; i < graph.count; i++) {
@@ -46,7 +46,7 @@ static void print_types(uint64_t types) {
 }
 
 static void print_device(const tw_offer *offer) {
-    const tw_contestant asked = tw_open_device(offer);
+    const tw_engine_device asked = tw_open_device(offer);
     coverage ops[TW_KNOWN_OPS] = {0};
     tw_case next;
     for (size_t index = 0; tw_case_at(index, &next); index++) {

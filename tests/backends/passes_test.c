@@ -11,7 +11,7 @@
 #define SEEDS 1000
 
 typedef struct {
-    tw_contestant cpu;
+    tw_engine_device cpu;
     tw_random_graph random;
     tw_plan plan;
     tw_buffer *buffers[TW_RANDOM_HANDLES];

@@ -29,7 +29,7 @@ enum {
 };
 
 typedef struct {
-    tw_contestant on;
+    tw_engine_device on;
     tw_buffer *buffers[TW_SKETCH_BUFFER + 1];
     tw_program *programs[USE_COUNT];
 } rig;

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "backends/conformance/inputs.h"
-#include "backends/conformance/trial.h"
+#include "backends/conformance/test.h"
 #include "core/clock.h"
 #include "core/file.h"
 #include "core/memory.h"
@@ -23,7 +23,7 @@ static const tw_model_shape FULL = {32, 4096, 14336, 32, 8, 128, 128256, 4096, 5
 static const tw_model_shape TINY = {1, 256, 256, 4, 2, 64, 256, 128, 16, 64 * TW_KIB};
 
 typedef struct {
-    tw_contestant on;
+    tw_engine_device on;
     tw_device_info info;
     const tw_model_shape *model;
     double bandwidth; // bytes per nanosecond
@@ -36,13 +36,13 @@ static void insist(bool succeeded, const tw_error *error, int status) {
     }
 }
 
-static tw_contestant open_engine(const char *name, tw_device_info *info) {
+static tw_engine_device open_engine(const char *name, tw_device_info *info) {
     char file[64], path[PATH_MAX];
     tw_error error;
     tw_format(file, sizeof file, "engine-%s%s.so", strcmp(name, "reference") == 0 ? "" : "native-", name);
     insist(tw_beside_program(path, file, &error), &error, EXIT_UNAVAILABLE);
     void *module = dlopen(path, RTLD_NOW);
-    tw_contestant opened = {.engine = module ? dlsym(module, TW_ENGINE_SYMBOL) : NULL};
+    tw_engine_device opened = {.engine = module ? dlsym(module, TW_ENGINE_SYMBOL) : NULL};
     if (!opened.engine) {
         printf("%s\n", dlerror());
         exit(EXIT_UNAVAILABLE);
@@ -53,17 +53,17 @@ static tw_contestant open_engine(const char *name, tw_device_info *info) {
     return opened;
 }
 
-static bool check(tw_contestant tested) {
+static bool check(tw_engine_device tested) {
     tw_device_info info;
-    const tw_contestant reference = open_engine("reference", &info);
+    const tw_engine_device reference = open_engine("reference", &info);
     size_t count = 0, passed = 0;
     for (tw_case next; tw_case_at(count, &next); count++) {
-        tw_verdict verdict;
+        tw_case_result result;
         tw_error error;
-        insist(tw_try_case(&next, count, tested, reference, &verdict, &error), &error, EXIT_FAILURE);
-        passed += verdict.outcome == TW_PASSED;
-        if (verdict.outcome != TW_PASSED) {
-            tw_describe_fault(error.message, sizeof error.message, &next, &verdict);
+        insist(tw_test_case(&next, count, tested, reference, &result, &error), &error, EXIT_FAILURE);
+        passed += result.outcome == TW_PASSED;
+        if (result.outcome != TW_PASSED) {
+            tw_describe_fault(error.message, sizeof error.message, &next, &result);
             printf("FAILED %s\n", error.message);
         }
     }
@@ -75,7 +75,7 @@ static bool check(tw_contestant tested) {
 // ---- Timing
 
 // Repeats a random sample of the leaf's type. Integers stay 0, which is a valid index.
-static bool fill_leaf(tw_contestant on, tw_buffer *buffer, const tw_tensor *leaf, tw_error *error) {
+static bool fill_leaf(tw_engine_device on, tw_buffer *buffer, const tw_tensor *leaf, tw_error *error) {
     static struct {
         uint8_t *memory;
         tw_tensor tensor;
@@ -102,7 +102,7 @@ static bool fill_leaf(tw_contestant on, tw_buffer *buffer, const tw_tensor *leaf
     return going;
 }
 
-static bool fill_leaves(tw_contestant on, tw_buffer *buffer, const tw_graph *graph, tw_error *error) {
+static bool fill_leaves(tw_engine_device on, tw_buffer *buffer, const tw_graph *graph, tw_error *error) {
     bool going = true;
     for (const tw_tensor *leaf = graph->tensors; going && leaf < graph->tensors + graph->count; leaf++) {
         const bool is_index = leaf->type == TW_TYPE_I32 || leaf->type == TW_TYPE_I64;
@@ -112,7 +112,7 @@ static bool fill_leaves(tw_contestant on, tw_buffer *buffer, const tw_graph *gra
 }
 
 // The nanoseconds for one copy of the job, in the quickest run; or 0, with a word on why. Frees the job's graph.
-static double time_job(tw_contestant on, tw_job *job) {
+static double time_job(tw_engine_device on, tw_job *job) {
     const tw_graph *graph = &job->built.graph;
     const tw_buffer_sizes sizes = tw_random_graph_buffers(&job->built);
     tw_buffer *buffers[2] = {0};
@@ -142,7 +142,7 @@ static double time_job(tw_contestant on, tw_job *job) {
 
 // The better of the driver's copy, counting both directions, and a product that only reads.
 static double measure_bandwidth(const bench *self) {
-    const tw_contestant on = self->on;
+    const tw_engine_device on = self->on;
     const tw_region from = {.size = self->model->streamed_bytes}, to = {.start = from.size, .size = from.size};
     tw_buffer *buffer;
     tw_error error;

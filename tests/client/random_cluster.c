@@ -45,7 +45,7 @@ void tw_draw_cluster(tw_random_cluster *cluster, uint64_t seed, size_t devices, 
             .memory = (uint64_t)(share * between(&seed, 0.4, 4)),
             .pace = {pace, pace / between(&seed, 5, 50)},
             .output_pace = pace,
-            .keeper = joins ? machines[i] : TW_NO_KEEPER,
+            .offload_host = joins ? machines[i] : TW_NO_OFFLOAD_HOST,
             .is_local = machines[i] == TW_HOST,
         };
     }

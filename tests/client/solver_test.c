@@ -49,30 +49,33 @@ static uint64_t room_of(size_t device) {
     return cluster.devices[device].memory - TW_MIN(cluster.devices[device].memory, cluster.demand.scratch);
 }
 
-static size_t count_users(size_t keeper) {
+static size_t count_users(size_t offload_host) {
     size_t users = 0;
     for (size_t device = 0; device < problem->device_count; device++) {
-        users += cluster.devices[device].keeper == keeper && room_of(device);
+        users += cluster.devices[device].offload_host == offload_host && room_of(device);
     }
     return users;
 }
 
-// Each stage gives its keeper as few experts as it can. False if a keeper has layers, or is asked for over its share.
+// Each stage gives its offload host as few experts as it can. False if an offload host has layers, or is asked for over
+// its share.
 static bool hand_out_experts(tw_placement *placement) {
     const tw_stage *last = &placement->stages[placement->count - 1];
     const size_t layers = cluster.demand.layer_count;
     for (tw_stage *stage = placement->stages; stage <= last; stage++) {
-        const size_t keeper = cluster.devices[stage->device].keeper;
+        const size_t offload_host = cluster.devices[stage->device].offload_host;
         if (count_users(stage->device) && !(stage->device == TW_HOST && stage->first == layers)) {
             return false;
         }
-        uint64_t kept = 0;
-        while (keeper != TW_NO_KEEPER && stage->kept_end < stage->end &&
+        uint64_t offloaded = 0;
+        while (offload_host != TW_NO_OFFLOAD_HOST && stage->offloaded_end < stage->end &&
                tw_memory_used(problem, placement, stage->device) > cluster.devices[stage->device].memory) {
-            kept += cluster.demand.layers[stage->kept_end++].expert_bytes;
+            offloaded += cluster.demand.layers[stage->offloaded_end++].expert_bytes;
         }
-        const uint64_t output = keeper == TW_HOST && last->device == TW_HOST ? cluster.demand.layers[layers].bytes : 0;
-        if (kept && kept > (room_of(keeper) - TW_MIN(room_of(keeper), output)) / count_users(keeper)) {
+        const uint64_t output =
+            offload_host == TW_HOST && last->device == TW_HOST ? cluster.demand.layers[layers].bytes : 0;
+        if (offloaded &&
+            offloaded > (room_of(offload_host) - TW_MIN(room_of(offload_host), output)) / count_users(offload_host)) {
             return false;
         }
     }
@@ -95,10 +98,10 @@ static bool obeys_the_user(const tw_placement *placement) {
 }
 
 static double judge(const tw_placement *placement) {
-    tw_placement with_keepers = *placement;
+    tw_placement with_offloading = *placement;
     const double plain = is_within_memory(placement) ? time_of(placement) : INFINITY;
-    const bool keepers_help = hand_out_experts(&with_keepers) && is_within_memory(&with_keepers);
-    return obeys_the_user(placement) ? fmin(plain, keepers_help ? time_of(&with_keepers) : INFINITY) : INFINITY;
+    const bool offloading_helps = hand_out_experts(&with_offloading) && is_within_memory(&with_offloading);
+    return obeys_the_user(placement) ? fmin(plain, offloading_helps ? time_of(&with_offloading) : INFINITY) : INFINITY;
 }
 
 static double try_everything(tw_placement so_far, size_t first, unsigned used) {
@@ -123,7 +126,7 @@ static double try_everything(tw_placement so_far, size_t first, unsigned used) {
 
 static void test_it_matches_brute_force(void) {
     static const size_t ORDER[] = {3, 1, 2};
-    size_t fitting = 0, with_keepers = 0, with_output_at_home = 0, with_idle_devices = 0;
+    size_t fitting = 0, with_offloading = 0, with_output_at_home = 0, with_idle_devices = 0;
     for (uint64_t seed = 0; seed < 600; seed++) {
         tw_draw_cluster(&cluster, seed, 1 + seed % 4, 3 + seed % 5, seed / 4 % 2 ? TW_FOR_PROMPT : TW_FOR_DECODE);
         problem->host_layers = seed % 7 == 0 ? seed / 7 % 3 : TW_ANY_COUNT;
@@ -138,12 +141,13 @@ static void test_it_matches_brute_force(void) {
             const tw_placement *placement = &found.placement;
             TW_REQUIRE(is_sound(placement) && obeys_the_user(placement) && fabs(time_of(placement) / best - 1) < 1e-7);
             fitting++;
-            with_keepers += placement->stages[0].kept_end > 0;
+            with_offloading += placement->stages[0].offloaded_end > 0;
             with_output_at_home += placement->count > 1 && placement->stages[placement->count - 1].device == TW_HOST;
             with_idle_devices += placement->count < problem->device_count;
         }
     }
-    CU_ASSERT(fitting > 300 && fitting < 590 && with_keepers > 5 && with_output_at_home > 20 && with_idle_devices > 50);
+    CU_ASSERT(fitting > 300 && fitting < 590 && with_offloading > 5 && with_output_at_home > 20 &&
+              with_idle_devices > 50);
 }
 
 // ---- Large clusters
@@ -181,7 +185,7 @@ static void set_up(size_t devices, tw_goal goal, uint64_t memory) {
         cluster.demand.layers[i] = (tw_layer){.bytes = 100, .work = {1, i < 8}};
     }
     for (size_t i = 0; i <= devices; i++) {
-        cluster.devices[i] = (tw_plan_device){i ? memory : 0, {1, 1}, 1, TW_NO_KEEPER, i == TW_HOST};
+        cluster.devices[i] = (tw_plan_device){i ? memory : 0, {1, 1}, 1, TW_NO_OFFLOAD_HOST, i == TW_HOST};
     }
     for (size_t i = 0; i < TW_COUNT(cluster.hops); i++) {
         cluster.hops[i] = (tw_hop){.latency = 0.25};
@@ -203,7 +207,7 @@ static void test_decoding_uses_few_devices_and_prompts_many(void) {
 
 static void test_large_logits_bring_the_output_layer_home(void) {
     set_up(1, TW_FOR_DECODE, 900);
-    cluster.devices[TW_HOST] = (tw_plan_device){900, {5, 5}, 5, TW_NO_KEEPER, true};
+    cluster.devices[TW_HOST] = (tw_plan_device){900, {5, 5}, 5, TW_NO_OFFLOAD_HOST, true};
     cluster.hops[2].seconds_per_byte = 1; // on the way back
     cluster.demand.logit_bytes = 4;
     CU_ASSERT(solve(TW_BEST).placement.count == 1);
@@ -220,7 +224,7 @@ static void test_a_tight_fit_among_many_small_fast_devices(void) {
     }
     CU_ASSERT(!solve(TW_BEST).fits); // it would on 41 devices, which llama.cpp cannot use
     for (size_t i = 50; i < 50 + TW_LLAMA_DEVICES; i++) {
-        cluster.devices[i] = (tw_plan_device){300, {9, 9}, 9, TW_NO_KEEPER, false};
+        cluster.devices[i] = (tw_plan_device){300, {9, 9}, 9, TW_NO_OFFLOAD_HOST, false};
     }
     const tw_solution found = solve(TW_BEST);
     CU_ASSERT(found.fits && is_sound(&found.placement));

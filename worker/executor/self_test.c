@@ -70,25 +70,25 @@ static void print_time(const tw_case *tried, int64_t time) {
     fflush(stdout);
 }
 
-static void note_outcome(tw_test_report *report, const tw_case *tried, const tw_verdict *verdict, bool aloud) {
-    report->counts[verdict->outcome]++;
-    if (verdict->outcome == TW_WRONG || verdict->outcome == TW_STRAYED) {
+static void note_outcome(tw_test_report *report, const tw_case *tried, const tw_case_result *result, bool aloud) {
+    report->counts[result->outcome]++;
+    if (result->outcome == TW_WRONG || result->outcome == TW_STRAYED) {
         char fault[512];
-        tw_describe_fault(fault, sizeof fault, tried, verdict);
+        tw_describe_fault(fault, sizeof fault, tried, result);
         if (!*report->first_fault) {
             tw_format(report->first_fault, sizeof report->first_fault, "%s", fault);
         }
         if (aloud) {
             printf("  FAILED %s\n", fault);
         }
-    } else if (aloud && verdict->outcome == TW_PASSED && tried->is_large) {
-        print_time(tried, verdict->time);
+    } else if (aloud && result->outcome == TW_PASSED && tried->is_large) {
+        print_time(tried, result->time);
     }
     fflush(stdout);
 }
 
-static bool try_cases(tw_contestant tested, tw_contestant reference, tw_case_set set,
-                      void (*before_each)(const tw_case *), tw_test_report *report, tw_error *error) {
+static bool test_cases(tw_engine_device tested, tw_engine_device reference, tw_case_set set,
+                       void (*before_each)(const tw_case *), tw_test_report *report, tw_error *error) {
     tw_case next;
     for (size_t index = 0, timed = 0; tw_case_at(index, &next); index++) {
         if (!tw_case_is_in(set, &next)) {
@@ -97,13 +97,13 @@ static bool try_cases(tw_contestant tested, tw_contestant reference, tw_case_set
         if (before_each) {
             before_each(&next);
         }
-        tw_verdict verdict;
-        if (!tw_try_case(&next, index, tested, reference, &verdict, error)) {
+        tw_case_result result;
+        if (!tw_test_case(&next, index, tested, reference, &result, error)) {
             return false;
         }
-        note_outcome(report, &next, &verdict, is_printed(set));
+        note_outcome(report, &next, &result, is_printed(set));
         if (next.is_large && timed < TW_MAX_TIMED_CASES) {
-            report->times[timed++] = verdict.outcome == TW_PASSED ? TW_MAX(verdict.time, 1) : 0;
+            report->times[timed++] = result.outcome == TW_PASSED ? TW_MAX(result.time, 1) : 0;
         }
     }
     return true;
@@ -119,7 +119,7 @@ static bool is_quick_gpu(const tw_offer *offer, const tw_test_report *report) {
 }
 
 // Their times take the last places of the report.
-static bool time_full_size_cases(tw_contestant tested, tw_case_set set, void (*before_each)(const tw_case *),
+static bool time_full_size_cases(tw_engine_device tested, tw_case_set set, void (*before_each)(const tw_case *),
                                  tw_test_report *report, tw_error *error) {
     tw_case next;
     for (size_t index = 0; tw_full_size_case_at(index, &next); index++) {
@@ -149,13 +149,13 @@ bool tw_self_test(const tw_offer *offer, const tw_offers *found, tw_case_set set
                tw_full_name(standard).text, offer->engine == standard->engine ? " without fusion" : "");
         fflush(stdout);
     }
-    tw_contestant tested = {.engine = offer->engine}, reference = {.engine = standard->engine};
+    tw_engine_device tested = {.engine = offer->engine}, reference = {.engine = standard->engine};
     if (!tested.engine->open(offer->index, &tested.device, error)) {
         return false;
     }
     bool tried = reference.engine->open(standard->index, &reference.device, error);
     if (tried) {
-        tried = try_cases(tested, reference, set, before_each, report, error);
+        tried = test_cases(tested, reference, set, before_each, report, error);
         reference.engine->close(reference.device);
     }
     tried = tried && (!is_quick_gpu(offer, report) || time_full_size_cases(tested, set, before_each, report, error));

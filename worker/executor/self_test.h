@@ -1,7 +1,7 @@
 // Runs conformance cases on a device, in this process.
 #pragma once
 
-#include "backends/conformance/trial.h"
+#include "backends/conformance/test.h"
 #include "worker/executor/devices.h"
 
 #define TW_MAX_TIMED_CASES 64

@@ -114,7 +114,7 @@ bool tw_ggml_is_family(enum ggml_op op) {
     return is_op(op, "UNARY") || is_op(op, "GLU");
 }
 
-void tw_ggml_op_word(char word[TW_MAX_WORD], enum ggml_op op, int32_t member) {
+void tw_ggml_op_name(char word[TW_MAX_WORD], enum ggml_op op, int32_t member) {
     if (is_op(op, "UNARY")) {
         tw_format(word, TW_MAX_WORD, "UNARY.%s", tw_ggml.unary_op_name((enum ggml_unary_op)member));
     } else if (is_op(op, "GLU")) {

@@ -27,7 +27,7 @@ tw_ggml_identity tw_ggml_identify(void);
 bool tw_ggml_is_family(enum ggml_op op);
 
 // "MUL_MAT", or "UNARY.SILU".
-void tw_ggml_op_word(char word[TW_MAX_WORD], enum ggml_op op, int32_t member);
+void tw_ggml_op_name(char word[TW_MAX_WORD], enum ggml_op op, int32_t member);
 
 bool tw_ggml_op_may_cross(const char *word);
 

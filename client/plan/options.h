@@ -1,4 +1,4 @@
-// What a plan is wanted for: the planner's own options, and those of llama.cpp's that bear on it.
+// The options of a plan: the planner's own, and those of llama.cpp's that bear on it.
 #pragma once
 
 #include "client/plan/demand.h"
@@ -15,20 +15,20 @@ typedef struct {
     char bench_context[24];
     char shards[TW_SHARDS_BYTES]; // every --shard, with commas between
     bool has_too_many_shards;
-} tw_wish_texts;
+} tw_plan_option_texts;
 
 typedef struct {
-    const tw_wish_texts *texts;
+    const tw_plan_option_texts *texts;
     tw_run_shape shape; // a context of 0 stands for the model's own
     tw_goal goal;
     int threads;         // of the client's CPU; 0 for its cores
     uint64_t gpu_layers; // or UINT64_MAX
-} tw_wishes;
+} tw_plan_options;
 
-void tw_add_shards(tw_wish_texts *texts, const char *list);
+void tw_add_shards(tw_plan_option_texts *texts, const char *list);
 
 // Adds what a llama.cpp program is told by its arguments and its LLAMA_ARG_ variables. The program may be one of the
 // separate ones, or `llama` followed by a subcommand.
-void tw_read_llama_arguments(tw_wish_texts *texts, char *const *arguments);
+void tw_read_llama_arguments(tw_plan_option_texts *texts, char *const *arguments);
 
-TW_MUST_CHECK bool tw_parse_wishes(tw_wishes *wishes, const tw_wish_texts *texts, tw_error *error);
+TW_MUST_CHECK bool tw_parse_plan_options(tw_plan_options *options, const tw_plan_option_texts *texts, tw_error *error);

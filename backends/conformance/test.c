@@ -1,4 +1,4 @@
-#include "backends/conformance/trial.h"
+#include "backends/conformance/test.h"
 
 #include "backends/conformance/inputs.h"
 #include "core/clock.h"
@@ -14,7 +14,7 @@
 
 // ---- Setting up
 
-bool tw_accepts_graph(tw_contestant asked, const tw_graph *graph, bool *accepts, tw_error *error) {
+bool tw_accepts_graph(tw_engine_device asked, const tw_graph *graph, bool *accepts, tw_error *error) {
     tw_error refusal;
     const tw_vocabulary *vocabulary = asked.engine->vocabulary();
     *accepts = tw_validate_graph(graph, vocabulary, NULL, &refusal);
@@ -37,7 +37,7 @@ bool tw_accepts_graph(tw_contestant asked, const tw_graph *graph, bool *accepts,
 }
 
 // Skipped ids show only in the data, so no query would tell.
-static bool accepts_case(tw_contestant asked, const tw_case *chosen, const tw_graph *graph, bool *accepts,
+static bool accepts_case(tw_engine_device asked, const tw_case *chosen, const tw_graph *graph, bool *accepts,
                          tw_error *error) {
     *accepts = !chosen->skips_experts || asked.engine->vocabulary()->forms & ~asked.lacking_forms & TW_FORM_SKIPPED_IDS;
     return !*accepts || tw_accepts_graph(asked, graph, accepts, error);
@@ -49,7 +49,7 @@ static uint64_t span_of(const tw_tensor *tensor) {
 }
 
 // Gives each tensor the slack that the device wants, and a guard on both sides.
-static bool lay_out(tw_graph *graph, tw_contestant tested, uint64_t *size, tw_error *error) {
+static bool lay_out(tw_graph *graph, tw_engine_device tested, uint64_t *size, tw_error *error) {
     *size = GUARD;
     for (size_t i = 0; i < graph->count; i++) {
         tw_tensor *tensor = &graph->tensors[i];
@@ -78,7 +78,7 @@ static void clear_slack(uint8_t *memory, const tw_graph *graph) {
 
 // ---- Running
 
-static bool time_runs(tw_contestant on, tw_program *program, int64_t *time, tw_error *error) {
+static bool time_runs(tw_engine_device on, tw_program *program, int64_t *time, tw_error *error) {
     *time = INT64_MAX;
     for (int run = 0; run < TIMED_RUNS; run++) {
         const int64_t start = tw_now();
@@ -92,7 +92,7 @@ static bool time_runs(tw_contestant on, tw_program *program, int64_t *time, tw_e
 }
 
 // `memory` goes to the device, and comes back after one run. `time` may be NULL.
-static bool compute(tw_contestant on, const tw_graph *graph, uint8_t *memory, uint64_t size, int64_t *time,
+static bool compute(tw_engine_device on, const tw_graph *graph, uint8_t *memory, uint64_t size, int64_t *time,
                     tw_error *error) {
     tw_region whole = {.size = size};
     tw_tensor_init(&whole.tensor);
@@ -183,18 +183,18 @@ static bool has_strayed(const tw_graph *graph, uint8_t *after, uint8_t *before, 
 }
 
 static void judge(const tw_graph *graph, uint8_t *before, uint8_t *actual, uint8_t *expected, uint64_t size,
-                  tw_verdict *verdict) {
+                  tw_case_result *result) {
     for (const tw_tensor *node = graph->tensors; node < graph->tensors + graph->count; node++) {
-        verdict->tolerance += tw_tensor_computes(node) ? tolerance_of(graph, node) : 0;
+        result->tolerance += tw_tensor_computes(node) ? tolerance_of(graph, node) : 0;
     }
-    verdict->error = relative_error(&graph->tensors[graph->count - 1], actual, expected);
-    verdict->outcome = has_strayed(graph, actual, before, size) ? TW_STRAYED
-                       : verdict->error <= verdict->tolerance   ? TW_PASSED
-                                                                : TW_WRONG;
+    result->error = relative_error(&graph->tensors[graph->count - 1], actual, expected);
+    result->outcome = has_strayed(graph, actual, before, size) ? TW_STRAYED
+                      : result->error <= result->tolerance     ? TW_PASSED
+                                                               : TW_WRONG;
 }
 
-bool tw_try_case(const tw_case *chosen, uint64_t seed, tw_contestant tested, tw_contestant reference,
-                 tw_verdict *verdict, tw_error *error) {
+bool tw_test_case(const tw_case *chosen, uint64_t seed, tw_engine_device tested, tw_engine_device reference,
+                  tw_case_result *result, tw_error *error) {
     tw_sketch sketch = tw_sketch_case(chosen);
     tw_graph graph = tw_sketch_graph(&sketch);
     bool accepted, checkable;
@@ -202,7 +202,7 @@ bool tw_try_case(const tw_case *chosen, uint64_t seed, tw_contestant tested, tw_
         !accepts_case(reference, chosen, &graph, &checkable, error)) {
         return false;
     }
-    *verdict = (tw_verdict){.outcome = accepted ? TW_UNCHECKED : TW_DECLINED};
+    *result = (tw_case_result){.outcome = accepted ? TW_UNCHECKED : TW_DECLINED};
     if (!accepted || !checkable) {
         return true;
     }
@@ -221,19 +221,19 @@ bool tw_try_case(const tw_case *chosen, uint64_t seed, tw_contestant tested, tw_
     clear_slack(before, &graph);
     uint8_t *actual = memcpy(before + size, before, size), *expected = memcpy(before + 2 * size, before, size);
 
-    bool computed = compute(tested, &graph, actual, size, chosen->is_large ? &verdict->time : NULL, error);
+    bool computed = compute(tested, &graph, actual, size, chosen->is_large ? &result->time : NULL, error);
     for (size_t i = 0; i < graph.count; i++) {
         graph.tensors[i].flags |= TW_TENSOR_OUTPUT;
     }
     computed = computed && compute(reference, &graph, expected, size, NULL, error);
     if (computed) {
-        judge(&graph, before, actual, expected, size, verdict);
+        judge(&graph, before, actual, expected, size, result);
     }
     free(before);
     return computed || tw_fail_within(error, "%s %s %s", chosen->op, chosen->type, chosen->pattern);
 }
 
-bool tw_time_case(const tw_case *chosen, tw_contestant tested, int64_t *time, tw_error *error) {
+bool tw_time_case(const tw_case *chosen, tw_engine_device tested, int64_t *time, tw_error *error) {
     tw_sketch sketch = tw_sketch_case(chosen);
     tw_graph graph = tw_sketch_graph(&sketch);
     bool accepted;
@@ -255,11 +255,11 @@ bool tw_time_case(const tw_case *chosen, tw_contestant tested, int64_t *time, tw
     return computed || tw_fail_within(error, "%s %s %s", chosen->op, chosen->type, chosen->pattern);
 }
 
-void tw_describe_fault(char *text, size_t capacity, const tw_case *chosen, const tw_verdict *verdict) {
+void tw_describe_fault(char *text, size_t capacity, const tw_case *chosen, const tw_case_result *result) {
     tw_format(text, capacity, "%s %s with T = %s: ", chosen->op, chosen->pattern, chosen->type);
-    if (verdict->outcome == TW_STRAYED) {
+    if (result->outcome == TW_STRAYED) {
         tw_append(text, capacity, "it wrote outside its result");
     } else {
-        tw_append(text, capacity, "an error of %.2g, where %.2g is allowed", verdict->error, verdict->tolerance);
+        tw_append(text, capacity, "an error of %.2g, where %.2g is allowed", result->error, result->tolerance);
     }
 }

@@ -1,4 +1,4 @@
-#include "client/plan/wishes.h"
+#include "client/plan/options.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -11,13 +11,13 @@
 #define USUAL_MICRO_BATCH 512
 #define USUAL_SEQUENCES 4 // llama-server's
 
-static bool is_among(const char *word, const char *names) {
+static bool is_among(const char *argument, const char *names) {
     char padded[64];
-    if (!tw_format(padded, sizeof padded, " %s ", word)) {
+    if (!tw_format(padded, sizeof padded, " %s ", argument)) {
         return false;
     }
     // llama.cpp takes --ctx_size for --ctx-size.
-    for (char *letter = padded; strncmp(word, "--", 2) == 0 && *letter; letter++) {
+    for (char *letter = padded; strncmp(argument, "--", 2) == 0 && *letter; letter++) {
         *letter = (char)(*letter == '_' ? '-' : *letter);
     }
     return strstr(names, padded) != NULL;
@@ -26,8 +26,8 @@ static bool is_among(const char *word, const char *names) {
 // The last one counts. `names` has a space before and after each.
 static const char *find_value(char *const *arguments, const char *names, const char *variable) {
     const char *value = variable ? getenv(variable) : NULL;
-    for (char *const *word = arguments + 1; *word; word++) {
-        value = is_among(*word, names) ? (word[1] ? word[1] : "") : value;
+    for (char *const *argument = arguments + 1; *argument; argument++) {
+        value = is_among(*argument, names) ? (argument[1] ? argument[1] : "") : value;
     }
     return value;
 }
@@ -44,7 +44,7 @@ static uint64_t largest_in(const char *list, uint64_t otherwise) {
     return largest;
 }
 
-static void read_bench_arguments(tw_wish_texts *texts, char *const *arguments) {
+static void read_bench_arguments(tw_plan_option_texts *texts, char *const *arguments) {
     const uint64_t prompt = largest_in(find_value(arguments, " -p --n-prompt ", NULL), 512);
     const uint64_t generated = largest_in(find_value(arguments, " -n --n-gen ", NULL), 128);
     const uint64_t both = 2 * largest_in(find_value(arguments, " -pg ", NULL), 0);
@@ -60,7 +60,7 @@ static bool is_bench(char *const *arguments) {
            (strcmp(name, "llama") == 0 && arguments[1] && strcmp(arguments[1], "bench") == 0);
 }
 
-void tw_add_shards(tw_wish_texts *texts, const char *list) {
+void tw_add_shards(tw_plan_option_texts *texts, const char *list) {
     while (list && *(list += strspn(list, ","))) {
         const size_t length = strcspn(list, ",");
         char given[PATH_MAX], path[PATH_MAX];
@@ -72,7 +72,7 @@ void tw_add_shards(tw_wish_texts *texts, const char *list) {
     }
 }
 
-void tw_read_llama_arguments(tw_wish_texts *texts, char *const *arguments) {
+void tw_read_llama_arguments(tw_plan_option_texts *texts, char *const *arguments) {
     const char *own_placement = NULL, *split_mode = NULL;
     const struct {
         const char *names, *variable, **value;
@@ -99,8 +99,8 @@ void tw_read_llama_arguments(tw_wish_texts *texts, char *const *arguments) {
     };
     texts->is_for_bench = is_bench(arguments);
     tw_add_shards(texts, texts->is_for_bench ? NULL : getenv("LLAMA_ARG_SHARD"));
-    for (char *const *word = arguments + 1; *word; word++) {
-        tw_add_shards(texts, is_among(*word, " --shard --ple ") ? word[1] : NULL);
+    for (char *const *argument = arguments + 1; *argument; argument++) {
+        tw_add_shards(texts, is_among(*argument, " --shard --ple ") ? argument[1] : NULL);
     }
     for (size_t i = 0; i < TW_COUNT(flags); i++) {
         *flags[i].value = find_value(arguments, flags[i].names, texts->is_for_bench ? NULL : flags[i].variable);
@@ -134,19 +134,19 @@ static bool parse_type(const char *text, const char *flag, tw_type *type, tw_err
     return tw_fail(error, TW_INVALID, "%s is '%s'; a plan needs one type, such as f16 or q8_0", flag, text);
 }
 
-bool tw_parse_wishes(tw_wishes *wishes, const tw_wish_texts *texts, tw_error *error) {
-    *wishes = (tw_wishes){
+bool tw_parse_plan_options(tw_plan_options *options, const tw_plan_option_texts *texts, tw_error *error) {
+    *options = (tw_plan_options){
         .texts = texts,
         .shape = {.context = USUAL_CONTEXT, .micro_batch = USUAL_MICRO_BATCH, .sequences = USUAL_SEQUENCES},
         .goal = texts->goal && strcmp(texts->goal, "prompt") == 0 ? TW_FOR_PROMPT : TW_FOR_DECODE,
         .gpu_layers = UINT64_MAX,
     };
-    tw_run_shape *shape = &wishes->shape;
+    tw_run_shape *shape = &options->shape;
     const char *layers = texts->gpu_layers;
     shape->flash_attention = !texts->flash_attention || is_among(texts->flash_attention, " on 1 true enabled auto -1 ");
     uint64_t threads = 0, cache_mib = 0, slot_context = 0;
     if (layers && is_among(layers, " all -2 ")) {
-        wishes->gpu_layers = TW_MAX_LAYERS + 1;
+        options->gpu_layers = TW_MAX_LAYERS + 1;
         layers = NULL;
     }
     const bool parsed =
@@ -162,13 +162,13 @@ bool tw_parse_wishes(tw_wishes *wishes, const tw_wish_texts *texts, tw_error *er
         parse_count(texts->slot_context, "--kv-unified-per-slot", 0, TW_MAX_CONTEXT, &slot_context, error) &&
         parse_count(texts->threads, "-t", 1, 1024, &threads, error) &&
         ((layers && is_among(layers, " auto -1 ")) ||
-         parse_count(layers, "-ngl", 0, INT32_MAX, &wishes->gpu_layers, error)) &&
+         parse_count(layers, "-ngl", 0, INT32_MAX, &options->gpu_layers, error)) &&
         parse_type(texts->key_type, "-ctk", &shape->key_type, error) &&
         parse_type(texts->value_type, "-ctv", &shape->value_type, error);
     if (slot_context && !texts->context) {
         shape->context = TW_MIN(shape->sequences * slot_context, TW_MAX_CONTEXT);
     }
-    wishes->threads = (int)threads;
+    options->threads = (int)threads;
     shape->expert_cache = cache_mib * TW_MIB;
     // llama-bench's contexts can be tiny, and llama.cpp cuts the micro-batch to the context before rounding that up.
     shape->micro_batch = texts->is_for_bench ? TW_MIN(shape->micro_batch, shape->context) : shape->micro_batch;

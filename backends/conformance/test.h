@@ -4,11 +4,12 @@
 #include "backends/backend.h"
 #include "backends/conformance/cases.h"
 
+// An open device and the engine that drives it.
 typedef struct {
     const tw_engine *engine;
     tw_device *device;
     uint32_t lacking_forms; // of those in the engine's vocabulary, as when the device is on an older worker
-} tw_contestant;
+} tw_engine_device;
 
 typedef enum {
     TW_PASSED,
@@ -24,17 +25,17 @@ typedef struct {
     double error; // the squared difference from the reference's result, over the square of that result
     double tolerance;
     int64_t time; // of a run after the first; only for large cases
-} tw_verdict;
+} tw_case_result;
 
 // The reference gets the graph with every node as an output, so that it fuses nothing. False if an engine fails.
-TW_MUST_CHECK bool tw_try_case(const tw_case *chosen, uint64_t seed, tw_contestant tested, tw_contestant reference,
-                               tw_verdict *verdict, tw_error *error);
+TW_MUST_CHECK bool tw_test_case(const tw_case *chosen, uint64_t seed, tw_engine_device tested,
+                                tw_engine_device reference, tw_case_result *result, tw_error *error);
 
 // Gives 0 if the device declines the case.
-TW_MUST_CHECK bool tw_time_case(const tw_case *chosen, tw_contestant tested, int64_t *time, tw_error *error);
+TW_MUST_CHECK bool tw_time_case(const tw_case *chosen, tw_engine_device tested, int64_t *time, tw_error *error);
 
 // For TW_WRONG and TW_STRAYED: one line that names the case and the fault.
-void tw_describe_fault(char *text, size_t capacity, const tw_case *chosen, const tw_verdict *verdict);
+void tw_describe_fault(char *text, size_t capacity, const tw_case *chosen, const tw_case_result *result);
 
 // Whether the device itself, with no fallback, computes every node of the graph.
-TW_MUST_CHECK bool tw_accepts_graph(tw_contestant asked, const tw_graph *graph, bool *accepts, tw_error *error);
+TW_MUST_CHECK bool tw_accepts_graph(tw_engine_device asked, const tw_graph *graph, bool *accepts, tw_error *error);
