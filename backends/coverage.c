@@ -29,7 +29,7 @@ typedef struct {
 #define ROW_TOTAL  {FLOAT, {FLOAT}}
 #define RANK       {I32, {FLOAT}}
 #define COPY       {WRITABLE | I32, {READABLE | I32, ANY}}
-#define PRODUCT    {FLOAT, {READABLE, READABLE, I32}}
+#define MATMUL    {FLOAT, {READABLE, READABLE, I32}}
 
 static const definition DEFINITIONS[TW_KNOWN_OPS] = {
     [TW_OP_ADD] = ARITHMETIC, [TW_OP_SUB] = ARITHMETIC, [TW_OP_MUL] = ARITHMETIC, [TW_OP_DIV] = ARITHMETIC,
@@ -67,7 +67,7 @@ static const definition DEFINITIONS[TW_KNOWN_OPS] = {
     [TW_OP_GET_ROWS] = {FLOAT | I32, {READABLE | I32, I32}},
     [TW_OP_SET_ROWS] = {WRITABLE, {FLOAT, INDEX, WRITABLE}},
 
-    [TW_OP_MUL_MAT] = PRODUCT, [TW_OP_MUL_MAT_ID] = PRODUCT,
+    [TW_OP_MUL_MAT] = MATMUL, [TW_OP_MUL_MAT_ID] = MATMUL,
 
     [TW_OP_SOFT_MAX] = {FLOAT, {FLOAT, FLOAT, FLOAT}},
     [TW_OP_FLASH_ATTN_EXT] = {FLOAT, {FLOAT, READABLE, READABLE, FLOAT, FLOAT, I32}},
@@ -97,7 +97,7 @@ static unsigned kind_of(uint32_t type) {
 }
 
 // The kernels define revision 1 of each op, with all of its parameters. No op is dependable: most decline I32.
-void tw_native_learn_words(void) {
+void tw_native_init_vocabulary(void) {
     tw_vocabulary_init(&vocabulary);
     vocabulary.forms = TW_FORM_KV_ROWS | TW_FORM_SKIPPED_IDS | TW_FORM_EXACT_YARN | TW_FORM_PRECISIONS |
                        TW_FORM_STRIDED_SCALE | TW_FORM_SET_BF16_ROWS;

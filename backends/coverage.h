@@ -4,7 +4,7 @@
 #include "backends/backend.h"
 
 // Once, before the vocabulary is used.
-void tw_native_learn_words(void);
+void tw_native_init_vocabulary(void);
 
 // These three are members of tw_engine.
 const tw_vocabulary *tw_native_vocabulary(void);

@@ -64,7 +64,7 @@ const char *tw_form_text(uint32_t forms) {
     return TEXTS[__builtin_ctz(forms)];
 }
 
-// The words below an op's parameter count that no release has given a meaning, as bits.
+// The parameters below an op's parameter count that no release has given a meaning, as bits.
 static uint32_t holes_of(tw_op op) {
     return op == TW_OP_ROPE || op == TW_OP_ROPE_BACK ? 1u << 0
            : is_matmul(op)                           ? 1u << 2
@@ -74,9 +74,9 @@ static uint32_t holes_of(tw_op op) {
 
 int tw_find_unknown_param(tw_op op, const tw_op_info *info, const int32_t params[TW_MAX_PARAMS]) {
     const uint32_t holes = holes_of(op);
-    for (uint32_t word = holes ? 0 : info->params; word < TW_MAX_PARAMS; word++) {
-        if (params[word] && (word >= info->params || holes >> word & 1)) {
-            return (int)word;
+    for (uint32_t param = holes ? 0 : info->params; param < TW_MAX_PARAMS; param++) {
+        if (params[param] && (param >= info->params || holes >> param & 1)) {
+            return (int)param;
         }
     }
     return -1;

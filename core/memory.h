@@ -15,7 +15,7 @@ TW_MUST_CHECK void *tw_alloc_zeroed(size_t count, size_t size);
 // Returns `items` with room for `wanted` of them, new ones cleared; or NULL, with `items` untouched.
 TW_MUST_CHECK void *tw_grow(void *items, size_t *capacity, size_t wanted, size_t item_size);
 
-// A run of bytes that grows at its end. Starts zeroed.
+// An array of bytes that grows at its end. Starts zeroed.
 typedef struct {
     uint8_t *data;
     size_t size;

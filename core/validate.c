@@ -83,9 +83,9 @@ static bool check_op(const tw_graph *graph, const tw_tensor *tensor, const tw_vo
         return tw_fail(error, TW_UNSUPPORTED, "unknown op %" PRIu32, tensor->op);
     }
     const tw_op_info *op = &vocabulary->ops[tensor->op];
-    const int word = tw_find_unknown_param(tensor->op, op, tensor->params);
-    if (word >= 0) {
-        return tw_fail(error, TW_UNSUPPORTED, "%s has no parameter %d", op->name, word);
+    const int param = tw_find_unknown_param(tensor->op, op, tensor->params);
+    if (param >= 0) {
+        return tw_fail(error, TW_UNSUPPORTED, "%s has no parameter %d", op->name, param);
     }
     const uint32_t lacking = tw_node_forms(tensor->op, tensor, graph->tensors, vocabulary) & ~vocabulary->forms;
     return !lacking || tw_fail(error, TW_UNSUPPORTED, "there is no %s %s", op->name, tw_form_text(lacking));

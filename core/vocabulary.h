@@ -23,7 +23,7 @@ typedef enum {
 typedef struct {
     char name[TW_MAX_WORD];
     uint32_t revision; // rises when the meaning changes; 0 if the device lacks the op
-    uint32_t params;   // parameter words that the device understands; later ones must be 0
+    uint32_t params;   // how many parameters the device understands; later ones must be 0
     bool dependable;   // always runs on F32 and I32 operands with contiguous rows, so nobody need ask
 } tw_op_info;
 

@@ -12,8 +12,8 @@ typedef struct tw_kernel_arguments tw_kernel_arguments;
 
 // An operand's form is one byte: a tw_type or one of these two, and perhaps TW_FORM_WIDE.
 #define TW_FORM_ABSENT 0x7fu
-#define TW_FORM_LEVELS 0x7eu // the inputs of a product, as quantize.comp leaves them
-#define TW_FORM_WIDE 0x80u   // every row starts at a multiple of 16 bytes, and has no gaps
+#define TW_FORM_Q8_ACTIVATIONS 0x7eu // the inputs of a matmul, as quantize.comp leaves them
+#define TW_FORM_WIDE 0x80u           // every row starts at a multiple of 16 bytes, and has no gaps
 
 // Marks an address in a buffer of several allocations, which goes through the table of pages. Real addresses may start
 // with ones, as AMD's do, but never with these two bits.
@@ -33,15 +33,15 @@ struct tw_kernel_arguments {
     uint64_t fault; // where a bad index is reported: its 64 bits, the limit, the op, then `name`
     uint64_t pages; // the address of each page
     uint32_t page_shift;
-    uint32_t op;         // what the kernel does
-    uint32_t node_op;    // what a fault names
-    uint32_t stretch;    // the items of a row that a team takes
-    uint32_t team;       // the threads that share a row, a power of two
-    uint32_t slices;     // the parts into which a long sum is cut
-    uint32_t shape[4];   // of the work, which is usually that of the result
-    uint32_t params[16]; // the node's
-    uint32_t words[8];   // whatever else the kernel needs, as below
-    uint32_t name[16];   // the node's
+    uint32_t op;          // what the kernel does
+    uint32_t node_op;     // what a fault names
+    uint32_t stretch;     // the items of a row that a thread group takes
+    uint32_t row_threads; // the size of a thread group, which shares one row; a power of two
+    uint32_t slices;      // the parts into which a long sum is cut
+    uint32_t shape[4];    // of the work, which is usually that of the result
+    uint32_t params[16];  // the node's
+    uint32_t extras[8];   // parameters that the host works out for the kernel, as listed below
+    uint32_t name[16];    // the node's
 };
 
 // ---- Operands. Unless they are listed here, source `n` of the node is operand `n + 1`.
@@ -53,38 +53,38 @@ struct tw_kernel_arguments {
 
 #define TW_ROPE_ROWS 4u // with SET_ROWS, the result's row for each token
 
-#define TW_PRODUCT_WEIGHTS 1u
-#define TW_PRODUCT_INPUTS 2u
-#define TW_PRODUCT_IDS 3u
-#define TW_PRODUCT_TERM 4u   // what the op joins with each sum: a bias, or a gate
-#define TW_PRODUCT_GATES 5u  // a second matrix of weights, whose sums are the gates
-#define TW_PRODUCT_ROUTES 6u // a row for each tile: the rows of the result that it makes, then their expert
+#define TW_MATMUL_WEIGHTS 1u
+#define TW_MATMUL_INPUTS 2u
+#define TW_MATMUL_IDS 3u
+#define TW_MATMUL_TERM 4u   // what the op joins with each sum: a bias, or a gate
+#define TW_MATMUL_GATES 5u  // a second matrix of weights, whose sums are the gates
+#define TW_MATMUL_ROUTES 6u // a row for each tile: the rows of the result that it makes, then their expert
 
 #define TW_ATTENTION_PARTS 7u // rows of [slice, head, token + tokens * sequence]: sums, then the peak and the total
 
-// ---- Words
+// ---- Extra parameters: indices into `extras`
 
-#define TW_WORD_SLICE_LENGTH 0 // of products and attention
-#define TW_WORD_TILES 1        // of products: how many there are for each band of weights
-#define TW_WORD_HEADROOM 2     // of products in halves: a float, by which the inputs are divided
-#define TW_WORD_SHARERS 1      // of attention: neighbouring heads with the same keys and values
-#define TW_WORD_BLOCK_BYTES 0  // of move.comp
-#define TW_WORD_RUN 0          // of sort.comp: the keys that are in order already
-#define TW_WORD_ROPE_DECAY 0   // these four are floats; this one is the log2 of the ratio of neighbouring angles
-#define TW_WORD_ROPE_FIRST 1
-#define TW_WORD_ROPE_LAST 2
-#define TW_WORD_ROPE_MAGNITUDE 3
-#define TW_WORD_ZOOM 0 // of UPSCALE: a float for each dimension
+#define TW_EXTRA_SLICE_LENGTH 0 // of matmuls and attention
+#define TW_EXTRA_TILES 1        // of matmuls: how many there are for each band of weights
+#define TW_EXTRA_HEADROOM 2     // of matmuls in halves: a float, by which the inputs are divided
+#define TW_EXTRA_SHARERS 1      // of attention: neighbouring heads with the same keys and values
+#define TW_EXTRA_BLOCK_BYTES 0  // of move.comp
+#define TW_EXTRA_SORTED 0       // of sort.comp: the keys that are in order already
+#define TW_EXTRA_ROPE_DECAY 0   // these four are floats; this one is the log2 of the ratio of neighbouring angles
+#define TW_EXTRA_ROPE_FIRST 1
+#define TW_EXTRA_ROPE_LAST 2
+#define TW_EXTRA_ROPE_MAGNITUDE 3
+#define TW_EXTRA_ZOOM 0 // of UPSCALE: a float for each dimension
 
-// ---- Sizes that the host needs to count groups
+// ---- Sizes that the host needs to count workgroups
 
-#define TW_THREADS 128u         // of a group
+#define TW_THREADS 128u         // of a workgroup
 #define TW_WIDE_THREADS 256u    // of a wide one, as kernels.def has it
 #define TW_ITEMS_PER_THREAD 4u  // at most
 #define TW_TILE_DEPTH 32u       // elements of a row that are multiplied at a time
 #define TW_TILE_OUTPUTS 64u     // rows of weights in a tile, and twice that with cooperative matrices
 #define TW_SMALL_TILE_ROWS 32u  // of inputs; a large tile is square
-#define TW_SORT_RUN 256u        // keys that the first pass puts in order
+#define TW_SORT_SPAN 256u       // keys that the first pass puts in order
 #define TW_KEY_BLOCK 64u        // keys that attention takes at a time
 #define TW_TILE_QUERIES 32u     // of attention in tiles
 #define TW_TILE_VALUES 128u     // likewise

@@ -17,13 +17,13 @@ FN void main() {
         const float kept = exp(get(part, args.shape[0]) - peak);
         total += kept * get(part, args.shape[0] + 1);
         UNROLL for (uint n = 0; n < TW_ITEMS_PER_THREAD; n++) {
-            sums[n] += kept * get_before(part, items.first + n * args.team, items.end);
+            sums[n] += kept * get_before(part, items.first + n * args.row_threads, items.end);
         }
     }
-    const Outlet outlet = final_outlet(items.at, total);
+    const Destination destination = final_destination(items.at, total);
     UNROLL for (uint n = 0; n < TW_ITEMS_PER_THREAD; n++) {
-        if (items.first + n * args.team < items.end) {
-            set_float(outlet.row, items.first + n * args.team, sums[n] * outlet.factor);
+        if (items.first + n * args.row_threads < items.end) {
+            set_float(destination.row, items.first + n * args.row_threads, sums[n] * destination.factor);
         }
     }
 }

@@ -1,5 +1,5 @@
 // Attention for VARIANT queries, at most 8, which is as fast as the cache can be read. For each block of keys the
-// threads form teams three times: to score a key, to weigh a query's scores, and to add up a value.
+// threads form thread groups three times: to score a key, to weigh a query's scores, and to add up a value.
 #include "shaders/lib/all.glsl"
 #include "shaders/lib/attention.glsl"
 
@@ -35,7 +35,7 @@ FN void start(Task task) {
     }
 }
 
-// Each thread of a team multiplies some of the elements, and masks some of the queries.
+// Each thread of a thread group multiplies some of the elements, and masks some of the queries.
 FN void score(Task task, Row keys, uint block) {
     const uint member = thread_index() % SCORERS, first = thread_index() / SCORERS * KEYS_EACH;
     float masks[KEYS_EACH * QUERIES_EACH], products[KEYS_EACH * VARIANT];
@@ -51,7 +51,7 @@ FN void score(Task task, Row keys, uint block) {
             masks[k * QUERIES_EACH + q] = unless_padding(rows[k], mask_at(mask, task, block + first + k));
             seen = is_hidden(masks[k * QUERIES_EACH + q]) ? seen : 1.0f;
         }
-        ends[k] = team_max(seen, SCORERS) != 0.0f ? extent(KEYS, 0) : 0u;
+        ends[k] = thread_group_max(seen, SCORERS) != 0.0f ? extent(KEYS, 0) : 0u;
         UNROLL for (uint n = 0; n < VARIANT; n++) {
             products[k * VARIANT + n] = 0.0f;
         }
@@ -70,7 +70,7 @@ FN void score(Task task, Row keys, uint block) {
             const uint mine = q * SCORERS + member;
             float product = 0.0f;
             UNROLL for (uint n = q * SCORERS; n < min((q + 1) * SCORERS, VARIANT); n++) {
-                const float whole = team_sum(products[k * VARIANT + n], SCORERS);
+                const float whole = thread_group_sum(products[k * VARIANT + n], SCORERS);
                 product = n == mine ? whole : product;
             }
             if (mine < VARIANT) {
@@ -89,12 +89,12 @@ FN void weigh() {
     for (uint i = n * TW_KEY_BLOCK + member; i < end; i += WEIGHERS) {
         peak = max(peak, weights[i]);
     }
-    peak = team_max(peak, WEIGHERS);
+    peak = thread_group_max(peak, WEIGHERS);
     for (uint i = n * TW_KEY_BLOCK + member; i < end; i += WEIGHERS) {
         weights[i] = weight_of(weights[i], peak);
         total += weights[i];
     }
-    total = team_sum(total, WEIGHERS);
+    total = thread_group_sum(total, WEIGHERS);
     if (n < VARIANT && member == 0) {
         shrinkage[n] = exp(old_peak - peak);
         totals[n] = totals[n] * shrinkage[n] + total;
@@ -106,14 +106,14 @@ FN void blend(Row values, uint block) {
     UNROLL for (uint n = 0; n < VARIANT; n++) {
         sums[n] = make_eight(sums[n].low * shrinkage[n], sums[n].high * shrinkage[n]);
     }
-    for (uint key = team_index(0u); key < TW_KEY_BLOCK; key += THREADS / args.team) {
+    for (uint key = thread_group_index(0u); key < TW_KEY_BLOCK; key += THREADS / args.row_threads) {
         float weight[VARIANT];
         bool counts = false;
         UNROLL for (uint n = 0; n < VARIANT; n++) {
             weight[n] = weights[n * TW_KEY_BLOCK + key];
             counts = counts || weight[n] != 0.0f;
         }
-        const Eight value = load_eight(rows_further(values, VALUES, cache_row(block, key)), 8 * place_in_team(),
+        const Eight value = load_eight(rows_further(values, VALUES, cache_row(block, key)), 8 * thread_group_rank(),
                                        counts ? extent(VALUES, 0) : 0u);
         UNROLL for (uint n = 0; n < VARIANT; n++) {
             sums[n] = make_eight(sums[n].low + value.low * weight[n], sums[n].high + value.high * weight[n]);
@@ -128,7 +128,7 @@ FN void share_four(uint at, vec4 four) {
     shares[at + 3] = four.w;
 }
 
-// Adds up the sums of all teams.
+// Adds up the sums of all thread groups.
 FN void finish(Task task) {
     ROLLED for (uint n = 0; n < min(VARIANT, query_count() - task.first_query); n++) {
         share_four(8 * thread_index(), sums[0].low);
@@ -139,18 +139,18 @@ FN void finish(Task task) {
         barrier();
         for (uint i = thread_index(); i < extent(VALUES, 0); i += THREADS) {
             float sum = 0.0f;
-            for (uint at = i; at < 8 * THREADS; at += 8 * args.team) {
+            for (uint at = i; at < 8 * THREADS; at += 8 * args.row_threads) {
                 sum += shares[at];
             }
-            const Outlet outlet = open_outlet(task, query_of(task, n), peaks[n], totals[n], i == 0);
-            set_float(outlet.row, i, sum * outlet.factor);
+            const Destination destination = open_destination(task, query_of(task, n), peaks[n], totals[n], i == 0);
+            set_float(destination.row, i, sum * destination.factor);
         }
         barrier();
     }
 }
 
 FN void main() {
-    const Task task = task_of(group_index(), VARIANT);
+    const Task task = task_of(workgroup_index(), VARIANT);
     const Row keys = first_row_of(KEYS, task), values = first_row_of(VALUES, task);
     start(task);
     barrier();

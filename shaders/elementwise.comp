@@ -113,14 +113,14 @@ FN void main() {
     if (OP == TW_OP_ADD_ID) {
         const uint id = get_expert(row_at(3, items.at.i2, 0, 0), items.at.i1, extent(2, 1));
         if (id == NOTHING) {
-            for (uint i = items.first; i < items.end; i += args.team) {
+            for (uint i = items.first; i < items.end; i += args.row_threads) {
                 set(result, i, get(row_of(1, items.at), i));
             }
             return;
         }
         second = row_at(2, id, 0, 0);
     }
-    for (uint i = items.first; i < items.end; i += args.team) {
+    for (uint i = items.first; i < items.end; i += args.row_threads) {
         set(result, i, element(items.at, second, i));
     }
 }

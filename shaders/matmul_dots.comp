@@ -1,8 +1,8 @@
-// Tiled products of quantized weights and quantized inputs.
+// Tiled matmuls of quantized weights and quantized inputs.
 #define WITH_DOTS
 #include "shaders/lib/all.glsl"
-#include "shaders/lib/levels.glsl"
-#include "shaders/lib/products.glsl"
+#include "shaders/lib/q8_activations.glsl"
+#include "shaders/lib/matmul_common.glsl"
 
 CONSTANT uint LEFT_ROWS = TW_TILE_OUTPUTS;
 CONSTANT uint RIGHT_ROWS = VARIANT;

@@ -1,6 +1,6 @@
-// Tiled products in floats.
+// Tiled matmuls in floats.
 #include "shaders/lib/all.glsl"
-#include "shaders/lib/products.glsl"
+#include "shaders/lib/matmul_common.glsl"
 
 CONSTANT uint LEFT_ROWS = TW_TILE_OUTPUTS;
 CONSTANT uint RIGHT_ROWS = VARIANT;

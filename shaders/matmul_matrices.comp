@@ -1,7 +1,7 @@
-// Tiled products on tensor cores.
+// Tiled matmuls on tensor cores.
 #define WITH_MATRICES
 #include "shaders/lib/all.glsl"
-#include "shaders/lib/products.glsl"
+#include "shaders/lib/matmul_common.glsl"
 
 CONSTANT uint LEFT_ROWS = 2 * TW_TILE_OUTPUTS;
 CONSTANT uint RIGHT_ROWS = VARIANT;

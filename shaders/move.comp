@@ -4,7 +4,7 @@
 #include "shaders/lib/sources.glsl"
 
 FN void copy_block(uint64_t to, uint64_t from) {
-    const uint bytes = args.words[TW_WORD_BLOCK_BYTES];
+    const uint bytes = args.extras[TW_EXTRA_BLOCK_BYTES];
     if (is_quantized(type_of(1))) {
         for (uint i = 0; i < bytes; i++) {
             store1(to + i, load1(from + i));

@@ -1,7 +1,7 @@
-// Rounds the inputs of a product to bytes. The shape is theirs; a thread takes 8 elements, and 4 threads a group.
+// Rounds the inputs of a matmul to bytes. The shape is theirs; a thread takes 8 elements, and 4 threads a block of 32.
 #define WITH_DOTS
 #include "shaders/lib/all.glsl"
-#include "shaders/lib/levels.glsl"
+#include "shaders/lib/q8_activations.glsl"
 
 FN float largest_of(vec4 values) {
     return max(max(abs(values.x), abs(values.y)), max(abs(values.z), abs(values.w)));
@@ -16,15 +16,16 @@ FN uint levels_of(vec4 values) {
 }
 
 FN void main() {
-    const uint stretches = parts_of(args.shape[0], args.stretch), row = team_index(group_index() / stretches);
-    const uint start = group_index() % stretches * args.stretch + 8 * place_in_team();
+    const uint stretches = parts_of(args.shape[0], args.stretch);
+    const uint row = thread_group_index(workgroup_index() / stretches);
+    const uint start = workgroup_index() % stretches * args.stretch + 8 * thread_group_rank();
     const uint end = row < row_count() ? args.shape[0] : 0u;
     const Place at = place_in_shape(min(row, row_count() - 1));
     const Eight values = eight_floats(row_of(1, at), start, end);
-    const float largest = team_max(max(largest_of(values.low), largest_of(values.high)), 4u);
+    const float largest = thread_group_max(max(largest_of(values.low), largest_of(values.high)), 4u);
     const float factor = largest > 1e-36f ? 127.0f / largest : 0.0f;
     const uint low = levels_of(values.low * factor), high = levels_of(values.high * factor);
-    const float sum = team_sum(float(add_byte_dot(add_byte_dot(0, low, BITS), high, BITS)), 2u);
+    const float sum = thread_group_sum(float(add_byte_dot(add_byte_dot(0, low, BITS), high, BITS)), 2u);
     const float next_sum = from_lane_xor(sum, 2u);
     if (start < end) {
         const Row result = row_of(TW_RESULT, at);

@@ -36,8 +36,9 @@ FN float angle_of(uint pair, uint token) {
     const Turn turn = turn_of(pair);
     const float position = get(row_at(2, 0, 0, 0), turn.axis * args.shape[2] + token);
     const float factor = has(3) ? get(row_at(3, 0, 0, 0), pair) : 1.0f;
-    const float angle = position * exp2(float(turn.power) * float_word(TW_WORD_ROPE_DECAY)) / factor;
-    const float first = float_word(TW_WORD_ROPE_FIRST), blended = max(float_word(TW_WORD_ROPE_LAST) - first, 0.001f);
+    const float angle = position * exp2(float(turn.power) * float_extra(TW_EXTRA_ROPE_DECAY)) / factor;
+    const float first = float_extra(TW_EXTRA_ROPE_FIRST);
+    const float blended = max(float_extra(TW_EXTRA_ROPE_LAST) - first, 0.001f);
     const float kept = (1.0f - clamp((float(pair) - first) / blended, 0.0f, 1.0f)) * float_param(TW_ROPE_BLEND);
     return within_one_turn(float_param(TW_ROPE_COMPRESSION) * angle * (1.0f - kept) + angle * kept);
 }
@@ -54,9 +55,9 @@ FN void main() {
     const Row from = row_of(1, items.at), result = row_of(TW_RESULT, to);
     const uint pairs = extent(1, 0) - args.shape[0], offset = args.params[TW_ROPE_OFFSET];
     const bool are_adjacent = args.params[TW_ROPE_MODE] == TW_ROPE_ADJACENT;
-    for (uint item = items.first; item < items.end; item += args.team) {
+    for (uint item = items.first; item < items.end; item += args.row_threads) {
         if (item < pairs) {
-            const float angle = angle_of(item, items.at.i2), magnitude = float_word(TW_WORD_ROPE_MAGNITUDE);
+            const float angle = angle_of(item, items.at.i2), magnitude = float_extra(TW_EXTRA_ROPE_MAGNITUDE);
             const float cosine = cos(angle) * magnitude, sine = sin(angle) * magnitude;
             const uint first = offset + (are_adjacent ? 2 * item : item), second = first + (are_adjacent ? 1u : pairs);
             const float x = get(from, first), y = get(from, second);

@@ -1,14 +1,15 @@
-// Ops that go over a whole row before they write: norms, totals, CUMSUM, SOFT_MAX and ARGMAX. A team takes a row.
+// Ops that go over a whole row before they write: norms, totals, CUMSUM, SOFT_MAX and ARGMAX. A thread group takes a
+// row.
 #include "shaders/lib/all.glsl"
 #include "shaders/lib/scores.glsl"
 
-// A team beyond the last row has an `end` of 0.
+// A thread group beyond the last row has an `end` of 0.
 FN float sum_of(Row row, uint end) {
     float sum = 0.0f;
-    for (uint i = place_in_team(); i < end; i += args.team) {
+    for (uint i = thread_group_rank(); i < end; i += args.row_threads) {
         sum += get(row, i);
     }
-    return team_sum(sum, args.team);
+    return thread_group_sum(sum, args.row_threads);
 }
 
 FN void norm(Place at, uint end) {
@@ -16,19 +17,19 @@ FN void norm(Place at, uint end) {
     const Row factors = tiled_row(TW_NORM_FACTOR, at), addends = tiled_row(TW_NORM_ADDEND, at);
     const float width = float(args.shape[0]), centre = OP == TW_OP_NORM ? sum_of(row, end) / width : 0.0f;
     float squares = 0.0f;
-    for (uint i = place_in_team(); i < end; i += args.team) {
+    for (uint i = thread_group_rank(); i < end; i += args.row_threads) {
         const float apart = get(row, i) - centre;
         squares += apart * apart;
     }
-    squares = team_sum(squares, args.team);
+    squares = thread_group_sum(squares, args.row_threads);
     const float epsilon = float_param(0);
     const float scale = 1.0f / (OP == TW_OP_L2_NORM ? max(sqrt(squares), epsilon) : sqrt(squares / width + epsilon));
 
     // A load cannot overtake a store, so several loads go first and wait together.
-    for (uint first = place_in_team(); first < end; first += TW_ITEMS_PER_THREAD * args.team) {
+    for (uint first = thread_group_rank(); first < end; first += TW_ITEMS_PER_THREAD * args.row_threads) {
         float values[TW_ITEMS_PER_THREAD];
         UNROLL for (uint n = 0; n < TW_ITEMS_PER_THREAD; n++) {
-            const uint i = first + n * args.team < end ? first + n * args.team : first;
+            const uint i = first + n * args.row_threads < end ? first + n * args.row_threads : first;
             values[n] = (get(row, i) - centre) * scale;
             if (has(TW_NORM_FACTOR)) {
                 values[n] *= get(factors, wrapped(i, extent(TW_NORM_FACTOR, 0)));
@@ -38,8 +39,8 @@ FN void norm(Place at, uint end) {
             }
         }
         UNROLL for (uint n = 0; n < TW_ITEMS_PER_THREAD; n++) {
-            if (first + n * args.team < end) {
-                set(result, first + n * args.team, values[n]);
+            if (first + n * args.row_threads < end) {
+                set(result, first + n * args.row_threads, values[n]);
             }
         }
     }
@@ -53,30 +54,31 @@ FN void soft_max(Place at, uint end) {
     const Row scores = row_of(1, at), mask = tiled_row(2, at), result = row_of(TW_RESULT, at);
     const float slope = alibi_slope(at.i2), sink = sink_of(3, at.i2);
     float own_peak = sink, total = 0.0f;
-    for (uint i = place_in_team(); i < end; i += args.team) {
+    for (uint i = thread_group_rank(); i < end; i += args.row_threads) {
         const float score = score_at(scores, mask, slope, i), peak = max(own_peak, score);
         total = total * exp(own_peak - peak) + exp(score - peak);
         own_peak = peak;
     }
-    const float peak = team_max(own_peak, args.team);
-    total = team_sum(total * exp(own_peak - peak), args.team) + (has(3) ? exp(sink - peak) : 0.0f);
-    for (uint i = place_in_team(); i < end; i += args.team) {
+    const float peak = thread_group_max(own_peak, args.row_threads);
+    total = thread_group_sum(total * exp(own_peak - peak), args.row_threads) + (has(3) ? exp(sink - peak) : 0.0f);
+    for (uint i = thread_group_rank(); i < end; i += args.row_threads) {
         set(result, i, exp(score_at(scores, mask, slope, i) - peak) / total);
     }
 }
 
-// Of equal values the last wins. Teams compare floats, so its position goes in two exact pieces.
+// Of equal values the last wins. Thread groups compare floats, so its position goes in two exact pieces.
 FN uint argmax(Row row, uint end) {
     float best = uintBitsToFloat(MINUS_INFINITY_BITS);
     uint position = 0;
-    for (uint i = place_in_team(); i < end; i += args.team) {
+    for (uint i = thread_group_rank(); i < end; i += args.row_threads) {
         const float value = get(row, i);
         position = value >= best ? i : position;
         best = value >= best ? value : best;
     }
-    position = best == team_max(best, args.team) ? position : 0u;
-    const uint upper = uint(team_max(float(position >> 16), args.team));
-    return upper << 16 | uint(team_max(position >> 16 == upper ? float(position & 0xffff) : 0.0f, args.team));
+    position = best == thread_group_max(best, args.row_threads) ? position : 0u;
+    const uint upper = uint(thread_group_max(float(position >> 16), args.row_threads));
+    return upper << 16 |
+           uint(thread_group_max(position >> 16 == upper ? float(position & 0xffff) : 0.0f, args.row_threads));
 }
 
 SHARED(float, stretch_totals, TW_WIDE_THREADS);
@@ -84,8 +86,8 @@ SHARED(float, stretch_totals, TW_WIDE_THREADS);
 // Each thread takes one stretch of the row, and starts from the totals of the stretches before it.
 FN void cumulative_sum(Place at, uint end) {
     const Row row = row_of(1, at), result = row_of(TW_RESULT, at);
-    const uint stretch = (args.shape[0] + args.team - 1) / args.team;
-    const uint first = min(place_in_team() * stretch, end), last = min(first + stretch, end);
+    const uint stretch = (args.shape[0] + args.row_threads - 1) / args.row_threads;
+    const uint first = min(thread_group_rank() * stretch, end), last = min(first + stretch, end);
     float sum = 0.0f;
     for (uint i = first; i < last; i++) {
         sum += get(row, i);
@@ -93,7 +95,7 @@ FN void cumulative_sum(Place at, uint end) {
     stretch_totals[thread_index()] = sum;
     barrier();
     sum = 0.0f;
-    for (uint earlier = thread_index() - place_in_team(); earlier < thread_index(); earlier++) {
+    for (uint earlier = thread_index() - thread_group_rank(); earlier < thread_index(); earlier++) {
         sum += stretch_totals[earlier];
     }
     for (uint i = first; i < last; i++) {
@@ -103,9 +105,9 @@ FN void cumulative_sum(Place at, uint end) {
 }
 
 FN void main() {
-    const uint row = team_index(group_index()), end = row < row_count() ? args.shape[0] : 0u;
+    const uint row = thread_group_index(workgroup_index()), end = row < row_count() ? args.shape[0] : 0u;
     const Place at = place_in_shape(min(row, row_count() - 1));
-    const bool writes_total = row < row_count() && place_in_team() == 0;
+    const bool writes_total = row < row_count() && thread_group_rank() == 0;
     if (OP == TW_OP_SOFT_MAX) {
         soft_max(at, end);
     } else if (OP == TW_OP_CUMSUM) {

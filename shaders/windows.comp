@@ -2,8 +2,8 @@
 // [width, height, channels, batch].
 #include "shaders/lib/all.glsl"
 
-FN int64_t slid(uint position, uint stride_word, uint padding_word) {
-    return int64_t(position) * int_param(stride_word) - int_param(padding_word);
+FN int64_t slid(uint position, uint stride_param, uint padding_param) {
+    return int64_t(position) * int_param(stride_param) - int_param(padding_param);
 }
 
 // The parameters are the strides, the paddings and the dilations of both axes. Operand 1 gives the kernel's shape.
@@ -49,7 +49,7 @@ FN uint scale_mode() {
 
 // A GPU's quotient may be off in its last bits, which would pick another pixel. One more step corrects it.
 FN float unzoomed(float position, uint dim) {
-    const float zoom = float_word(TW_WORD_ZOOM + dim), guess = position / zoom;
+    const float zoom = float_extra(TW_EXTRA_ZOOM + dim), guess = position / zoom;
     return guess + fma(-guess, zoom, position) / zoom;
 }
 
@@ -116,7 +116,7 @@ FN float convolve(Place at, uint channel) {
 FN void main() {
     const Items items = my_items();
     const Row result = row_of(TW_RESULT, items.at);
-    for (uint i = items.first; i < items.end; i += args.team) {
+    for (uint i = items.first; i < items.end; i += args.row_threads) {
         set(result, i,
             OP == TW_OP_IM2COL    ? im2col(items.at, i)
             : OP == TW_OP_POOL_2D ? pool(items.at, i)

@@ -150,7 +150,7 @@ static const family RECENT[] = {
     {"ROPE", HALVES, "T:64,3,5 < T:64,3,5 i32:5 | 0 64 2 " EXACT_YARN},
     {"ROPE", F32, "22,3,5 < 22,3,5 i32:5 | 0 16 0 " EXACT_YARN "; VIEW 66,5 < @2; SET_ROWS f16:66,9 < @3 i64:5"},
 
-    // Precisions: of the sums, of the inputs, and of two products that may be fused only if theirs agree.
+    // Precisions: of the sums, of the inputs, and of two matmuls that may be fused only if theirs agree.
     {"MUL_MAT", "f16 q4_0", "35,19 < T:288,35 288,19 | 15"},
     {"MUL_MAT", "q8_0 q4_K", "35 < T:512,35 512 | 0 0 0 10"},
     {"MUL_MAT", "f16 q6_K", "35,19 < T:512,35 512,19 | 10 0 0 15"},
@@ -202,7 +202,7 @@ static const family FULL_SIZE[] = {
     {"FLASH_ATTN_EXT", "f16", "128,32,512 < 128,512,32 T:128,4096,8 T:128,4096,8 f16:4096,512 | .09 0. 0."},
 };
 
-static size_t count_words(const char *list) {
+static size_t count_names(const char *list) {
     size_t count = 1;
     while ((list = strchr(list, ' '))) {
         list++;
@@ -211,25 +211,25 @@ static size_t count_words(const char *list) {
     return count;
 }
 
-static void copy_word(char word[TW_MAX_WORD], const char *list, size_t index) {
+static void copy_name(char name[TW_MAX_WORD], const char *list, size_t index) {
     for (; index; index--) {
         list += strcspn(list, " ") + 1;
     }
-    tw_format(word, TW_MAX_WORD, "%.*s", (int)strcspn(list, " "), list);
+    tw_format(name, TW_MAX_WORD, "%.*s", (int)strcspn(list, " "), list);
 }
 
 // If the case is not in the list, `index` is left counting from its end.
 static bool find_case(const family *list, size_t lines, size_t *index, tw_case *found) {
     for (size_t line = 0; line < lines; line++) {
         const family *cases = &list[line];
-        const size_t types = count_words(cases->types), count = types * count_words(cases->ops);
+        const size_t types = count_names(cases->types), count = types * count_names(cases->ops);
         if (*index < count) {
             *found = (tw_case){.pattern = cases->pattern,
                                .is_large = list == LARGE || list == FULL_SIZE,
                                .skips_experts = list == SKIPPING};
             found->in_short_form = found->is_large || *index % types == (line + *index / types) % types;
-            copy_word(found->op, cases->ops, *index / types);
-            copy_word(found->type, cases->types, *index % types);
+            copy_name(found->op, cases->ops, *index / types);
+            copy_name(found->type, cases->types, *index % types);
             return true;
         }
         *index -= count;
@@ -246,7 +246,7 @@ bool tw_full_size_case_at(size_t index, tw_case *found) {
     return find_case(FULL_SIZE, TW_COUNT(FULL_SIZE), &index, found);
 }
 
-tw_sketch tw_sketch_case(const tw_case *chosen) {
+tw_parsed_graph tw_parse_case(const tw_case *chosen) {
     char text[512];
     tw_format(text, sizeof text, "%s ", chosen->op);
     for (const char *next = chosen->pattern; *next; next++) {
@@ -255,19 +255,19 @@ tw_sketch tw_sketch_case(const tw_case *chosen) {
     }
     tw_vocabulary vocabulary;
     tw_vocabulary_init(&vocabulary);
-    tw_sketch sketch = {0};
+    tw_parsed_graph parsed = {0};
     for (char *rest = text; rest;) {
         char *node = tw_trim(strsep(&rest, ";"));
         const char *op = strsep(&node, " ");
-        tw_sketch_add(&sketch, &vocabulary, op, node);
-        tw_tensor *added = tw_sketch_result(&sketch);
+        tw_notation_append(&parsed, &vocabulary, op, node);
+        tw_tensor *added = tw_parsed_result(&parsed);
         if (added->op == TW_OP_VIEW) {
             added->view = added->src[0];
-            added->offset = sketch.tensors[added->view].offset + (uint64_t)added->params[0];
+            added->offset = parsed.tensors[added->view].offset + (uint64_t)added->params[0];
         } else if (added->op == TW_OP_CPY) {
-            added->src[1] = (int32_t)sketch.count - 1; // as in ggml's casts; its kernels look there
+            added->src[1] = (int32_t)parsed.count - 1; // as in ggml's casts; its kernels look there
         }
     }
-    tw_sketch_result(&sketch)->flags = TW_TENSOR_OUTPUT;
-    return sketch;
+    tw_parsed_result(&parsed)->flags = TW_TENSOR_OUTPUT;
+    return parsed;
 }

@@ -1,15 +1,16 @@
 // The cases that every engine must pass: small graphs, each written once for a list of ops and a list of types.
 #pragma once
 
-#include "core/sketch.h"
+#include "core/graph_notation.h"
 
 typedef struct {
     char op[TW_MAX_WORD]; // of the first node
     char type[TW_MAX_WORD];
-    const char *pattern; // the nodes as sketches, with "T:" for the type; each after the first starts with "; OP "
-    bool in_short_form;  // one type of each pattern
-    bool is_large;       // has the sizes of a model, so that its time means something
-    bool skips_experts;  // some of its ids are TW_SKIPPED_ID, which a pattern cannot say
+    const char
+        *pattern;       // the nodes in graph notation, with "T:" for the type; each after the first starts with "; OP "
+    bool in_short_form; // one type of each pattern
+    bool is_large;      // has the sizes of a model, so that its time means something
+    bool skips_experts; // some of its ids are TW_SKIPPED_ID, which a pattern cannot say
 } tw_case;
 
 // False past the last one.
@@ -19,4 +20,4 @@ bool tw_case_at(size_t index, tw_case *found);
 bool tw_full_size_case_at(size_t index, tw_case *found);
 
 // Its last node is an output, and its views lie in what they view.
-tw_sketch tw_sketch_case(const tw_case *chosen);
+tw_parsed_graph tw_parse_case(const tw_case *chosen);

@@ -97,12 +97,12 @@ static bool compute(tw_engine_device on, const tw_graph *graph, uint8_t *memory,
     tw_region whole = {.size = size};
     tw_tensor_init(&whole.tensor);
     whole.tensor.type = TW_TYPE_I32;
-    whole.tensor.buffer = TW_SKETCH_BUFFER;
+    whole.tensor.buffer = TW_NOTATION_BUFFER;
     for (int dim = 0; dim < TW_MAX_DIMS; dim++) {
         whole.tensor.ne[dim] = dim ? 1 : (int64_t)(size / sizeof(int32_t));
         whole.tensor.nb[dim] = dim ? size : sizeof(int32_t);
     }
-    tw_buffer *buffers[TW_SKETCH_BUFFER + 1] = {0}, **buffer = &buffers[TW_SKETCH_BUFFER];
+    tw_buffer *buffers[TW_NOTATION_BUFFER + 1] = {0}, **buffer = &buffers[TW_NOTATION_BUFFER];
     if (!on.engine->allocate(on.device, size, buffer, error)) {
         return false;
     }
@@ -157,9 +157,9 @@ static double relative_error(const tw_tensor *result, uint8_t *actual, uint8_t *
     double difference = 0, magnitude = 0;
     for (int64_t row = 0; row < tw_elements(result) / result->ne[0]; row++) {
         const tw_row ours = result_row(actual, result, row), theirs = result_row(expected, result, row);
-        for (int64_t start = 0; start < result->ne[0]; start += TW_RUN) {
-            const int64_t length = TW_MIN(TW_RUN, result->ne[0] - start);
-            float rooms[2][TW_RUN];
+        for (int64_t start = 0; start < result->ne[0]; start += TW_SPAN_LENGTH) {
+            const int64_t length = TW_MIN(TW_SPAN_LENGTH, result->ne[0] - start);
+            float rooms[2][TW_SPAN_LENGTH];
             const float *a = tw_load(ours, start, length, rooms[0]), *b = tw_load(theirs, start, length, rooms[1]);
             for (int64_t i = 0; i < length; i++) {
                 const double apart = a[i] == b[i] || (isnan(a[i]) && isnan(b[i])) ? 0 : (double)a[i] - b[i];
@@ -195,8 +195,8 @@ static void judge(const tw_graph *graph, uint8_t *before, uint8_t *actual, uint8
 
 bool tw_test_case(const tw_case *chosen, uint64_t seed, tw_engine_device tested, tw_engine_device reference,
                   tw_case_result *result, tw_error *error) {
-    tw_sketch sketch = tw_sketch_case(chosen);
-    tw_graph graph = tw_sketch_graph(&sketch);
+    tw_parsed_graph parsed = tw_parse_case(chosen);
+    tw_graph graph = tw_parsed_as_graph(&parsed);
     bool accepted, checkable;
     if (!accepts_case(tested, chosen, &graph, &accepted, error) ||
         !accepts_case(reference, chosen, &graph, &checkable, error)) {
@@ -234,8 +234,8 @@ bool tw_test_case(const tw_case *chosen, uint64_t seed, tw_engine_device tested,
 }
 
 bool tw_time_case(const tw_case *chosen, tw_engine_device tested, int64_t *time, tw_error *error) {
-    tw_sketch sketch = tw_sketch_case(chosen);
-    tw_graph graph = tw_sketch_graph(&sketch);
+    tw_parsed_graph parsed = tw_parse_case(chosen);
+    tw_graph graph = tw_parsed_as_graph(&parsed);
     bool accepted;
     uint64_t size;
     *time = 0;

@@ -15,7 +15,7 @@ typedef struct {
 #define ROW_TOTAL  {tw_cpu_row_total, NULL}
 #define RANK       {tw_cpu_rank, NULL}
 #define COPY       {tw_cpu_copy, NULL}
-#define PRODUCT    {tw_cpu_product, tw_cpu_count_tiles}
+#define MATMUL    {tw_cpu_matmul, tw_cpu_count_tiles}
 
 static const definition DEFINITIONS[TW_KNOWN_OPS] = {
     [TW_OP_ADD] = ARITHMETIC, [TW_OP_SUB] = ARITHMETIC, [TW_OP_MUL] = ARITHMETIC, [TW_OP_DIV] = ARITHMETIC,
@@ -53,7 +53,7 @@ static const definition DEFINITIONS[TW_KNOWN_OPS] = {
     [TW_OP_GET_ROWS] = {tw_cpu_get_rows, NULL},
     [TW_OP_SET_ROWS] = {tw_cpu_set_rows, tw_cpu_count_matrices},
 
-    [TW_OP_MUL_MAT] = PRODUCT, [TW_OP_MUL_MAT_ID] = PRODUCT,
+    [TW_OP_MUL_MAT] = MATMUL, [TW_OP_MUL_MAT_ID] = MATMUL,
 
     [TW_OP_SOFT_MAX] = {tw_cpu_soft_max, NULL},
     [TW_OP_FLASH_ATTN_EXT] = {tw_cpu_flash_attention, NULL},
@@ -68,11 +68,11 @@ static const definition DEFINITIONS[TW_KNOWN_OPS] = {
 };
 // clang-format on
 
-// The other two fusions need no kernel of their own: see tw_outlet.
+// The other two fusions need no kernel of their own: see tw_epilogue.
 void tw_cpu_assign(tw_job *job, tw_fusion fusion) {
     const tw_operand *node = job->nodes[0];
     const definition *op = &DEFINITIONS[node->op];
-    job->kernel = fusion == TW_FUSED_GATE ? tw_cpu_gated_product : op->kernel;
+    job->kernel = fusion == TW_FUSED_GATE ? tw_cpu_gated_matmul : op->kernel;
     job->tasks = op->count ? op->count(node) : tw_row_count(node);
     if (fusion == TW_FUSED_ROPE) {
         job->kernel = tw_cpu_rope_into_rows;

@@ -13,7 +13,7 @@ static const tw_tuning *tuning;
 
 static bool load(const tw_engine_options *options, tw_error *error) {
     threads = options->threads;
-    tw_native_learn_words();
+    tw_native_init_vocabulary();
     return tw_choose_tuning(&tuning, error);
 }
 

@@ -4,10 +4,10 @@
 #include "backends/cpu/blocks.h"
 #include "core/half.h"
 
-// Element `i` of fields of `bits` bits. Each `run` of bytes holds `run` elements in its lowest bits, then the next.
-static inline int field(const uint8_t *bytes, int i, int bits, int run) {
-    const int per_run = run * 8 / bits;
-    return bytes[i / per_run * run + i % run] >> (i % per_run / run * bits) & ((1 << bits) - 1);
+// Element `i` of fields of `bits` bits. Each `span` of bytes holds `span` elements in its lowest bits, then the next.
+static inline int field(const uint8_t *bytes, int i, int bits, int span) {
+    const int per_span = span * 8 / bits;
+    return bytes[i / per_span * span + i % span] >> (i % per_span / span * bits) & ((1 << bits) - 1);
 }
 
 // ---- Blocks of 32, with one scale

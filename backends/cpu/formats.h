@@ -1,4 +1,4 @@
-// The quantized formats: how a block of bytes stands for a run of numbers.
+// The quantized formats: how a block of bytes stands for a span of numbers.
 #pragma once
 
 #include "core/vocabulary.h"

@@ -41,7 +41,7 @@ struct tw_job {
     uint64_t scratch_size;
     uint8_t *scratch;
     int64_t band;      // rows of weights in a task
-    bool takes_panels; // as the first source of its products
+    bool takes_panels; // as the first source of its matmuls
 
     atomic_bool failed; // whoever sets it fills in the two below
     int64_t bad_index;
@@ -79,14 +79,14 @@ static inline tw_row tw_tiled_row(const tw_operand *tensor, tw_place at) {
     return tw_row_at(tensor, at.i1 % tensor->ne[1], at.i2 % tensor->ne[2], at.i3 % tensor->ne[3]);
 }
 
-// A row of a tensor whose every matrix serves a run of neighbouring matrices of `users`.
+// A row of a tensor whose every matrix serves a span of neighbouring matrices of `users`.
 static inline tw_row tw_shared_row(const tw_operand *tensor, int64_t i1, const tw_operand *users, tw_place at) {
     return tw_row_at(tensor, i1, at.i2 / (users->ne[2] / tensor->ne[2]), at.i3 / (users->ne[3] / tensor->ne[3]));
 }
 
-static inline float tw_float_param(const tw_operand *node, int word) {
+static inline float tw_float_param(const tw_operand *node, int index) {
     float value;
-    memcpy(&value, &node->params[word], sizeof value);
+    memcpy(&value, &node->params[index], sizeof value);
     return value;
 }
 
@@ -116,23 +116,24 @@ typedef struct {
     } terms[TW_MAX_FUSED - 1];
     size_t term_count;
     tw_row result;
-} tw_outlet;
+} tw_epilogue;
 
-static inline tw_outlet tw_outlet_at(const tw_job *job, tw_place at) {
-    tw_outlet outlet = {.term_count = job->node_count - 1, .result = tw_row_of(job->nodes[job->node_count - 1], at)};
-    for (size_t i = 0; i < outlet.term_count; i++) {
+static inline tw_epilogue tw_epilogue_at(const tw_job *job, tw_place at) {
+    tw_epilogue epilogue = {.term_count = job->node_count - 1,
+                            .result = tw_row_of(job->nodes[job->node_count - 1], at)};
+    for (size_t i = 0; i < epilogue.term_count; i++) {
         const tw_operand *node = job->nodes[i + 1], *term = node->src[node->src[0] == job->nodes[i]];
-        outlet.terms[i].row = tw_tiled_row(term, at);
-        outlet.terms[i].width = term->ne[0];
-        outlet.terms[i].multiplies = node->op == TW_OP_MUL;
+        epilogue.terms[i].row = tw_tiled_row(term, at);
+        epilogue.terms[i].width = term->ne[0];
+        epilogue.terms[i].multiplies = node->op == TW_OP_MUL;
     }
-    return outlet;
+    return epilogue;
 }
 
-static inline void tw_emit(const tw_outlet *outlet, int64_t i0, float value) {
-    for (size_t i = 0; i < outlet->term_count; i++) {
-        const float term = tw_get(outlet->terms[i].row, i0 % outlet->terms[i].width);
-        value = outlet->terms[i].multiplies ? value * term : value + term;
+static inline void tw_emit(const tw_epilogue *epilogue, int64_t i0, float value) {
+    for (size_t i = 0; i < epilogue->term_count; i++) {
+        const float term = tw_get(epilogue->terms[i].row, i0 % epilogue->terms[i].width);
+        value = epilogue->terms[i].multiplies ? value * term : value + term;
     }
-    tw_set(outlet->result, i0, value);
+    tw_set(epilogue->result, i0, value);
 }

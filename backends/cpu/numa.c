@@ -42,17 +42,17 @@ int tw_numa_place(const char *root, const cpu_set_t *allowed, size_t thread, siz
 }
 
 // A lone thread stays free, or the first node would get those of all clients.
-void tw_numa_find_seat(tw_numa_seat *seat, size_t thread, size_t count) {
+void tw_numa_find_binding(tw_numa_binding *binding, size_t thread, size_t count) {
     int policy;
     const bool is_free = syscall(SYS_get_mempolicy, &policy, NULL, 0, NULL, 0) == 0 && policy == MPOL_DEFAULT &&
-                         sched_getaffinity(0, sizeof seat->allowed, &seat->allowed) == 0;
-    seat->node = is_free && count > 1 ? tw_numa_place("", &seat->allowed, thread, count, &seat->cpus) : -1;
+                         sched_getaffinity(0, sizeof binding->allowed, &binding->allowed) == 0;
+    binding->node = is_free && count > 1 ? tw_numa_place("", &binding->allowed, thread, count, &binding->cpus) : -1;
 }
 
-void tw_numa_sit(const tw_numa_seat *seat, bool down) {
-    if (seat->node >= 0) {
-        const bool moved = sched_setaffinity(0, sizeof seat->cpus, down ? &seat->cpus : &seat->allowed) == 0;
-        own_node = moved && down ? seat->node : -1;
+void tw_numa_bind(const tw_numa_binding *binding, bool bound) {
+    if (binding->node >= 0) {
+        const bool moved = sched_setaffinity(0, sizeof binding->cpus, bound ? &binding->cpus : &binding->allowed) == 0;
+        own_node = moved && bound ? binding->node : -1;
     }
 }
 

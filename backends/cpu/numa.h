@@ -13,12 +13,12 @@ int tw_numa_place(const char *root, const cpu_set_t *allowed, size_t thread, siz
 typedef struct {
     int node; // or -1
     cpu_set_t cpus, allowed;
-} tw_numa_seat;
+} tw_numa_binding;
 
-void tw_numa_find_seat(tw_numa_seat *seat, size_t thread, size_t count);
+void tw_numa_find_binding(tw_numa_binding *binding, size_t thread, size_t count);
 
-// Binds the calling thread to the seat, or frees it again.
-void tw_numa_sit(const tw_numa_seat *seat, bool down);
+// Restricts the calling thread to the binding's CPUs or, if `bound` is false, lifts that restriction.
+void tw_numa_bind(const tw_numa_binding *binding, bool bound);
 
-// Moves the whole pages of a range to the node of the calling thread, if it sits on one.
+// Moves the whole pages of a range to the node of the calling thread, if it is bound to one.
 void tw_numa_attract(uint8_t *start, size_t size);

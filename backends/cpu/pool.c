@@ -30,8 +30,8 @@ struct tw_pool {
     const tw_phase *phases;
     size_t phase_count;
     size_t size, started;
-    tw_numa_seat callers_seat; // only during a run, or the threads that it starts would inherit it
-    atomic_uint calls;         // what helpers sleep on
+    tw_numa_binding callers_binding; // only during a run, or the threads that it starts would inherit it
+    atomic_uint calls;               // what helpers sleep on
     atomic_bool is_open, is_ending;
     char gap[APART];
     _Atomic uint64_t finished;
@@ -95,9 +95,9 @@ static void take_part(tw_pool *pool, size_t self) {
 static void *help(void *argument) {
     tw_pool *pool = ((member *)argument)->pool;
     const size_t self = (size_t)((member *)argument - pool->members);
-    tw_numa_seat seat;
-    tw_numa_find_seat(&seat, self, pool->size);
-    tw_numa_sit(&seat, true);
+    tw_numa_binding binding;
+    tw_numa_find_binding(&binding, self, pool->size);
+    tw_numa_bind(&binding, true);
     for (unsigned answered = 0; !pool->is_ending;) {
         syscall(SYS_futex, &pool->calls, FUTEX_WAIT_PRIVATE, answered, NULL);
         answered = pool->calls;
@@ -134,7 +134,7 @@ bool tw_pool_create(tw_pool **pool, int threads, tw_error *error) {
             return false;
         }
     }
-    tw_numa_find_seat(&self->callers_seat, 0, size);
+    tw_numa_find_binding(&self->callers_binding, 0, size);
     *pool = self;
     return true;
 }
@@ -157,9 +157,9 @@ void tw_pool_run(tw_pool *pool, const tw_phase *phases, size_t count) {
     }
     pool->is_open = true;
     call_helpers(pool);
-    tw_numa_sit(&pool->callers_seat, true);
+    tw_numa_bind(&pool->callers_binding, true);
     take_part(pool, 0);
-    tw_numa_sit(&pool->callers_seat, false);
+    tw_numa_bind(&pool->callers_binding, false);
     pool->is_open = false;
     // In this order, the two counts are equal only if no helper was inside between their readings.
     for (uint64_t left, entered; left = pool->left, entered = pool->entered, left != entered;) {

@@ -16,7 +16,7 @@ static void decode(tw_row row, int64_t start, int64_t count, float *values) {
     }
 }
 
-const float *tw_load(tw_row row, int64_t start, int64_t count, float room[TW_RUN]) {
+const float *tw_load(tw_row row, int64_t start, int64_t count, float room[TW_SPAN_LENGTH]) {
     if (row.type == TW_TYPE_F32 && row.stride == sizeof(float)) {
         return tw_block_at(row, start);
     }
@@ -61,9 +61,9 @@ void tw_copy_elements(tw_row to, int64_t to_start, tw_row from, int64_t from_sta
         copy_blocks(to, to_start, from, from_start, count);
         return;
     }
-    for (int64_t done = 0; done < count; done += TW_RUN) {
-        const int64_t length = TW_MIN(TW_RUN, count - done);
-        float room[TW_RUN] = {0};
+    for (int64_t done = 0; done < count; done += TW_SPAN_LENGTH) {
+        const int64_t length = TW_MIN(TW_SPAN_LENGTH, count - done);
+        float room[TW_SPAN_LENGTH] = {0};
         tw_store(to, to_start + done, length, tw_load(from, from_start + done, length, room));
     }
 }

@@ -4,7 +4,7 @@
 #include "backends/cpu/formats.h"
 #include "core/half.h"
 
-#define TW_RUN TW_LARGEST_BLOCK // elements that a kernel holds on its stack at a time
+#define TW_SPAN_LENGTH TW_LARGEST_BLOCK // elements that a kernel holds on its stack at a time
 
 typedef struct {
     uint8_t *data;   // aligned for the type
@@ -53,8 +53,8 @@ static inline void tw_set(tw_row row, int64_t i, float value) {
     }
 }
 
-// Up to TW_RUN elements from `start` on: in `room`, or where they lie if they are floats already.
-const float *tw_load(tw_row row, int64_t start, int64_t count, float room[TW_RUN]);
+// Up to TW_SPAN_LENGTH elements from `start` on: in `room`, or where they lie if they are floats already.
+const float *tw_load(tw_row row, int64_t start, int64_t count, float room[TW_SPAN_LENGTH]);
 
 // `start` and `count` are whole blocks.
 void tw_store(tw_row row, int64_t start, int64_t count, const float *values);

@@ -29,7 +29,7 @@ static void convert_panels(void *context, int64_t first, int64_t end) {
             tw_panel_gather(panel, shape, old, matrix->row_bytes, self->lanes);
         }
     }
-    // Products deal out the rows of a matrix as this does.
+    // Matmuls deal out the rows of a matrix as this does.
     tw_numa_attract(lowest, (size_t)(panel - lowest) + size);
 }
 

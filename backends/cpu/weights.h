@@ -1,4 +1,4 @@
-// Quantized weights are rearranged into panels where they lie, before the first product with them. Whatever else meets
+// Quantized weights are rearranged into panels where they lie, before the first matmul with them. Whatever else meets
 // their bytes finds them in the original order again.
 #pragma once
 
@@ -12,7 +12,7 @@ struct tw_matrix {
     enum {
         TW_AS_WRITTEN,
         TW_IN_PANELS,
-        TW_KEPT_PLAIN, // something other than a product uses it
+        TW_KEPT_PLAIN, // something other than a matmul uses it
     } order;
 };
 
@@ -22,7 +22,7 @@ typedef enum {
     TW_TO_KEEP, // for a kernel, which will come again
 } tw_purpose;
 
-// Notes the first source of a product, if it can be rearranged. False when memory runs out.
+// Notes the first source of a matmul, if it can be rearranged. False when memory runs out.
 TW_MUST_CHECK bool tw_note_weights(tw_device *device, tw_buffer *buffer, const tw_operand *weights);
 
 bool tw_has_noted_weights(const tw_device *device, tw_buffer *buffer, const tw_operand *weights);

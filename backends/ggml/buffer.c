@@ -5,7 +5,7 @@
 #include <sys/mman.h>
 
 #include "backends/ggml/bridge/objects.h"
-#include "backends/ggml/words.h"
+#include "backends/ggml/op_map.h"
 #include "core/map.h"
 #include "core/text.h"
 

@@ -1,8 +1,8 @@
 // The `ggml` engine: hosts whatever devices an installed llama.cpp has.
 #include "backends/ggml/buffer.h"
 #include "backends/ggml/library.h"
+#include "backends/ggml/op_map.h"
 #include "backends/ggml/program.h"
-#include "backends/ggml/words.h"
 #include "core/log.h"
 
 static tw_ggml_identity identity;
@@ -16,7 +16,7 @@ static bool load(const tw_engine_options *options, tw_error *error) {
     }
     tw_ggml.set_abort_callback(options->on_fatal_error);
     identity = tw_ggml_identify();
-    tw_ggml_learn_words();
+    tw_ggml_build_op_map();
     return tw_ggml_find_devices(options, error);
 }
 

@@ -6,11 +6,11 @@
 #include "backends/ggml/bridge/staging.h"
 #include "backends/ggml/buffer.h"
 #include "backends/ggml/fallback.h"
+#include "backends/ggml/op_map.h"
 #include "backends/ggml/skipping.h"
-#include "backends/ggml/words.h"
 #include "core/log.h"
 
-// A run of nodes for one backend.
+// Consecutive nodes for one backend.
 typedef struct {
     ggml_backend_t backend; // NULL for a single node that is staged through host memory
     bool screens_ids;       // of its single node, as skipping.h describes

@@ -3,7 +3,7 @@
 set(TW_CUDA_TARGETS "75;80;90;100;120" CACHE STRING "Compute capabilities to compile for; empty for no CUDA engine")
 set(TW_HIP_TARGETS "gfx906;gfx90a;gfx1030" CACHE STRING "AMD GPUs to compile for; empty for no HIP engine")
 
-set(host_sources device.c engine.c gpus.c instances.c memory.c parcels.c program.c)
+set(host_sources device.c engine.c gpus.c instances.c memory.c peer_copies.c program.c)
 set(kernel_sources kernels/attention.cu kernels/general.cu kernels/matmul.cu kernels/matvec.cu)
 list(TRANSFORM host_sources PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
 list(TRANSFORM kernel_sources PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)

@@ -1,6 +1,6 @@
 #include "backends/gpu/device.h"
 
-#include "backends/gpu/parcels.h"
+#include "backends/gpu/peer_copies.h"
 #include "core/memory.h"
 
 bool tw_gpu_enter(const tw_device *device, tw_error *error) {
@@ -78,7 +78,7 @@ bool tw_gpu_open(size_t index, tw_device **device, tw_error *error) {
         return tw_fail_memory(error);
     }
     *self = (tw_device){.index = index, .gpu = tw_gpu_at(index), .period = 1, .scratch = {&tw_engine_3, self, NULL}};
-    tw_gpu_parcels_join();
+    tw_gpu_peer_copies_retain();
     if (!equip(self, error)) {
         tw_gpu_close(self);
         return false;
@@ -119,5 +119,5 @@ void tw_gpu_close(tw_device *device) {
     unpin(device->staging.data);
     unpin(device->fault);
     free(device);
-    tw_gpu_parcels_leave();
+    tw_gpu_peer_copies_release();
 }

@@ -2,7 +2,7 @@
 #include "backends/coverage.h"
 #include "backends/gpu/device.h"
 #include "backends/gpu/memory.h"
-#include "backends/gpu/parcels.h"
+#include "backends/gpu/peer_copies.h"
 #include "backends/gpu/program.h"
 
 const tw_engine tw_engine_3 = {

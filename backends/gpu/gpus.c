@@ -93,7 +93,7 @@ bool tw_gpu_load(const tw_engine_options *options, tw_error *error) {
         return tw_fail(error, TW_INVALID, TW_GPU_PEER_COPIES " takes 0 or 1");
     }
     allows_peer_copies = !peers || *peers != '0';
-    tw_native_learn_words();
+    tw_native_init_vocabulary();
     gpu_count = 0;
     int count = 0;
     const tw_gpu_result result = GPU(GetDeviceCount)(&count);

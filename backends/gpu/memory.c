@@ -84,7 +84,7 @@ static bool choose_stream(tw_device *device, tw_buffer *buffer, uint64_t size, i
 }
 
 // Leaves the half that is full for the other one, once the GPU is done with that.
-static bool turn_over(tw_device *device, tw_error *error) {
+static bool switch_halves(tw_device *device, tw_error *error) {
     tw_gpu_staging *staging = &device->staging;
     for (int stream = 0; stream < TW_GPU_STREAMS; stream++) {
         if (!tw_gpu_check(GPU(EventSynchronize)(staging->emptied[1 - staging->half][stream]), "finish a transfer",
@@ -101,7 +101,7 @@ static uint8_t *take_staging(tw_device *device, uint64_t size, tw_error *error) 
     tw_gpu_staging *staging = &device->staging;
     if ((!staging->data &&
          !tw_gpu_check(GPU(HostAlloc)((void **)&staging->data, 2 * HALF_STAGING, 0), "pin memory", error)) ||
-        (staging->taken + size > HALF_STAGING && !turn_over(device, error))) {
+        (staging->taken + size > HALF_STAGING && !switch_halves(device, error))) {
         return NULL;
     }
     uint8_t *room = staging->data + staging->half * HALF_STAGING + staging->taken;

@@ -5,7 +5,7 @@
 #include "core/clock.h"
 #include "core/memory.h"
 
-#define MOST_GROUPS (1u << 23) // in one launch, since HIP counts all its threads in 32 bits
+#define MOST_WORKGROUPS (1u << 23) // in one launch, since HIP counts all its threads in 32 bits
 
 struct tw_program {
     tw_launches launches;
@@ -50,10 +50,11 @@ static bool find_addresses(const tw_device *device, tw_program *self, tw_buffer 
 static bool start(tw_gpu_stream stream, tw_launch *launch, tw_error *error) {
     const dim3 threads = {tw_kernel_threads(launch->kernel), 1, 1};
     const void *function = tw_gpu_instance_for(launch)->function;
-    for (uint32_t first = 0; first < launch->groups; first += MOST_GROUPS) {
-        const dim3 groups = {TW_MIN(launch->groups - first, MOST_GROUPS), 1, 1};
+    for (uint32_t first = 0; first < launch->workgroups; first += MOST_WORKGROUPS) {
+        const dim3 workgroups = {TW_MIN(launch->workgroups - first, MOST_WORKGROUPS), 1, 1};
         void *parameters[] = {&launch->arguments, &first};
-        if (!tw_gpu_check(GPU(LaunchKernel)(function, groups, threads, parameters, 0, stream), "launch it", error)) {
+        if (!tw_gpu_check(GPU(LaunchKernel)(function, workgroups, threads, parameters, 0, stream), "launch it",
+                          error)) {
             return tw_fail_within(error, "the kernel %s, for %s", tw_kernel_name(launch->kernel), launch->label);
         }
     }

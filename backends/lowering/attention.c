@@ -1,7 +1,7 @@
 // FLASH_ATTN_EXT. Heads that share their keys and values are computed together, so that the cache is read once.
 #include "backends/lowering/builder.h"
 
-#define MOST_IN_ROWS 8 // queries of a group
+#define MOST_IN_ROWS 8 // queries of a workgroup
 
 // The greatest common divisor of the heads that share keys, and of those that share values.
 static int64_t count_sharers(const tw_tensor *queries, const tw_tensor *keys, const tw_tensor *values) {
@@ -47,24 +47,24 @@ void tw_lower_attention(tw_builder *builder) {
                                 readable(builder, tw_source(builder, node, 2))};
     const tw_tensor *keys = &caches[0], *values = &caches[1], *mask = tw_source(builder, node, 3);
     if (keys->buffer == TW_SCRATCH || values->buffer == TW_SCRATCH) {
-        tw_next_turn(builder);
+        tw_next_phase(builder);
     }
     const tw_tensor *kv_rows = tw_source(builder, node, TW_ATTENTION_KV_ROWS);
     const int64_t key_count = kv_rows ? kv_rows->ne[0] : keys->ne[1];
     const int64_t sharers = count_sharers(queries, keys, values), count = queries->ne[1] * sharers, width = node->ne[0];
     const tw_gpu_kernel kernel = kernel_for(builder->traits, node, keys, values, count);
     const bool in_rows = kernel == TW_KERNEL_ATTENTION_ROWS;
-    const uint32_t together = in_rows ? tw_team_for(count, MOST_IN_ROWS) : TW_TILE_QUERIES;
-    const int64_t groups = tw_parts(count, together) * (queries->ne[2] / sharers) * queries->ne[3] *
-                           (in_rows ? 1 : tw_parts(width, TW_TILE_VALUES));
-    const int64_t slices = tw_count_slices(builder, groups, key_count, (in_rows ? 1 : 4) * TW_KEY_BLOCK);
+    const uint32_t together = in_rows ? tw_thread_group_size(count, MOST_IN_ROWS) : TW_TILE_QUERIES;
+    const int64_t workgroups = tw_parts(count, together) * (queries->ne[2] / sharers) * queries->ne[3] *
+                               (in_rows ? 1 : tw_parts(width, TW_TILE_VALUES));
+    const int64_t slices = tw_count_slices(builder, workgroups, key_count, (in_rows ? 1 : 4) * TW_KEY_BLOCK);
     const tw_tensor parts = tw_scratch_tensor(builder, TW_TYPE_F32, slices > 1 ? width + 2 : 0, slices, queries->ne[2],
                                               queries->ne[1] * queries->ne[3]);
 
     tw_launch *launch = tw_add_launch(builder, kernel, TW_OP_NONE, node);
     launch->variant = together;
-    launch->arguments.team = tw_team_for(tw_parts(width, 8), TW_THREADS);
-    launch->arguments.words[TW_WORD_SHARERS] = (uint32_t)sharers;
+    launch->arguments.row_threads = tw_thread_group_size(tw_parts(width, 8), TW_THREADS);
+    launch->arguments.extras[TW_EXTRA_SHARERS] = (uint32_t)sharers;
     launch->work = (uint64_t)tw_times(tw_times(tw_rows(queries), key_count), keys->ne[0] + width);
     tw_bind_node(builder, launch, node);
     tw_bind_wide(builder, launch, 1, queries);
@@ -73,9 +73,9 @@ void tw_lower_attention(tw_builder *builder) {
     tw_bind(builder, launch, 4, mask && !tw_tensor_is_empty(mask) ? mask : NULL);
     tw_bind(builder, launch, TW_ATTENTION_PARTS, slices > 1 ? &parts : NULL);
     tw_set_slices(launch, slices, key_count, TW_KEY_BLOCK);
-    tw_set_groups(builder, launch, tw_times(groups, slices));
+    tw_set_workgroups(builder, launch, tw_times(workgroups, slices));
     if (slices > 1) {
-        tw_next_turn(builder);
+        tw_next_phase(builder);
         add_merge(builder, node, &parts);
     }
 }

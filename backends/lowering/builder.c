@@ -4,7 +4,7 @@
 #include "core/text.h"
 
 #define LARGEST_COUNT INT32_MAX // kernels count in 32 bits, and add a little to a count
-#define GROUPS_PER_UNIT 4       // that hide each other's waits for memory
+#define WORKGROUPS_PER_UNIT 4   // that hide each other's waits for memory
 #define MOST_SLICES 64
 
 const tw_tensor *tw_step_node(const tw_builder *builder, size_t i) {
@@ -35,8 +35,8 @@ tw_launch *tw_add_launch(tw_builder *builder, tw_gpu_kernel kernel, uint32_t op,
     tw_launch *launch = grown ? &list->items[list->count++] : &builder->spare;
 
     const tw_tensor *result = tw_step_result(builder);
-    *launch = (tw_launch){.kernel = kernel, .turn = builder->turn};
-    launch->arguments = (tw_kernel_arguments){.op = op, .node_op = result->op, .team = 1, .slices = 1};
+    *launch = (tw_launch){.kernel = kernel, .phase = builder->phase};
+    launch->arguments = (tw_kernel_arguments){.op = op, .node_op = result->op, .row_threads = 1, .slices = 1};
     memcpy(launch->arguments.params, node->params, sizeof launch->arguments.params);
     memcpy(launch->arguments.name, result->name, sizeof launch->arguments.name - 1);
     for (uint32_t slot = 0; slot < TW_OPERANDS; slot++) {
@@ -103,28 +103,30 @@ void tw_set_shape(tw_builder *builder, tw_launch *launch, int64_t width, const t
     launch->work = (uint64_t)tw_times(tw_times(width, tw_rows(rows)), 32);
 }
 
-void tw_set_groups(tw_builder *builder, tw_launch *launch, int64_t groups) {
-    launch->groups = counted(builder, groups);
+void tw_set_workgroups(tw_builder *builder, tw_launch *launch, int64_t workgroups) {
+    launch->workgroups = counted(builder, workgroups);
 }
 
-void tw_set_float_word(tw_launch *launch, size_t word, float value) {
-    memcpy(&launch->arguments.words[word], &value, sizeof value);
+void tw_set_float_extra(tw_launch *launch, size_t index, float value) {
+    memcpy(&launch->arguments.extras[index], &value, sizeof value);
 }
 
 // A thread's items wait for each other, so it gets several only if there are more than the device can take at once.
 void tw_share_items(tw_builder *builder, tw_launch *launch, int64_t width, const tw_tensor *rows) {
     const bool are_many = tw_times(width, tw_rows(rows)) > (int64_t)builder->traits->units * 4096;
-    const uint32_t each = are_many ? TW_ITEMS_PER_THREAD : 1, team = tw_team_for(tw_parts(width, each), TW_THREADS);
+    const uint32_t each = are_many ? TW_ITEMS_PER_THREAD : 1,
+                   row_threads = tw_thread_group_size(tw_parts(width, each), TW_THREADS);
     tw_set_shape(builder, launch, width, rows);
-    launch->arguments.team = team;
-    launch->arguments.stretch = team * each;
-    tw_set_groups(builder, launch, tw_times(tw_parts(width, team * each), tw_parts(tw_rows(rows), TW_THREADS / team)));
+    launch->arguments.row_threads = row_threads;
+    launch->arguments.stretch = row_threads * each;
+    tw_set_workgroups(builder, launch,
+                      tw_times(tw_parts(width, row_threads * each), tw_parts(tw_rows(rows), TW_THREADS / row_threads)));
 }
 
-void tw_share_rows(tw_builder *builder, tw_launch *launch, const tw_tensor *rows, uint32_t team) {
+void tw_share_rows(tw_builder *builder, tw_launch *launch, const tw_tensor *rows, uint32_t row_threads) {
     tw_set_shape(builder, launch, rows->ne[0], rows);
-    launch->arguments.team = team;
-    tw_set_groups(builder, launch, tw_parts(tw_rows(rows), tw_kernel_threads(launch->kernel) / team));
+    launch->arguments.row_threads = row_threads;
+    tw_set_workgroups(builder, launch, tw_parts(tw_rows(rows), tw_kernel_threads(launch->kernel) / row_threads));
 }
 
 uint64_t tw_take_scratch(tw_builder *builder, uint64_t size) {
@@ -146,13 +148,13 @@ tw_tensor tw_scratch_tensor(tw_builder *builder, tw_type type, int64_t ne0, int6
     return tensor;
 }
 
-int64_t tw_count_slices(const tw_builder *builder, int64_t groups, int64_t length, int64_t shortest) {
-    const int64_t wanted = TW_MIN((int64_t)builder->traits->units * GROUPS_PER_UNIT / groups, MOST_SLICES);
+int64_t tw_count_slices(const tw_builder *builder, int64_t workgroups, int64_t length, int64_t shortest) {
+    const int64_t wanted = TW_MIN((int64_t)builder->traits->units * WORKGROUPS_PER_UNIT / workgroups, MOST_SLICES);
     const int64_t units = length / shortest;
     return wanted < 2 || units < 2 ? 1 : tw_parts(units, tw_parts(units, wanted));
 }
 
 void tw_set_slices(tw_launch *launch, int64_t slices, int64_t length, int64_t unit) {
     launch->arguments.slices = (uint32_t)slices;
-    launch->arguments.words[TW_WORD_SLICE_LENGTH] = (uint32_t)(tw_parts(tw_parts(length, slices), unit) * unit);
+    launch->arguments.extras[TW_EXTRA_SLICE_LENGTH] = (uint32_t)(tw_parts(tw_parts(length, slices), unit) * unit);
 }

@@ -14,16 +14,16 @@ typedef struct {
     tw_launches *launches;
 
     const tw_step *step;
-    size_t turn;          // of the step's next launch
-    size_t stage;         // the first turn since the plan's last barrier
+    size_t phase;         // of the step's next launch
+    size_t stage;         // the first phase since the plan's last barrier
     uint64_t scratch_end; // of what has been taken since then
 
-    // Products in a row often have the same inputs, so the last ones that were quantized stay at the start of scratch.
+    // Consecutive matmuls often have the same inputs, so the latest Q8 activations stay at the start of scratch.
     struct {
         uint64_t room;
         const tw_tensor *source;      // or NULL
-        size_t ready_from, free_from; // turns: the first that may read them, and the first that may replace them
-    } levels;
+        size_t ready_from, free_from; // phases: the first that may read them, and the first that may replace them
+    } q8;
 
     bool lacks_memory, is_too_large;
     tw_launch spare; // stands in when memory has run out
@@ -37,13 +37,13 @@ const tw_tensor *tw_source(const tw_builder *builder, const tw_tensor *node, int
 // What a fused ADD or MUL joins with the node before it.
 const tw_tensor *tw_step_term(const tw_builder *builder, size_t i);
 
-// A launch in the current turn, with no operands or groups, which stays where it is until the next call. It has the
-// parameters of `node`.
+// A launch in the current phase, with no operands or workgroups, which stays where it is until the next call. It has
+// the parameters of `node`.
 tw_launch *tw_add_launch(tw_builder *builder, tw_gpu_kernel kernel, uint32_t op, const tw_tensor *node);
 
 // The step's next launches wait for those so far.
-static inline void tw_next_turn(tw_builder *builder) {
-    builder->turn++;
+static inline void tw_next_phase(tw_builder *builder) {
+    builder->phase++;
 }
 
 // A tensor may be NULL. The second is for an operand that the kernel reads 16 bytes at a time where it can.
@@ -54,19 +54,21 @@ void tw_bind_wide(tw_builder *builder, tw_launch *launch, uint32_t slot, const t
 void tw_bind_node(tw_builder *builder, tw_launch *launch, const tw_tensor *node);
 
 void tw_set_shape(tw_builder *builder, tw_launch *launch, int64_t width, const tw_tensor *rows);
-void tw_set_groups(tw_builder *builder, tw_launch *launch, int64_t groups);
-void tw_set_float_word(tw_launch *launch, size_t word, float value);
+void tw_set_workgroups(tw_builder *builder, tw_launch *launch, int64_t workgroups);
+void tw_set_float_extra(tw_launch *launch, size_t index, float value);
 
-// Set the shape, the teams and the groups: for lib/items.glsl, and for a team to each row.
+// These set a launch's shape, the size of its thread groups and its number of workgroups. The first is for kernels
+// that use lib/items.glsl, and the second gives each row one thread group.
 void tw_share_items(tw_builder *builder, tw_launch *launch, int64_t width, const tw_tensor *rows);
-void tw_share_rows(tw_builder *builder, tw_launch *launch, const tw_tensor *rows, uint32_t team);
+void tw_share_rows(tw_builder *builder, tw_launch *launch, const tw_tensor *rows, uint32_t row_threads);
 
 // Bytes of scratch, and a packed tensor in them. They last until the plan's next barrier.
 uint64_t tw_take_scratch(tw_builder *builder, uint64_t size);
 tw_tensor tw_scratch_tensor(tw_builder *builder, tw_type type, int64_t ne0, int64_t ne1, int64_t ne2, int64_t ne3);
 
-// Into how many slices of at least `shortest` to cut sums of that length, for so many groups to fill the device.
-int64_t tw_count_slices(const tw_builder *builder, int64_t groups, int64_t length, int64_t shortest);
+// Returns how many slices to cut each sum into so that the device is filled, given the workgroups of one slice. A slice
+// has at least `shortest` elements.
+int64_t tw_count_slices(const tw_builder *builder, int64_t workgroups, int64_t length, int64_t shortest);
 
 // Each slice is a multiple of `unit` long, so the last ones may be short or empty.
 void tw_set_slices(tw_launch *launch, int64_t slices, int64_t length, int64_t unit);
@@ -80,21 +82,21 @@ static inline int64_t tw_rows(const tw_tensor *tensor) {
 }
 
 // The least power of two that is at least `count`, or else `most`.
-static inline uint32_t tw_team_for(int64_t count, uint32_t most) {
-    uint32_t team = 1;
-    while (team < count && team < most) {
-        team *= 2;
+static inline uint32_t tw_thread_group_size(int64_t count, uint32_t most) {
+    uint32_t row_threads = 1;
+    while (row_threads < count && row_threads < most) {
+        row_threads *= 2;
     }
-    return team;
+    return row_threads;
 }
 
 static inline bool tw_is_quantized(const tw_tensor *tensor) {
     return tw_known_type((tw_type)tensor->type)->block_elements > 1;
 }
 
-static inline float tw_node_float(const tw_tensor *node, int word) {
+static inline float tw_node_float(const tw_tensor *node, int index) {
     float value;
-    memcpy(&value, &node->params[word], sizeof value);
+    memcpy(&value, &node->params[index], sizeof value);
     return value;
 }
 
@@ -110,11 +112,11 @@ void tw_lower_scan(tw_builder *builder);
 void tw_lower_move(tw_builder *builder);
 void tw_lower_concat(tw_builder *builder);
 void tw_lower_accumulate(tw_builder *builder);
-void tw_lower_product(tw_builder *builder);
+void tw_lower_matmul(tw_builder *builder);
 void tw_lower_attention(tw_builder *builder);
 
-// A copy in scratch, which is ready in the next turn.
+// A copy in scratch, which is ready in the next phase.
 tw_tensor tw_add_floats_of(tw_builder *builder, const tw_tensor *tensor);
 
-// The scratch that the quantized inputs of the graph's largest product take.
-uint64_t tw_room_for_levels(const tw_builder *builder);
+// The scratch that the quantized inputs of the graph's largest matmul take.
+uint64_t tw_room_for_q8_activations(const tw_builder *builder);

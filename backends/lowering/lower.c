@@ -40,8 +40,8 @@ static void (*const LOWERINGS[TW_KNOWN_OPS])(tw_builder *) = {
     [TW_OP_SET_ROWS] = tw_lower_move,
     [TW_OP_CONCAT] = tw_lower_concat,
     [TW_OP_ACC] = tw_lower_accumulate,
-    [TW_OP_MUL_MAT] = tw_lower_product,
-    [TW_OP_MUL_MAT_ID] = tw_lower_product,
+    [TW_OP_MUL_MAT] = tw_lower_matmul,
+    [TW_OP_MUL_MAT_ID] = tw_lower_matmul,
     [TW_OP_FLASH_ATTN_EXT] = tw_lower_attention,
 };
 
@@ -57,9 +57,9 @@ static bool lower_step(tw_builder *builder, tw_error *error) {
     void (*lower)(tw_builder *) = LOWERINGS[tw_step_node(builder, 0)->op];
     (lower ? lower : tw_lower_elementwise)(builder);
 
-    const tw_tensor *result = tw_step_result(builder), *quantized = builder->levels.source;
+    const tw_tensor *result = tw_step_result(builder), *quantized = builder->q8.source;
     if (quantized && tw_footprints_meet(tw_footprint_of(result), tw_footprint_of(quantized))) {
-        builder->levels.source = NULL;
+        builder->q8.source = NULL;
     }
     if (builder->is_too_large) {
         return tw_fail(error, TW_EXHAUSTED,
@@ -70,49 +70,49 @@ static bool lower_step(tw_builder *builder, tw_error *error) {
     return !builder->lacks_memory || tw_fail_memory(error);
 }
 
-// Steps between two of the plan's barriers share their turns: the first launches of all, then the second ones.
-static bool lower_steps(tw_builder *builder, const tw_plan *plan, size_t *turns, tw_error *error) {
-    builder->levels.room = tw_room_for_levels(builder);
+// Steps between two of the plan's barriers share their phases: the first launches of all, then the second ones.
+static bool lower_steps(tw_builder *builder, const tw_plan *plan, size_t *phases, tw_error *error) {
+    builder->q8.room = tw_room_for_q8_activations(builder);
     for (builder->step = plan->steps; builder->step < plan->steps + plan->count; builder->step++) {
         if (builder->step->after_barrier) {
-            builder->stage = *turns;
+            builder->stage = *phases;
             builder->scratch_end = 0;
-            tw_take_scratch(builder, builder->levels.room);
+            tw_take_scratch(builder, builder->q8.room);
         }
-        builder->turn = builder->stage;
+        builder->phase = builder->stage;
         if (!lower_step(builder, error)) {
             return false;
         }
-        *turns = TW_MAX(*turns, builder->turn + 1);
+        *phases = TW_MAX(*phases, builder->phase + 1);
     }
     return true;
 }
 
 // Also drops the launches that have nothing to do.
-static bool sort_by_turn(tw_launches *list, size_t turns) {
-    size_t *next = tw_alloc_zeroed(turns + 1, sizeof *next);
+static bool sort_by_phase(tw_launches *list, size_t phases) {
+    size_t *next = tw_alloc_zeroed(phases + 1, sizeof *next);
     tw_launch *sorted = next ? tw_alloc(list->count * sizeof *sorted) : NULL;
     if (!sorted) {
         free(next);
         return false;
     }
     for (size_t i = 0; i < list->count; i++) {
-        next[list->items[i].turn + 1] += list->items[i].groups != 0;
+        next[list->items[i].phase + 1] += list->items[i].workgroups != 0;
     }
-    for (size_t turn = 0; turn < turns; turn++) {
-        next[turn + 1] += next[turn];
+    for (size_t phase = 0; phase < phases; phase++) {
+        next[phase + 1] += next[phase];
     }
     for (size_t i = 0; i < list->count; i++) {
-        if (list->items[i].groups) {
-            sorted[next[list->items[i].turn]++] = list->items[i];
+        if (list->items[i].workgroups) {
+            sorted[next[list->items[i].phase]++] = list->items[i];
         }
     }
     free(list->items);
     list->items = sorted;
-    list->count = list->capacity = next[turns];
+    list->count = list->capacity = next[phases];
     free(next);
     for (size_t i = 0; i < list->count; i++) {
-        sorted[i].after_barrier = i == 0 || sorted[i].turn != sorted[i - 1].turn;
+        sorted[i].after_barrier = i == 0 || sorted[i].phase != sorted[i - 1].phase;
     }
     return true;
 }
@@ -124,9 +124,9 @@ bool tw_lower(tw_launches *launches, const tw_graph *graph, const tw_gpu_traits 
         return false;
     }
     tw_builder builder = {.graph = graph, .traits = traits, .launches = launches};
-    size_t turns = 0;
-    const bool lowered = plan.count == 0 || (lower_steps(&builder, &plan, &turns, error) &&
-                                             (sort_by_turn(launches, turns) || tw_fail_memory(error)));
+    size_t phases = 0;
+    const bool lowered = plan.count == 0 || (lower_steps(&builder, &plan, &phases, error) &&
+                                             (sort_by_phase(launches, phases) || tw_fail_memory(error)));
     tw_plan_free(&plan);
     if (!lowered) {
         tw_launches_free(launches);

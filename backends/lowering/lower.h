@@ -16,7 +16,7 @@ typedef enum {
 
 typedef struct {
     uint32_t lanes; // of a subgroup: a power of two from 4 to 128
-    uint32_t units; // multiprocessors, each of which needs a few groups to be busy
+    uint32_t units; // multiprocessors, each of which needs a few workgroups to be busy
     bool has_dots;
     bool has_matrices;
 } tw_gpu_traits;
@@ -29,9 +29,9 @@ typedef struct {
 typedef struct {
     tw_gpu_kernel kernel;
     uint32_t variant;
-    uint32_t groups; // at least 1; they need not run together
+    uint32_t workgroups; // at least 1; they need not run together
     bool after_barrier;
-    size_t turn;   // launches of one turn may run in any order
+    size_t phase;  // launches of one phase may run in any order
     uint64_t work; // roughly, in multiplications
     tw_location locations[TW_OPERANDS];
     tw_kernel_arguments arguments; // the engine adds every address

@@ -14,7 +14,7 @@ static void add_move(tw_builder *builder, tw_op op, const tw_tensor *to, const t
     if (to->type == from->type) {
         launch->arguments.operands[TW_RESULT].ne[0] /= type->block_elements;
         launch->arguments.operands[1].ne[0] /= type->block_elements;
-        launch->arguments.words[TW_WORD_BLOCK_BYTES] = type->block_bytes;
+        launch->arguments.extras[TW_EXTRA_BLOCK_BYTES] = type->block_bytes;
     }
 }
 
@@ -24,7 +24,7 @@ static void add_copy(tw_builder *builder, const tw_tensor *to, const tw_tensor *
     if (to->type != from->type && tw_is_quantized(to) && (tw_is_quantized(from) || to->ne[0] != from->ne[0])) {
         floats = tw_scratch_tensor(builder, TW_TYPE_F32, to->ne[0], to->ne[1], to->ne[2], to->ne[3]);
         add_move(builder, TW_OP_CPY, &floats, from, NULL);
-        tw_next_turn(builder);
+        tw_next_phase(builder);
         from = &floats;
     }
     add_move(builder, TW_OP_CPY, to, from, NULL);
@@ -64,7 +64,7 @@ void tw_lower_accumulate(tw_builder *builder) {
     const tw_tensor *base = tw_source(builder, node, 0), *addend = tw_source(builder, node, 1);
     if (base->buffer != node->buffer || base->offset != node->offset) {
         add_copy(builder, node, base);
-        tw_next_turn(builder);
+        tw_next_phase(builder);
     }
     tw_tensor window = *node;
     memcpy(window.ne, addend->ne, sizeof window.ne);

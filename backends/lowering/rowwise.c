@@ -24,10 +24,12 @@ void tw_lower_elementwise(tw_builder *builder) {
     tw_share_items(builder, launch, node->ne[0], node);
 }
 
-// A team that is larger than a subgroup needs barriers, which pay only if there are too few rows to fill the device.
-static uint32_t team_for_rows(const tw_builder *builder, const tw_tensor *rows) {
+// A thread group that is larger than a subgroup needs barriers, which pay only if there are too few rows to fill the
+// device.
+static uint32_t threads_for_row(const tw_builder *builder, const tw_tensor *rows) {
     const bool are_few = tw_rows(rows) < (int64_t)builder->traits->units * 32;
-    return tw_team_for(tw_parts(rows->ne[0], TW_ITEMS_PER_THREAD), are_few ? TW_WIDE_THREADS : builder->traits->lanes);
+    return tw_thread_group_size(tw_parts(rows->ne[0], TW_ITEMS_PER_THREAD),
+                                are_few ? TW_WIDE_THREADS : builder->traits->lanes);
 }
 
 void tw_lower_rows(tw_builder *builder) {
@@ -38,15 +40,15 @@ void tw_lower_rows(tw_builder *builder) {
         tw_bind(builder, launch, TW_NORM_FACTOR, tw_step_term(builder, 1));
         tw_bind(builder, launch, TW_NORM_ADDEND, tw_step_term(builder, 2));
     }
-    tw_share_rows(builder, launch, source, team_for_rows(builder, source));
+    tw_share_rows(builder, launch, source, threads_for_row(builder, source));
 }
 
 // Groups of channels are filled in turn, so the last ones may be short or left out.
 void tw_lower_group_norm(tw_builder *builder) {
     const tw_tensor *node = tw_step_result(builder);
     tw_launch *launch = add_node_launch(builder, TW_KERNEL_GROUP_NORM);
-    tw_share_rows(builder, launch, node, tw_team_for(node->ne[0], TW_WIDE_THREADS));
-    tw_set_groups(builder, launch, tw_parts(node->ne[2], tw_parts(node->ne[2], node->params[0])) * node->ne[3]);
+    tw_share_rows(builder, launch, node, tw_thread_group_size(node->ne[0], TW_WIDE_THREADS));
+    tw_set_workgroups(builder, launch, tw_parts(node->ne[2], tw_parts(node->ne[2], node->params[0])) * node->ne[3]);
 }
 
 void tw_lower_sort(tw_builder *builder) {
@@ -54,50 +56,50 @@ void tw_lower_sort(tw_builder *builder) {
     const int64_t width = source->ne[0];
     tw_tensor keys[2];
     for (int i = 0; i < 2; i++) {
-        const bool is_needed = width > TW_SORT_RUN << i;
+        const bool is_needed = width > TW_SORT_SPAN << i;
         keys[i] = tw_scratch_tensor(builder, TW_TYPE_I64, is_needed ? width : 0, node->ne[1], node->ne[2], node->ne[3]);
     }
-    for (int64_t pass = 0, sorted = TW_SORT_RUN;; pass++, sorted *= 2) {
+    for (int64_t pass = 0, sorted = TW_SORT_SPAN;; pass++, sorted *= 2) {
         tw_launch *launch = tw_add_launch(builder, TW_KERNEL_SORT, node->op, node);
         tw_bind(builder, launch, TW_RESULT, sorted >= width ? node : &keys[pass % 2]);
         tw_bind(builder, launch, 1, pass ? &keys[1 - pass % 2] : source);
         tw_share_items(builder, launch, width, source);
         launch->work = (uint64_t)tw_times((int64_t)launch->work, 32);
-        launch->arguments.words[TW_WORD_RUN] = (uint32_t)(sorted / 2);
+        launch->arguments.extras[TW_EXTRA_SORTED] = (uint32_t)(sorted / 2);
         if (sorted >= width) {
             return;
         }
-        tw_next_turn(builder);
+        tw_next_phase(builder);
     }
 }
 
 // The pair that turns that often over the context that the model was trained on.
-static float pair_turning(const tw_tensor *node, int turns_word) {
-    const float context = (float)node->params[TW_ROPE_CONTEXT], turns = tw_node_float(node, turns_word);
+static float pair_turning(const tw_tensor *node, int turns_param) {
+    const float context = (float)node->params[TW_ROPE_CONTEXT], turns = tw_node_float(node, turns_param);
     return (float)node->params[TW_ROPE_DIMS] * logf(context / (turns * 2 * (float)M_PI)) /
            (2 * logf(tw_node_float(node, TW_ROPE_BASE)));
 }
 
-static void set_rope_words(tw_launch *launch, const tw_tensor *node) {
+static void set_rope_extras(tw_launch *launch, const tw_tensor *node) {
     const float dims = (float)node->params[TW_ROPE_DIMS];
     float magnitude = tw_node_float(node, TW_ROPE_MAGNITUDE);
     if (tw_node_float(node, TW_ROPE_BLEND) != 0) {
         const float first = pair_turning(node, TW_ROPE_FAST_TURNS), last = pair_turning(node, TW_ROPE_SLOW_TURNS);
         const bool is_exact = node->params[TW_ROPE_EXACT_BOUNDS];
-        tw_set_float_word(launch, TW_WORD_ROPE_FIRST, fmaxf(is_exact ? first : floorf(first), 0));
-        tw_set_float_word(launch, TW_WORD_ROPE_LAST, fminf(is_exact ? last : ceilf(last), dims - 1));
+        tw_set_float_extra(launch, TW_EXTRA_ROPE_FIRST, fmaxf(is_exact ? first : floorf(first), 0));
+        tw_set_float_extra(launch, TW_EXTRA_ROPE_LAST, fminf(is_exact ? last : ceilf(last), dims - 1));
         magnitude *= 1 + 0.1f * logf(1 / tw_node_float(node, TW_ROPE_COMPRESSION));
     }
-    tw_set_float_word(launch, TW_WORD_ROPE_MAGNITUDE, magnitude);
+    tw_set_float_extra(launch, TW_EXTRA_ROPE_MAGNITUDE, magnitude);
     // The ratio is rounded first, as on the CPU, so that devices which share a model agree on far positions.
-    tw_set_float_word(launch, TW_WORD_ROPE_DECAY, log2f(powf(tw_node_float(node, TW_ROPE_BASE), -2 / dims)));
+    tw_set_float_extra(launch, TW_EXTRA_ROPE_DECAY, log2f(powf(tw_node_float(node, TW_ROPE_BASE), -2 / dims)));
 }
 
 void tw_lower_rope(tw_builder *builder) {
     const tw_tensor *node = tw_step_node(builder, 0);
     const int64_t pairs = node->params[TW_ROPE_DIMS] / (node->params[TW_ROPE_MODE] == TW_ROPE_VISION ? 1 : 2);
     tw_launch *launch = add_node_launch(builder, TW_KERNEL_ROPE);
-    set_rope_words(launch, node);
+    set_rope_extras(launch, node);
     if (builder->step->fusion == TW_FUSED_ROPE) {
         const tw_tensor *table = tw_step_result(builder);
         tw_tensor heads = *table;
@@ -135,7 +137,7 @@ void tw_lower_windows(tw_builder *builder) {
     const tw_tensor *node = tw_step_result(builder);
     tw_launch *launch = add_node_launch(builder, TW_KERNEL_WINDOWS);
     for (int dim = 0; node->op == TW_OP_UPSCALE && dim < TW_MAX_DIMS; dim++) {
-        tw_set_float_word(launch, TW_WORD_ZOOM + (size_t)dim, zoom(node, tw_source(builder, node, 0), dim));
+        tw_set_float_extra(launch, TW_EXTRA_ZOOM + (size_t)dim, zoom(node, tw_source(builder, node, 0), dim));
     }
     tw_share_items(builder, launch, node->ne[0], node);
     launch->work = (uint64_t)tw_times((int64_t)launch->work, window_of(builder, node));
@@ -147,6 +149,6 @@ void tw_lower_scan(tw_builder *builder) {
         .ne = {tw_source(builder, node, 0)->ne[0], inputs->ne[0], inputs->ne[1], inputs->ne[3]}};
     tw_launch *launch = add_node_launch(builder, TW_KERNEL_SCAN);
     tw_share_rows(builder, launch, &channels,
-                  tw_team_for(tw_parts(channels.ne[0], TW_ITEMS_PER_THREAD), builder->traits->lanes));
+                  tw_thread_group_size(tw_parts(channels.ne[0], TW_ITEMS_PER_THREAD), builder->traits->lanes));
     launch->work = (uint64_t)tw_times((int64_t)launch->work, inputs->ne[2]);
 }

@@ -26,9 +26,9 @@ endfunction()
 compiler_knows(GL_EXT_integer_dot_product knows_DOTS)
 compiler_knows(GL_KHR_cooperative_matrix knows_MATRICES)
 
-add_executable(print-words ${PROJECT_SOURCE_DIR}/shaders/print_words.c)
-set_target_properties(print-words PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
-add_custom_command(OUTPUT words.glsl COMMAND print-words > words.glsl DEPENDS print-words)
+add_executable(print-enums ${PROJECT_SOURCE_DIR}/shaders/print_enums.c)
+set_target_properties(print-enums PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+add_custom_command(OUTPUT enums.glsl COMMAND print-enums > enums.glsl DEPENDS print-enums)
 
 # A kernel that is left out is an empty file.
 file(GLOB shaders CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/shaders/*.comp)
@@ -39,7 +39,7 @@ foreach(shader ${shaders})
     string(REPLACE "#define WITH_" "" needs "${needs}")
     if(NOT needs OR knows_${needs})
         add_custom_command(OUTPUT ${name}.spv COMMAND ${compile_shader} ${shader} -o ${name}.spv
-            DEPENDS ${shader} ${shader_parts} words.glsl)
+            DEPENDS ${shader} ${shader_parts} enums.glsl)
     else()
         add_custom_command(OUTPUT ${name}.spv COMMAND truncate -s 0 ${name}.spv)
     endif()

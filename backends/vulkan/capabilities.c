@@ -38,7 +38,7 @@ static void read_basics(VkPhysicalDevice gpu, tw_vk_capabilities *found) {
         .vendor = all.properties.vendorID,
         .type = all.properties.deviceType,
         .most_threads = TW_MIN(limits->maxComputeWorkGroupInvocations, limits->maxComputeWorkGroupSize[0]),
-        .most_groups = limits->maxComputeWorkGroupCount[0],
+        .most_workgroups = limits->maxComputeWorkGroupCount[0],
         .shared_bytes = limits->maxComputeSharedMemorySize,
         .uniform_alignment = limits->minUniformBufferOffsetAlignment,
         .nanoseconds_per_tick = limits->timestampPeriod,

@@ -31,7 +31,7 @@ typedef struct {
     uint32_t units; // multiprocessors, or 0 if the driver does not say
 
     const char *missing_feature; // one that every kernel needs, or NULL
-    uint32_t most_threads, most_groups, shared_bytes;
+    uint32_t most_threads, most_workgroups, shared_bytes;
     uint32_t usual_lanes, least_lanes, most_lanes;
     bool controls_lanes;
     bool has_dots, has_fast_dots, has_fast_mixed_dots;

@@ -15,7 +15,7 @@ enum {
 
 // ---- Settings
 
-static bool parse_setting(char *word, tw_vk_settings *settings, tw_error *error) {
+static bool parse_setting(char *text, tw_vk_settings *settings, tw_error *error) {
     const struct {
         const char *name;
         int64_t *value;
@@ -25,13 +25,13 @@ static bool parse_setting(char *word, tw_vk_settings *settings, tw_error *error)
         {"mapping", &settings->mapping, 0, 1},     {"allocation", &settings->allocation, LEAST_ALLOCATION, INT64_MAX},
         {"piece", &settings->piece, 1, INT64_MAX},
     };
-    const char *name = tw_trim(strsep(&word, "="));
+    const char *name = tw_trim(strsep(&text, "="));
     for (size_t i = 0; i < TW_COUNT(KNOWN); i++) {
         uint64_t value;
         if (strcmp(name, KNOWN[i].name) != 0) {
             continue;
         }
-        if (!word || !tw_parse_size(tw_trim(word), &value) || value < KNOWN[i].least || value > KNOWN[i].most) {
+        if (!text || !tw_parse_size(tw_trim(text), &value) || value < KNOWN[i].least || value > KNOWN[i].most) {
             return KNOWN[i].most == 1 ? tw_fail(error, TW_INVALID, "'%s' takes 0 or 1", name)
                                       : tw_fail(error, TW_INVALID, "'%s' takes a size of at least %d, such as 1G", name,
                                                 (int)KNOWN[i].least);
@@ -39,7 +39,7 @@ static bool parse_setting(char *word, tw_vk_settings *settings, tw_error *error)
         *KNOWN[i].value = (int64_t)value;
         return true;
     }
-    return (!*name && !word) ||
+    return (!*name && !text) ||
            tw_fail(error, TW_INVALID, "'%s' is none of dots, matrices, mapping, allocation and piece", name);
 }
 

@@ -68,7 +68,7 @@ static bool find_gpus(const tw_vk_settings *settings, tw_error *error) {
 
 bool tw_vk_load(const tw_engine_options *options, tw_error *error) {
     tw_format(cache_folder, sizeof cache_folder, "%s", options->cache_folder ? options->cache_folder : "");
-    tw_native_learn_words();
+    tw_native_init_vocabulary();
     gpu_count = 0;
     tw_vk_settings settings;
     return tw_vk_parse_settings(getenv(TW_VK_SETTINGS), &settings, error) && (tw_vk.instance || tw_vk_start(error)) &&

@@ -1,4 +1,5 @@
-// A buffer is a run of pages: allocations of one size, but for a shorter last one. Most buffers have a single page.
+// A buffer is a sequence of pages: allocations of one size, but for a shorter last one. Most buffers have a single
+// page.
 #pragma once
 
 #include "backends/vulkan/choices.h"

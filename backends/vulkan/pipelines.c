@@ -17,12 +17,12 @@ bool tw_vk_pipelines_open(tw_vk_pipelines *self, VkDevice device, const tw_vk_gp
                                                     .stageFlags = VK_SHADER_STAGE_COMPUTE_BIT};
     const VkDescriptorSetLayoutCreateInfo set = {
         .sType = VK_STRUCTURE_TYPE_DESCRIPTOR_SET_LAYOUT_CREATE_INFO, .bindingCount = 1, .pBindings = &arguments};
-    const VkPushConstantRange first_group = {.stageFlags = VK_SHADER_STAGE_COMPUTE_BIT, .size = sizeof(uint32_t)};
+    const VkPushConstantRange first_workgroup = {.stageFlags = VK_SHADER_STAGE_COMPUTE_BIT, .size = sizeof(uint32_t)};
     const VkPipelineLayoutCreateInfo layout = {.sType = VK_STRUCTURE_TYPE_PIPELINE_LAYOUT_CREATE_INFO,
                                                .setLayoutCount = 1,
                                                .pSetLayouts = &self->set_layout,
                                                .pushConstantRangeCount = 1,
-                                               .pPushConstantRanges = &first_group};
+                                               .pPushConstantRanges = &first_workgroup};
     return tw_vk_check(tw_vk.CreateDescriptorSetLayout(device, &set, NULL, &self->set_layout), "make a layout",
                        error) &&
            tw_vk_check(tw_vk.CreatePipelineLayout(device, &layout, NULL, &self->layout), "make a layout", error) &&

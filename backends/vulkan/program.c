@@ -7,7 +7,7 @@
 #include "core/memory.h"
 
 struct tw_program {
-    tw_vk_script script;
+    tw_vk_launch_list launch_list;
     tw_scratch *scratch;
     tw_vk_page arguments; // those of each launch, then the table of pages
     VkDescriptorPool descriptors;
@@ -36,7 +36,7 @@ static bool find_address(const tw_device *device, const tw_buffer *buffer, const
 }
 
 static bool find_addresses(const tw_device *device, tw_program *self, tw_buffer *const *buffers, tw_bytes *table) {
-    const tw_launches *list = &self->script.launches;
+    const tw_launches *list = &self->launch_list.launches;
     for (tw_launch *launch = list->items; launch < list->items + list->count; launch++) {
         for (size_t slot = 0; slot < TW_OPERANDS; slot++) {
             const tw_location *at = &launch->locations[slot];
@@ -53,9 +53,9 @@ static bool find_addresses(const tw_device *device, tw_program *self, tw_buffer 
 static bool upload_arguments(tw_device *device, tw_program *self, const tw_bytes *table, tw_error *error) {
     const tw_vk_choices *choices = &device->gpu->choices;
     const uint64_t alignment = TW_MAX(device->gpu->can.uniform_alignment, 16);
-    const tw_launches *list = &self->script.launches;
-    self->script.stride = (uint32_t)((sizeof(tw_kernel_arguments) + alignment - 1) / alignment * alignment);
-    const size_t table_offset = list->count * self->script.stride, size = table_offset + table->size;
+    const tw_launches *list = &self->launch_list.launches;
+    self->launch_list.stride = (uint32_t)((sizeof(tw_kernel_arguments) + alignment - 1) / alignment * alignment);
+    const size_t table_offset = list->count * self->launch_list.stride, size = table_offset + table->size;
     if (!tw_vk_make_page(device, &self->arguments, size, &choices->for_tensors, choices->maps_tensors, error)) {
         return false;
     }
@@ -68,7 +68,7 @@ static bool upload_arguments(tw_device *device, tw_program *self, const tw_bytes
         arguments->fault = device->fault.address;
         arguments->pages = self->arguments.address + table_offset;
         arguments->page_shift = choices->page_shift;
-        memcpy(image + i * self->script.stride, arguments, sizeof *arguments);
+        memcpy(image + i * self->launch_list.stride, arguments, sizeof *arguments);
     }
     if (table->size) {
         memcpy(image + table_offset, table->data, table->size);
@@ -90,13 +90,13 @@ static bool describe_arguments(tw_device *device, tw_program *self, tw_error *er
                                              .descriptorPool = self->descriptors,
                                              .descriptorSetCount = 1,
                                              .pSetLayouts = &device->pipelines.set_layout};
-    if (!tw_vk_check(tw_vk.AllocateDescriptorSets(device->handle, &set, &self->script.set), "make a descriptor",
+    if (!tw_vk_check(tw_vk.AllocateDescriptorSets(device->handle, &set, &self->launch_list.set), "make a descriptor",
                      error)) {
         return false;
     }
-    const VkDescriptorBufferInfo window = {self->arguments.handle, 0, self->script.stride};
+    const VkDescriptorBufferInfo window = {self->arguments.handle, 0, self->launch_list.stride};
     const VkWriteDescriptorSet write = {.sType = VK_STRUCTURE_TYPE_WRITE_DESCRIPTOR_SET,
-                                        .dstSet = self->script.set,
+                                        .dstSet = self->launch_list.set,
                                         .descriptorCount = 1,
                                         .descriptorType = one.type,
                                         .pBufferInfo = &window};
@@ -106,10 +106,10 @@ static bool describe_arguments(tw_device *device, tw_program *self, tw_error *er
 
 static bool build(tw_device *device, tw_program *self, tw_buffer *const *buffers, tw_error *error) {
     tw_bytes table = {0};
-    const bool built = tw_scratch_take(&device->scratch, self->script.launches.scratch, &self->scratch, error) &&
+    const bool built = tw_scratch_take(&device->scratch, self->launch_list.launches.scratch, &self->scratch, error) &&
                        (find_addresses(device, self, buffers, &table) || tw_fail_memory(error)) &&
                        upload_arguments(device, self, &table, error) && describe_arguments(device, self, error) &&
-                       tw_vk_record(device, &self->script, VK_NULL_HANDLE, &self->recording, error);
+                       tw_vk_record(device, &self->launch_list, VK_NULL_HANDLE, &self->recording, error);
     tw_bytes_free(&table);
     return built;
 }
@@ -120,8 +120,8 @@ bool tw_vk_compile(tw_device *device, const tw_graph *graph, tw_buffer *const *b
     if (!self) {
         return tw_fail_memory(error);
     }
-    if (!tw_lower(&self->script.launches, graph, &device->gpu->choices.traits, error) ||
-        (self->script.launches.count && !build(device, self, buffers, error))) {
+    if (!tw_lower(&self->launch_list.launches, graph, &device->gpu->choices.traits, error) ||
+        (self->launch_list.launches.count && !build(device, self, buffers, error))) {
         tw_vk_discard(device, self);
         return false;
     }
@@ -130,37 +130,37 @@ bool tw_vk_compile(tw_device *device, const tw_graph *graph, tw_buffer *const *b
 }
 
 bool tw_vk_run(tw_device *device, tw_program *program, tw_error *error) {
-    return tw_vk_play(device, &program->recording, error);
+    return tw_vk_submit_recording(device, &program->recording, error);
 }
 
 void tw_vk_discard(tw_device *device, tw_program *program) {
-    tw_vk_erase(device, &program->recording);
+    tw_vk_free_recording(device, &program->recording);
     tw_vk.DestroyDescriptorPool(device->handle, program->descriptors, NULL);
     tw_vk_free_page(device, &program->arguments);
     tw_scratch_give_back(&device->scratch, program->scratch);
-    tw_launches_free(&program->script.launches);
+    tw_launches_free(&program->launch_list.launches);
     free(program);
 }
 
 // ---- Profiles
 
 // Fills `times` with the GPU's ticks.
-static bool run_timed(tw_device *device, const tw_vk_script *script, uint64_t *times, tw_error *error) {
+static bool run_timed(tw_device *device, const tw_vk_launch_list *launch_list, uint64_t *times, tw_error *error) {
     const VkQueryPoolCreateInfo info = {.sType = VK_STRUCTURE_TYPE_QUERY_POOL_CREATE_INFO,
                                         .queryType = VK_QUERY_TYPE_TIMESTAMP,
-                                        .queryCount = (uint32_t)script->launches.count + 1};
+                                        .queryCount = (uint32_t)launch_list->launches.count + 1};
     VkQueryPool clock;
     if (!tw_vk_check(tw_vk.CreateQueryPool(device->handle, &info, NULL, &clock), "make a clock", error)) {
         return false;
     }
     tw_vk_recording timed = {0};
-    const bool ran = tw_vk_record(device, script, clock, &timed, error) && tw_vk_play(device, &timed, error) &&
-                     tw_vk_wait(device, error) &&
+    const bool ran = tw_vk_record(device, launch_list, clock, &timed, error) &&
+                     tw_vk_submit_recording(device, &timed, error) && tw_vk_wait(device, error) &&
                      tw_vk_check(tw_vk.GetQueryPoolResults(device->handle, clock, 0, info.queryCount,
                                                            info.queryCount * sizeof *times, times, sizeof *times,
                                                            VK_QUERY_RESULT_64_BIT | VK_QUERY_RESULT_WAIT_BIT),
                                  "read its clock", error);
-    tw_vk_erase(device, &timed);
+    tw_vk_free_recording(device, &timed);
     tw_vk.DestroyQueryPool(device->handle, clock, NULL);
     return ran;
 }
@@ -168,13 +168,13 @@ static bool run_timed(tw_device *device, const tw_vk_script *script, uint64_t *t
 // The two clocks are matched by taking the last kernel to have ended just now.
 bool tw_vk_profile(tw_device *device, tw_program *program, tw_kernel_visitor *visit, void *context, tw_error *error) {
     const tw_vk_gpu *gpu = device->gpu;
-    const tw_launches *list = &program->script.launches;
+    const tw_launches *list = &program->launch_list.launches;
     const uint32_t bits = gpu->can.families[gpu->choices.compute_family].timestampValidBits;
     if (bits == 0 || list->count == 0) {
         return tw_vk_run(device, program, error) && tw_vk_wait(device, error);
     }
     uint64_t *times = tw_alloc_zeroed(list->count + 1, sizeof *times);
-    const bool ran = (times || tw_fail_memory(error)) && run_timed(device, &program->script, times, error);
+    const bool ran = (times || tw_fail_memory(error)) && run_timed(device, &program->launch_list, times, error);
     const int64_t now = tw_now();
     for (size_t i = 0; ran && i < list->count; i++) {
         int64_t ago[2];

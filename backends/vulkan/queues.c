@@ -68,18 +68,18 @@ static bool is_sound(const tw_vk_queues *self, tw_error *error) {
 
 // On one queue the barrier at the start of the commands keeps the order, at less cost than the semaphore.
 bool tw_vk_submit(tw_vk_queues *self, tw_vk_queue queue, VkCommandBuffer commands, tw_error *error) {
-    const uint64_t ticket = self->submitted + 1;
+    const uint64_t fence_value = self->submitted + 1;
     const uint32_t waits = self->last_used != self->queues[queue];
-    const VkTimelineSemaphoreSubmitInfo tickets = {
+    const VkTimelineSemaphoreSubmitInfo timeline_values = {
         .sType = VK_STRUCTURE_TYPE_TIMELINE_SEMAPHORE_SUBMIT_INFO,
         .waitSemaphoreValueCount = waits,
         .pWaitSemaphoreValues = &self->submitted,
         .signalSemaphoreValueCount = 1,
-        .pSignalSemaphoreValues = &ticket,
+        .pSignalSemaphoreValues = &fence_value,
     };
     const VkSubmitInfo info = {
         .sType = VK_STRUCTURE_TYPE_SUBMIT_INFO,
-        .pNext = &tickets,
+        .pNext = &timeline_values,
         .waitSemaphoreCount = waits,
         .pWaitSemaphores = &self->timeline,
         .pWaitDstStageMask = &(VkPipelineStageFlags){VK_PIPELINE_STAGE_ALL_COMMANDS_BIT},
@@ -90,20 +90,20 @@ bool tw_vk_submit(tw_vk_queues *self, tw_vk_queue queue, VkCommandBuffer command
     };
     if (!self->failure.code &&
         tw_vk_check(tw_vk.QueueSubmit(self->queues[queue], 1, &info, VK_NULL_HANDLE), "submit work", &self->failure)) {
-        self->submitted = ticket;
+        self->submitted = fence_value;
         self->last_used = self->queues[queue];
     }
     return is_sound(self, error);
 }
 
-bool tw_vk_await(tw_vk_queues *self, uint64_t ticket, tw_error *error) {
+bool tw_vk_await(tw_vk_queues *self, uint64_t fence_value, tw_error *error) {
     const VkSemaphoreWaitInfo info = {.sType = VK_STRUCTURE_TYPE_SEMAPHORE_WAIT_INFO,
                                       .semaphoreCount = 1,
                                       .pSemaphores = &self->timeline,
-                                      .pValues = &ticket};
-    if (ticket > self->finished && !self->failure.code &&
+                                      .pValues = &fence_value};
+    if (fence_value > self->finished && !self->failure.code &&
         tw_vk_check(tw_vk.WaitSemaphores(self->device, &info, UINT64_MAX), "finish its work", &self->failure)) {
-        self->finished = ticket;
+        self->finished = fence_value;
     }
     return is_sound(self, error);
 }

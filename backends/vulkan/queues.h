@@ -1,4 +1,5 @@
-// Everything that is submitted runs in order, on whichever queue, and has a ticket that can be waited for.
+// Everything that is submitted runs in order, on whichever queue. Each submission signals the next fence value of one
+// timeline semaphore, and the host can wait for that value.
 #pragma once
 
 #include "backends/vulkan/choices.h"
@@ -15,7 +16,7 @@ typedef struct {
     VkCommandPool pools[TW_VK_QUEUES];
     VkSemaphore timeline;
     VkQueue last_used;
-    uint64_t submitted, finished; // tickets; `finished` is the last that was waited for
+    uint64_t submitted, finished; // fence values; `finished` is the last that was waited for
     tw_error failure;             // once it has a code, nothing more is submitted
 } tw_vk_queues;
 
@@ -31,10 +32,10 @@ TW_MUST_CHECK bool tw_vk_end(VkCommandBuffer commands, tw_error *error);
 // Between kernels.
 void tw_vk_barrier(VkCommandBuffer commands);
 
-// The ticket is then `submitted`.
+// Afterwards, `submitted` holds this submission's fence value.
 TW_MUST_CHECK bool tw_vk_submit(tw_vk_queues *self, tw_vk_queue queue, VkCommandBuffer commands, tw_error *error);
 
-TW_MUST_CHECK bool tw_vk_await(tw_vk_queues *self, uint64_t ticket, tw_error *error);
+TW_MUST_CHECK bool tw_vk_await(tw_vk_queues *self, uint64_t fence_value, tw_error *error);
 
 // Waits for everything, before something is destroyed. A failure is left for the next call to report.
 void tw_vk_drain(tw_vk_queues *self);

@@ -29,8 +29,8 @@ static bool start_piece(recorder *self, tw_error *error) {
     return begun;
 }
 
-static bool record_launch(recorder *self, const tw_vk_script *script, size_t index, tw_error *error) {
-    const tw_launch *launch = &script->launches.items[index];
+static bool record_launch(recorder *self, const tw_vk_launch_list *launch_list, size_t index, tw_error *error) {
+    const tw_launch *launch = &launch_list->launches.items[index];
     const tw_vk_gpu *gpu = self->device->gpu;
     VkPipelineLayout layout = self->device->pipelines.layout;
     VkPipeline pipeline;
@@ -38,11 +38,11 @@ static bool record_launch(recorder *self, const tw_vk_script *script, size_t ind
         return false;
     }
     const uint64_t cuts = TW_MIN(launch->work / gpu->choices.piece_work + 1, MOST_CUTS);
-    const uint32_t together = (uint32_t)TW_MIN((launch->groups + cuts - 1) / cuts, gpu->can.most_groups);
-    const uint32_t offset = (uint32_t)index * script->stride;
-    for (uint32_t first = 0; first < launch->groups; first += together) {
-        const uint32_t groups = TW_MIN(together, launch->groups - first);
-        const uint64_t work = (launch->work / launch->groups + 1) * groups;
+    const uint32_t together = (uint32_t)TW_MIN((launch->workgroups + cuts - 1) / cuts, gpu->can.most_workgroups);
+    const uint32_t offset = (uint32_t)index * launch_list->stride;
+    for (uint32_t first = 0; first < launch->workgroups; first += together) {
+        const uint32_t workgroups = TW_MIN(together, launch->workgroups - first);
+        const uint64_t work = (launch->work / launch->workgroups + 1) * workgroups;
         if (self->work && self->work + work > gpu->choices.piece_work && !start_piece(self, error)) {
             return false;
         }
@@ -52,10 +52,10 @@ static bool record_launch(recorder *self, const tw_vk_script *script, size_t ind
         if (self->bound != pipeline) {
             tw_vk.CmdBindPipeline(self->commands, VK_PIPELINE_BIND_POINT_COMPUTE, self->bound = pipeline);
         }
-        tw_vk.CmdBindDescriptorSets(self->commands, VK_PIPELINE_BIND_POINT_COMPUTE, layout, 0, 1, &script->set, 1,
+        tw_vk.CmdBindDescriptorSets(self->commands, VK_PIPELINE_BIND_POINT_COMPUTE, layout, 0, 1, &launch_list->set, 1,
                                     &offset);
         tw_vk.CmdPushConstants(self->commands, layout, VK_SHADER_STAGE_COMPUTE_BIT, 0, sizeof first, &first);
-        tw_vk.CmdDispatch(self->commands, groups, 1, 1);
+        tw_vk.CmdDispatch(self->commands, workgroups, 1, 1);
         self->work += work;
     }
     return true;
@@ -69,15 +69,15 @@ static void note_time(const recorder *self, VkQueryPool clock, size_t finished) 
     }
 }
 
-bool tw_vk_record(tw_device *device, const tw_vk_script *script, VkQueryPool clock, tw_vk_recording *recording,
-                  tw_error *error) {
+bool tw_vk_record(tw_device *device, const tw_vk_launch_list *launch_list, VkQueryPool clock,
+                  tw_vk_recording *recording, tw_error *error) {
     recorder self = {.device = device, .recording = recording};
     if (!start_piece(&self, error)) {
         return false;
     }
     note_time(&self, clock, 0);
-    for (size_t i = 0; i < script->launches.count; i++) {
-        if (!record_launch(&self, script, i, error)) {
+    for (size_t i = 0; i < launch_list->launches.count; i++) {
+        if (!record_launch(&self, launch_list, i, error)) {
             return false;
         }
         note_time(&self, clock, i + 1);
@@ -86,16 +86,16 @@ bool tw_vk_record(tw_device *device, const tw_vk_script *script, VkQueryPool clo
 }
 
 // Commands cannot be submitted while they run.
-bool tw_vk_play(tw_device *device, tw_vk_recording *recording, tw_error *error) {
-    bool played = tw_vk_await(&device->queues, recording->ticket, error);
-    for (size_t i = 0; played && i < recording->count; i++) {
-        played = tw_vk_submit(&device->queues, TW_VK_COMPUTE, recording->pieces[i], error);
+bool tw_vk_submit_recording(tw_device *device, tw_vk_recording *recording, tw_error *error) {
+    bool submitted = tw_vk_await(&device->queues, recording->fence_value, error);
+    for (size_t i = 0; submitted && i < recording->count; i++) {
+        submitted = tw_vk_submit(&device->queues, TW_VK_COMPUTE, recording->pieces[i], error);
     }
-    recording->ticket = device->queues.submitted;
-    return played;
+    recording->fence_value = device->queues.submitted;
+    return submitted;
 }
 
-void tw_vk_erase(tw_device *device, tw_vk_recording *recording) {
+void tw_vk_free_recording(tw_device *device, tw_vk_recording *recording) {
     tw_vk_drain(&device->queues);
     if (recording->count) {
         tw_vk.FreeCommandBuffers(device->handle, device->queues.pools[TW_VK_COMPUTE], (uint32_t)recording->count,

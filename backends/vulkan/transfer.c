@@ -7,53 +7,55 @@
 
 // ---- Commands
 
-// The one that does the errand, or else the one that was used longest ago.
-static tw_vk_kept_transfer *find_kept(tw_vk_transfers *transfers, const tw_vk_errand *errand, bool *matches) {
+// Returns the kept commands for this transfer, or else those that were used longest ago.
+static tw_vk_kept_transfer *find_kept(tw_vk_transfers *transfers, const tw_vk_transfer *transfer, bool *matches) {
     tw_vk_kept_transfer *oldest = transfers->kept;
     for (tw_vk_kept_transfer *kept = transfers->kept; kept < transfers->kept + TW_VK_KEPT_TRANSFERS; kept++) {
-        if ((*matches = memcmp(&kept->errand, errand, sizeof *errand) == 0)) {
+        if ((*matches = memcmp(&kept->transfer, transfer, sizeof *transfer) == 0)) {
             return kept;
         }
-        oldest = kept->ticket < oldest->ticket ? kept : oldest;
+        oldest = kept->fence_value < oldest->fence_value ? kept : oldest;
     }
     return oldest;
 }
 
-static bool record(tw_device *device, tw_vk_kept_transfer *kept, const tw_vk_errand *errand, tw_error *error) {
-    VkCommandBuffer *commands = &kept->commands[errand->queue];
-    kept->errand = (tw_vk_errand){0};
-    if (!tw_vk_begin(&device->queues, errand->queue, commands, error)) {
+static bool record(tw_device *device, tw_vk_kept_transfer *kept, const tw_vk_transfer *transfer, tw_error *error) {
+    VkCommandBuffer *commands = &kept->commands[transfer->queue];
+    kept->transfer = (tw_vk_transfer){0};
+    if (!tw_vk_begin(&device->queues, transfer->queue, commands, error)) {
         return false;
     }
-    if (errand->from) {
-        const VkBufferCopy range = {errand->from_offset, errand->to_offset, errand->size};
-        tw_vk.CmdCopyBuffer(*commands, errand->from, errand->to, 1, &range);
+    if (transfer->from) {
+        const VkBufferCopy range = {transfer->from_offset, transfer->to_offset, transfer->size};
+        tw_vk.CmdCopyBuffer(*commands, transfer->from, transfer->to, 1, &range);
     } else {
-        tw_vk.CmdFillBuffer(*commands, errand->to, errand->to_offset, errand->size, errand->value * 0x01010101u);
+        tw_vk.CmdFillBuffer(*commands, transfer->to, transfer->to_offset, transfer->size,
+                            transfer->value * 0x01010101u);
     }
     if (!tw_vk_end(*commands, error)) {
         return false;
     }
-    kept->errand = *errand;
+    kept->transfer = *transfer;
     return true;
 }
 
-static bool submit(tw_device *device, const tw_vk_errand *errand, tw_error *error) {
+static bool submit(tw_device *device, const tw_vk_transfer *transfer, tw_error *error) {
     bool matches = false;
-    tw_vk_kept_transfer *kept = find_kept(&device->transfers, errand, &matches);
-    if (!tw_vk_await(&device->queues, kept->ticket, error) || !(matches || record(device, kept, errand, error)) ||
-        !tw_vk_submit(&device->queues, errand->queue, kept->commands[errand->queue], error)) {
+    tw_vk_kept_transfer *kept = find_kept(&device->transfers, transfer, &matches);
+    if (!tw_vk_await(&device->queues, kept->fence_value, error) ||
+        !(matches || record(device, kept, transfer, error)) ||
+        !tw_vk_submit(&device->queues, transfer->queue, kept->commands[transfer->queue], error)) {
         return false;
     }
-    kept->ticket = device->queues.submitted;
+    kept->fence_value = device->queues.submitted;
     return true;
 }
 
 void tw_vk_forget_transfers(tw_device *device, VkBuffer handle) {
     for (size_t i = 0; i < TW_VK_KEPT_TRANSFERS; i++) {
-        tw_vk_errand *errand = &device->transfers.kept[i].errand;
-        if (errand->from == handle || errand->to == handle) {
-            *errand = (tw_vk_errand){0};
+        tw_vk_transfer *transfer = &device->transfers.kept[i].transfer;
+        if (transfer->from == handle || transfer->to == handle) {
+            *transfer = (tw_vk_transfer){0};
         }
     }
 }
@@ -72,10 +74,10 @@ static bool take_staging(tw_device *device, uint64_t size, uint64_t *offset, tw_
     if (queues->finished == queues->submitted) {
         self->half = self->staged = 0;
     } else if (self->staged + size > HALF_STAGING) {
-        self->half_tickets[self->half] = queues->submitted;
+        self->half_fence_values[self->half] = queues->submitted;
         self->half = 1 - self->half;
         self->staged = 0;
-        if (!tw_vk_await(queues, self->half_tickets[self->half], error)) {
+        if (!tw_vk_await(queues, self->half_fence_values[self->half], error)) {
             return false;
         }
     }
@@ -84,8 +86,8 @@ static bool take_staging(tw_device *device, uint64_t size, uint64_t *offset, tw_
     return true;
 }
 
-static tw_vk_errand staged_errand(uint64_t size) {
-    return (tw_vk_errand){.size = size, .queue = size >= WORTH_ANOTHER_QUEUE ? TW_VK_TRANSFER : TW_VK_COMPUTE};
+static tw_vk_transfer staged_transfer(uint64_t size) {
+    return (tw_vk_transfer){.size = size, .queue = size >= WORTH_ANOTHER_QUEUE ? TW_VK_TRANSFER : TW_VK_COMPUTE};
 }
 
 static bool settle(tw_device *device, tw_error *error) {
@@ -100,15 +102,15 @@ bool tw_vk_write_page(tw_device *device, const tw_vk_page *page, uint64_t offset
         return settle(device, error) && memcpy(page->mapped + offset, data, size);
     }
     for (uint64_t done = 0; done < size; done += HALF_STAGING) {
-        tw_vk_errand errand = staged_errand(TW_MIN(size - done, HALF_STAGING));
-        if (!take_staging(device, errand.size, &errand.from_offset, error)) {
+        tw_vk_transfer transfer = staged_transfer(TW_MIN(size - done, HALF_STAGING));
+        if (!take_staging(device, transfer.size, &transfer.from_offset, error)) {
             return false;
         }
-        errand.from = device->transfers.staging.handle;
-        errand.to = page->handle;
-        errand.to_offset = offset + done;
-        memcpy(device->transfers.staging.mapped + errand.from_offset, (const uint8_t *)data + done, errand.size);
-        if (!submit(device, &errand, error)) {
+        transfer.from = device->transfers.staging.handle;
+        transfer.to = page->handle;
+        transfer.to_offset = offset + done;
+        memcpy(device->transfers.staging.mapped + transfer.from_offset, (const uint8_t *)data + done, transfer.size);
+        if (!submit(device, &transfer, error)) {
             return false;
         }
     }
@@ -121,17 +123,17 @@ static bool read_page(tw_device *device, const tw_vk_page *page, uint64_t offset
         return settle(device, error) && memcpy(data, page->mapped + offset, size);
     }
     for (uint64_t done = 0; done < size; done += HALF_STAGING) {
-        tw_vk_errand errand = staged_errand(TW_MIN(size - done, HALF_STAGING));
-        if (!take_staging(device, errand.size, &errand.to_offset, error)) {
+        tw_vk_transfer transfer = staged_transfer(TW_MIN(size - done, HALF_STAGING));
+        if (!take_staging(device, transfer.size, &transfer.to_offset, error)) {
             return false;
         }
-        errand.to = device->transfers.staging.handle;
-        errand.from = page->handle;
-        errand.from_offset = offset + done;
-        if (!submit(device, &errand, error) || !settle(device, error)) {
+        transfer.to = device->transfers.staging.handle;
+        transfer.from = page->handle;
+        transfer.from_offset = offset + done;
+        if (!submit(device, &transfer, error) || !settle(device, error)) {
             return false;
         }
-        memcpy(data + done, device->transfers.staging.mapped + errand.to_offset, errand.size);
+        memcpy(data + done, device->transfers.staging.mapped + transfer.to_offset, transfer.size);
     }
     return true;
 }
@@ -141,7 +143,7 @@ static bool fill_page(tw_device *device, const tw_vk_page *page, uint64_t offset
                       tw_error *error) {
     const uint8_t edge[] = {value, value, value};
     const uint64_t before = TW_MIN(-offset % 4, size), after = (size - before) % 4;
-    const tw_vk_errand words = {
+    const tw_vk_transfer words = {
         .to = page->handle, .to_offset = offset + before, .size = size - before - after, .value = value};
     return (!before || tw_vk_write_page(device, page, offset, edge, before, error)) &&
            (!after || tw_vk_write_page(device, page, offset + size - after, edge, after, error)) &&
@@ -214,15 +216,15 @@ bool tw_vk_copy(tw_device *device, tw_buffer *from_buffer, const tw_region *from
     for (uint64_t done = 0; done < to->size;) {
         const stretch source = stretch_of(device, from_buffer, from, done);
         const stretch target = stretch_of(device, to_buffer, to, done);
-        const tw_vk_errand errand = {.from = source.page->handle,
-                                     .to = target.page->handle,
-                                     .from_offset = source.offset,
-                                     .to_offset = target.offset,
-                                     .size = TW_MIN(source.size, target.size)};
-        if (!submit(device, &errand, error)) {
+        const tw_vk_transfer transfer = {.from = source.page->handle,
+                                         .to = target.page->handle,
+                                         .from_offset = source.offset,
+                                         .to_offset = target.offset,
+                                         .size = TW_MIN(source.size, target.size)};
+        if (!submit(device, &transfer, error)) {
             return false;
         }
-        done += errand.size;
+        done += transfer.size;
     }
     return true;
 }

@@ -13,19 +13,19 @@ typedef struct {
     uint64_t from_offset, to_offset, size;
     uint32_t value;
     tw_vk_queue queue;
-} tw_vk_errand;
+} tw_vk_transfer;
 
 typedef struct {
-    tw_vk_errand errand;
+    tw_vk_transfer transfer;
     VkCommandBuffer commands[TW_VK_QUEUES];
-    uint64_t ticket; // of its last use
+    uint64_t fence_value; // of its last use
 } tw_vk_kept_transfer;
 
 typedef struct {
     tw_vk_page staging; // made when it is first needed, and used in two halves
     size_t half;
     uint64_t staged; // the bytes of that half that may still be in use
-    uint64_t half_tickets[2];
+    uint64_t half_fence_values[2];
     tw_vk_kept_transfer kept[TW_VK_KEPT_TRANSFERS];
 } tw_vk_transfers;
 

@@ -20,13 +20,13 @@ typedef struct {
     const tw_graph *graph;
     tw_graph *part;
     tw_map places; // from an index in the graph, plus 1, to one in the part
-} cutter;
+} extraction;
 
-static bool find(const cutter *cut, int32_t index, uint64_t *place) {
+static bool find(const extraction *cut, int32_t index, uint64_t *place) {
     return tw_map_get(&cut->places, (uint64_t)index + 1, place);
 }
 
-static bool append(cutter *cut, int32_t index, const tw_tensor *tensor) {
+static bool append(extraction *cut, int32_t index, const tw_tensor *tensor) {
     tw_tensor *added = tw_graph_add(cut->part);
     if (added) {
         *added = *tensor;
@@ -34,7 +34,7 @@ static bool append(cutter *cut, int32_t index, const tw_tensor *tensor) {
     return added && tw_map_put(&cut->places, (uint64_t)index + 1, cut->part->count - 1);
 }
 
-static bool redirect(cutter *cut, int32_t *reference) {
+static bool redirect(extraction *cut, int32_t *reference) {
     if (*reference == TW_NO_TENSOR) {
         return true;
     }
@@ -50,7 +50,7 @@ static bool redirect(cutter *cut, int32_t *reference) {
     return true;
 }
 
-static bool take(cutter *cut, int32_t index) {
+static bool take(extraction *cut, int32_t index) {
     tw_tensor node = cut->graph->tensors[index];
     const bool casts_into_itself = node.src[1] == index;
     node.src[1] = casts_into_itself ? TW_NO_TENSOR : node.src[1];
@@ -63,7 +63,7 @@ static bool take(cutter *cut, int32_t index) {
 }
 
 bool tw_graph_excerpt(tw_graph *part, const tw_graph *graph, size_t first, size_t end, tw_error *error) {
-    cutter cut = {.graph = graph, .part = part};
+    extraction cut = {.graph = graph, .part = part};
     bool going = true;
     for (size_t i = first; going && i < end; i++) {
         const tw_tensor *tensor = &graph->tensors[i];

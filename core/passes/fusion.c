@@ -10,11 +10,11 @@
 typedef struct {
     uint32_t readers; // in this graph, whatever `uses` claims
     uint32_t viewers;
-} audience;
+} use_counts;
 
 typedef struct {
     const tw_graph *graph;
-    audience *audiences; // by tensor
+    use_counts *counts; // by tensor
 } context;
 
 static const tw_tensor *member(const tw_graph *graph, const tw_step *step, size_t i) {
@@ -36,7 +36,7 @@ static bool is_scaled_norm(const tw_graph *graph, const tw_step *step) {
            (step->count == 2 || continues_with(graph, step, 2, TW_OP_ADD));
 }
 
-static bool is_biased_product(const tw_graph *graph, const tw_step *step) {
+static bool is_biased_matmul(const tw_graph *graph, const tw_step *step) {
     return member(graph, step, 0)->op == TW_OP_MUL_MAT && continues_with(graph, step, 1, TW_OP_ADD);
 }
 
@@ -46,7 +46,7 @@ static bool ask_for_same_precisions(const tw_tensor *first, const tw_tensor *sec
            first->params[TW_MATMUL_INPUT_PRECISION] == second->params[TW_MATMUL_INPUT_PRECISION];
 }
 
-static bool is_gated_product(const tw_graph *graph, const tw_step *step) {
+static bool is_gated_matmul(const tw_graph *graph, const tw_step *step) {
     const tw_tensor *first = member(graph, step, 0), *second = member(graph, step, 1), *unit = member(graph, step, 2);
     return (first->op == TW_OP_MUL_MAT || first->op == TW_OP_MUL_MAT_ID) && second->op == first->op &&
            first->src[1] == second->src[1] && first->src[2] == second->src[2] &&
@@ -75,15 +75,15 @@ static const struct {
     size_t count;
     bool (*matches)(const tw_graph *graph, const tw_step *step);
 } PATTERNS[] = {
-    {TW_FUSED_NORM, 3, is_scaled_norm},    {TW_FUSED_GATE, 3, is_gated_product}, {TW_FUSED_NORM, 2, is_scaled_norm},
-    {TW_FUSED_BIAS, 2, is_biased_product}, {TW_FUSED_ROPE, 2, is_stored_rope},
+    {TW_FUSED_NORM, 3, is_scaled_norm},   {TW_FUSED_GATE, 3, is_gated_matmul}, {TW_FUSED_NORM, 2, is_scaled_norm},
+    {TW_FUSED_BIAS, 2, is_biased_matmul}, {TW_FUSED_ROPE, 2, is_stored_rope},
 };
 
 // ---- Safety
 
 static bool has_one_reader(const context *pass, int32_t index) {
     const tw_tensor *tensor = &pass->graph->tensors[index];
-    return tensor->uses == 1 && pass->audiences[index].readers == 1 && !(tensor->flags & TW_TENSOR_OUTPUT);
+    return tensor->uses == 1 && pass->counts[index].readers == 1 && !(tensor->flags & TW_TENSOR_OUTPUT);
 }
 
 // The view between ROPE and SET_ROWS belongs to the pattern. Any other view could show the skipped bytes.
@@ -98,7 +98,7 @@ static bool may_be_skipped(const context *pass, const tw_step *step, size_t i) {
         }
     }
     return tensor->type == TW_TYPE_F32 && tensor->view == TW_NO_TENSOR && has_one_reader(pass, step->nodes[i]) &&
-           pass->audiences[step->nodes[i]].viewers == own_views;
+           pass->counts[step->nodes[i]].viewers == own_views;
 }
 
 static bool coincide(const tw_tensor *a, const tw_tensor *b) {
@@ -156,19 +156,19 @@ static tw_step longest_step(const context *pass, const tw_step *singles, size_t 
 }
 
 bool tw_fuse(tw_plan *plan, const tw_graph *graph, unsigned fusions) {
-    const context pass = {graph, tw_alloc_zeroed(graph->count, sizeof(audience))};
-    if (!pass.audiences) {
+    const context pass = {graph, tw_alloc_zeroed(graph->count, sizeof(use_counts))};
+    if (!pass.counts) {
         return false;
     }
     for (size_t i = 0; i < graph->count; i++) {
         const tw_tensor *tensor = &graph->tensors[i];
         for (int slot = 0; slot < TW_MAX_SOURCES; slot++) {
             if (tensor->src[slot] != TW_NO_TENSOR) {
-                pass.audiences[tensor->src[slot]].readers++;
+                pass.counts[tensor->src[slot]].readers++;
             }
         }
         if (tensor->view != TW_NO_TENSOR) {
-            pass.audiences[tensor->view].viewers++;
+            pass.counts[tensor->view].viewers++;
         }
     }
     size_t kept = 0;
@@ -176,6 +176,6 @@ bool tw_fuse(tw_plan *plan, const tw_graph *graph, unsigned fusions) {
         plan->steps[kept] = longest_step(&pass, &plan->steps[next], plan->count - next, fusions);
     }
     plan->count = kept;
-    free(pass.audiences);
+    free(pass.counts);
     return true;
 }

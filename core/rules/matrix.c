@@ -1,4 +1,4 @@
-// Products of matrices, and the small ones with which hyper-connections mix their streams.
+// Matmuls, including the small ones with which hyper-connections mix their streams.
 #include "core/rules/rules.h"
 
 #define HINT_HADAMARD 1 // lets a kernel transform each row in the result, and never read the first source
@@ -63,7 +63,7 @@ const char *tw_rule_hyper_mix(const tw_node *node) {
     return NULL;
 }
 
-// Word 0 holds a scale, which may be anything. If word 1 is set, the weights are a gate for each element.
+// Parameter 0 holds a scale, which may be anything. If parameter 1 is set, the weights are a gate for each element.
 const char *tw_rule_hyper_pre(const tw_node *node) {
     const tw_tensor *inputs = node->src[0], *weights = node->src[1];
     const int64_t width = inputs->ne[0], streams = inputs->ne[1], tokens = inputs->ne[2];

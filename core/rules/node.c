@@ -139,8 +139,9 @@ static void describe(tw_error *error, const tw_node *node) {
             before = ", ";
         }
     }
-    for (uint32_t word = 0; word < TW_MIN(op->params, TW_MAX_PARAMS); word++) {
-        tw_append(error->message, sizeof error->message, "%s %" PRId32, word ? "" : "; parameters", node->params[word]);
+    for (uint32_t param = 0; param < TW_MIN(op->params, TW_MAX_PARAMS); param++) {
+        tw_append(error->message, sizeof error->message, "%s %" PRId32, param ? "" : "; parameters",
+                  node->params[param]);
     }
     tw_append(error->message, sizeof error->message, ")");
 }

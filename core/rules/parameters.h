@@ -1,4 +1,4 @@
-// Parameter words and their values, where both the rules and the kernels need them.
+// The indices and values of parameters, where both the rules and the kernels need them.
 #pragma once
 
 #include "core/base.h"
@@ -16,7 +16,7 @@ typedef enum {
 // In MUL_MAT_ID this id gives a row of zeros, and in ADD_ID it adds nothing. Other negative ids are errors.
 #define TW_SKIPPED_ID (-1)
 
-// The words of MUL_MAT and MUL_MAT_ID.
+// The parameters of MUL_MAT and MUL_MAT_ID.
 enum {
     TW_MATMUL_PRECISION = 0, // of its sums
     TW_MATMUL_HINT = 1,
@@ -28,14 +28,14 @@ static inline bool tw_is_finer_than(int32_t precision, tw_precision format) {
     return precision != TW_PRECISION_ANY && precision < (int32_t)format;
 }
 
-// Two words of FLASH_ATTN_EXT, and one of its sources.
+// Two parameters of FLASH_ATTN_EXT, and one of its sources.
 enum {
     TW_ATTENTION_PRECISION = 3,
     TW_ATTENTION_MOST_KEYS = 4, // a hint: no row of the mask admits more keys
     TW_ATTENTION_KV_ROWS = 5
 };
 
-// The words of ROPE.
+// The parameters of ROPE.
 enum {
     TW_ROPE_DIMS = 1,
     TW_ROPE_MODE = 2,

@@ -34,7 +34,7 @@ const char *tw_rule_ssm_scan(const tw_node *node) {
     return NULL;
 }
 
-// The sources in `slots` are [head size, heads, tokens], with the tokens of all sequences in one run.
+// The sources in `slots` are [head size, heads, tokens], with the tokens of all sequences in one span.
 static const char *linear_attention_fits(const tw_node *node, const int *slots, size_t count, const tw_tensor *state) {
     const tw_tensor *first = node->src[0];
     const int64_t size = first->ne[0], heads = first->ne[1], tokens = first->ne[2], sequences = state->ne[1];

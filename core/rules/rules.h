@@ -27,9 +27,9 @@ typedef const char *tw_rule(const tw_node *node);
 #define TW_WRONG_RESULT "the result must have the shape that the sources and parameters give it"
 #define TW_UNKNOWN_PRECISION "each precision must be a known one"
 
-static inline bool tw_is_precision(int32_t word) {
-    return word == TW_PRECISION_ANY || word == TW_PRECISION_F32 || word == TW_PRECISION_BF16 ||
-           word == TW_PRECISION_F16 || word == TW_PRECISION_Q8 || word == TW_PRECISION_Q4;
+static inline bool tw_is_precision(int32_t value) {
+    return value == TW_PRECISION_ANY || value == TW_PRECISION_F32 || value == TW_PRECISION_BF16 ||
+           value == TW_PRECISION_F16 || value == TW_PRECISION_Q8 || value == TW_PRECISION_Q4;
 }
 
 // An operand is one of the types, with any of the flags. Unless a flag says otherwise it must be there, have elements,

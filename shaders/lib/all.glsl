@@ -6,6 +6,6 @@
 #include "shaders/lib/math.glsl"
 #include "shaders/lib/operands.glsl"
 #include "shaders/lib/formats.glsl"
-#include "shaders/lib/runs.glsl"
-#include "shaders/lib/teams.glsl"
+#include "shaders/lib/spans.glsl"
+#include "shaders/lib/thread_groups.glsl"
 #include "shaders/lib/items.glsl"

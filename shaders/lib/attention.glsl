@@ -1,4 +1,4 @@
-// What the kernels of FLASH_ATTN_EXT share. A group takes some queries that have the same keys and values, and one
+// What the kernels of FLASH_ATTN_EXT share. A workgroup takes some queries that have the same keys and values, and one
 // slice of those. Weights are relative to the peak, the highest score so far, and shrink when a higher one comes.
 #include "shaders/lib/scores.glsl"
 
@@ -21,11 +21,11 @@ struct Task {
 };
 
 FN uint query_count() {
-    return extent(QUERIES, 1) * args.words[TW_WORD_SHARERS];
+    return extent(QUERIES, 1) * args.extras[TW_EXTRA_SHARERS];
 }
 
 FN Task task_of(uint index, uint queries_each) {
-    const uint sharers = args.words[TW_WORD_SHARERS], length = args.words[TW_WORD_SLICE_LENGTH];
+    const uint sharers = args.extras[TW_EXTRA_SHARERS], length = args.extras[TW_EXTRA_SLICE_LENGTH];
     const uint batches = parts_of(query_count(), queries_each);
     const Place at = nth_place(index / batches, args.slices, extent(QUERIES, 2) / sharers);
     Task task;
@@ -40,7 +40,7 @@ FN Task task_of(uint index, uint queries_each) {
 
 // A token, a head and a sequence. Past the last query it is that one again.
 FN Place query_of(Task task, uint n) {
-    const uint query = min(task.first_query + n, query_count() - 1), sharers = args.words[TW_WORD_SHARERS];
+    const uint query = min(task.first_query + n, query_count() - 1), sharers = args.extras[TW_EXTRA_SHARERS];
     return place(query / sharers, task.first_head + query % sharers, task.sequence);
 }
 
@@ -91,28 +91,28 @@ FN Row part_of(Place query, uint slice) {
 }
 
 // Where a query's sums go, and what they are multiplied by.
-struct Outlet {
+struct Destination {
     Row row;
     float factor;
 };
 
-FN Outlet final_outlet(Place query, float total) {
-    Outlet outlet;
-    outlet.row = row_at(TW_RESULT, query.i2, query.i1, query.i3);
-    outlet.factor = total != 0.0f ? 1.0f / total : 0.0f;
-    return outlet;
+FN Destination final_destination(Place query, float total) {
+    Destination destination;
+    destination.row = row_at(TW_RESULT, query.i2, query.i1, query.i3);
+    destination.factor = total != 0.0f ? 1.0f / total : 0.0f;
+    return destination;
 }
 
 // One thread of those that share a query leads, and writes what the merging of slices needs.
-FN Outlet open_outlet(Task task, Place query, float peak, float total, bool leads) {
-    Outlet outlet = final_outlet(query, total);
+FN Destination open_destination(Task task, Place query, float peak, float total, bool leads) {
+    Destination destination = final_destination(query, total);
     if (has(TW_ATTENTION_PARTS)) {
-        outlet.row = part_of(query, task.slice);
-        outlet.factor = 1.0f;
+        destination.row = part_of(query, task.slice);
+        destination.factor = 1.0f;
         if (leads) {
-            set_float(outlet.row, extent(VALUES, 0), peak);
-            set_float(outlet.row, extent(VALUES, 0) + 1, total);
+            set_float(destination.row, extent(VALUES, 0), peak);
+            set_float(destination.row, extent(VALUES, 0) + 1, total);
         }
     }
-    return outlet;
+    return destination;
 }

@@ -1,5 +1,5 @@
-// Attention for many queries, as two tiled products for each block of keys: keys by queries, then values by weights.
-// A group makes TW_TILE_VALUES elements of each query's result, and four neighbouring threads own a query.
+// Attention for many queries, as two tiled matmuls for each block of keys: keys by queries, then values by weights.
+// A workgroup makes TW_TILE_VALUES elements of each query's result, and four neighbouring threads own a query.
 
 CONSTANT uint OWNERS = TW_THREADS / TW_TILE_QUERIES;
 CONSTANT uint EACH = TW_KEY_BLOCK / OWNERS; // keys of a block, and sums of a tile, for each owner
@@ -16,7 +16,7 @@ FN uint owned_query() {
     return thread_index() / OWNERS;
 }
 
-// Eight neighbours in each step of the second product.
+// Eight neighbours in each step of the second matmul.
 FN uint owned_key(uint n) {
     return n / 8 * TW_TILE_DEPTH + thread_index() % OWNERS * 8 + n % 8;
 }
@@ -130,8 +130,9 @@ FN void blend(Row values, uint block, uint first_element, float shrinkage) {
 }
 
 FN void main() {
-    const uint bands = parts_of(extent(VALUES, 0), TW_TILE_VALUES), first_element = group_index() % bands * TW_TILE_VALUES;
-    const Task task = task_of(group_index() / bands, TW_TILE_QUERIES);
+    const uint bands = parts_of(extent(VALUES, 0), TW_TILE_VALUES);
+    const uint first_element = workgroup_index() % bands * TW_TILE_VALUES;
+    const Task task = task_of(workgroup_index() / bands, TW_TILE_QUERIES);
     const Place query = query_of(task, owned_query());
     const float slope = alibi_slope(query.i2);
     float peak = first_peak(task, query), total = first_total(task);
@@ -151,23 +152,24 @@ FN void main() {
                 weights[n] = score_of(spilled_sum(owned_query(), owned_key(n)), weights[n], slope);
                 peak = max(peak, weights[n]);
             }
-            peak = team_max(peak, OWNERS);
+            peak = thread_group_max(peak, OWNERS);
             float added = 0.0f;
             UNROLL for (uint n = 0; n < EACH; n++) {
                 weights[n] = weight_of(weights[n], peak);
                 added += weights[n];
             }
             const float shrinkage = exp(old_peak - peak);
-            total = total * shrinkage + team_sum(added, OWNERS);
+            total = total * shrinkage + thread_group_sum(added, OWNERS);
             blend(first_row_of(VALUES, task), block, first_element, shrinkage);
         }
     }
 
     if (task.first_query + owned_query() < query_count()) {
-        const Outlet outlet = open_outlet(task, query, peak, total, first_element + owned_value(0u) == 0);
+        const Destination destination =
+            open_destination(task, query, peak, total, first_element + owned_value(0u) == 0);
         UNROLL for (uint n = 0; n < VALUE_TILES * EACH; n++) {
             if (first_element + owned_value(n) < extent(VALUES, 0)) {
-                set_float(outlet.row, first_element + owned_value(n), results[n] * outlet.factor);
+                set_float(destination.row, first_element + owned_value(n), results[n] * destination.factor);
             }
         }
     }

@@ -1,5 +1,5 @@
-// Shares out work whose items are independent. A team takes a stretch of one row of the shape, a few items for each
-// thread: those from `first` on, a team apart, before `end`.
+// Shares out work whose items are independent. A thread group takes a stretch of one row of the shape, a few items for
+// each thread: those from `first` on, a thread group apart, before `end`.
 
 struct Items {
     Place at;
@@ -16,10 +16,11 @@ FN Place place_in_shape(uint row) {
 
 FN Items my_items() {
     const uint stretches = parts_of(args.shape[0], args.stretch);
-    const uint row = team_index(group_index() / stretches), start = group_index() % stretches * args.stretch;
+    const uint row = thread_group_index(workgroup_index() / stretches);
+    const uint start = workgroup_index() % stretches * args.stretch;
     Items items;
     items.at = place_in_shape(min(row, row_count() - 1));
-    items.first = start + place_in_team();
+    items.first = start + thread_group_rank();
     items.end = row < row_count() ? min(start + args.stretch, args.shape[0]) : 0u;
     return items;
 }

@@ -1,14 +1,14 @@
-// A product in tiles, with weights on the left and VARIANT rows of inputs on the right. If the rows are cut into
+// A matmul in tiles, with weights on the left and VARIANT rows of inputs on the right. If the rows are cut into
 // slices, the result is a stack of partial ones along its last dimension, which combine.comp adds up.
 
 FN float headroom() {
-    return HOLDS_HALVES ? float_word(TW_WORD_HEADROOM) : 1.0f;
+    return HOLDS_HALVES ? float_extra(TW_EXTRA_HEADROOM) : 1.0f;
 }
 
 // Where the `n`th row of a tile lies in the result; `i1` is NOTHING if there is none.
 FN Place row_in_tile(uint tile, uint n) {
-    if (has(TW_PRODUCT_IDS)) {
-        const uint row = load4(block_at(row_at(TW_PRODUCT_ROUTES, tile, 0, 0), n));
+    if (has(TW_MATMUL_IDS)) {
+        const uint row = load4(block_at(row_at(TW_MATMUL_ROUTES, tile, 0, 0), n));
         return row == NOTHING ? place(NOTHING, 0, 0) : place_in_shape(row);
     }
     Place at = nth_place(tile, parts_of(args.shape[1], RIGHT_ROWS), args.shape[2]);
@@ -34,22 +34,23 @@ FN void emit_tile(uint tile, uint first_output, uint slice) {
 }
 
 FN void main() {
-    // Groups that run together share their weights, which then come from memory only once.
-    const uint tiles = args.words[TW_WORD_TILES], tile = group_index() % tiles;
-    const uint slice = group_index() / tiles % args.slices, first_output = group_index() / tiles / args.slices * LEFT_ROWS;
+    // Workgroups that run together share their weights, which then come from memory only once.
+    const uint tiles = args.extras[TW_EXTRA_TILES], tile = workgroup_index() % tiles;
+    const uint slice = workgroup_index() / tiles % args.slices;
+    const uint first_output = workgroup_index() / tiles / args.slices * LEFT_ROWS;
     const Place first = row_in_tile(tile, 0u);
     if (first.i1 == NOTHING) {
         return;
     }
-    const uint expert = has(TW_PRODUCT_IDS) ? load4(block_at(row_at(TW_PRODUCT_ROUTES, tile, 0, 0), RIGHT_ROWS)) : 0u;
-    const Row weights = rows_further(weights_for(TW_PRODUCT_WEIGHTS, first, expert), TW_PRODUCT_WEIGHTS,
+    const uint expert = has(TW_MATMUL_IDS) ? load4(block_at(row_at(TW_MATMUL_ROUTES, tile, 0, 0), RIGHT_ROWS)) : 0u;
+    const Row weights = rows_further(weights_for(TW_MATMUL_WEIGHTS, first, expert), TW_MATMUL_WEIGHTS,
                                      min(first_output + staged_row(), args.shape[0] - 1));
     const Place mine = row_in_tile(tile, staged_row() % RIGHT_ROWS);
     const Row inputs = inputs_for(mine.i1 == NOTHING ? first : mine);
 
     clear_sums();
-    const bool is_skipped = expert == extent(TW_PRODUCT_WEIGHTS, 2); // its sums stay zeros
-    const uint length = args.words[TW_WORD_SLICE_LENGTH], end = is_skipped ? 0u : min(depth(), (slice + 1) * length);
+    const bool is_skipped = expert == extent(TW_MATMUL_WEIGHTS, 2); // its sums stay zeros
+    const uint length = args.extras[TW_EXTRA_SLICE_LENGTH], end = is_skipped ? 0u : min(depth(), (slice + 1) * length);
     for (uint start = slice * length; start < end; start += TW_TILE_DEPTH) {
         stage_left(weights, start, depth());
         if (staged_row() < RIGHT_ROWS) {

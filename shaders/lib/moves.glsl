@@ -15,7 +15,7 @@ FN void main() {
         return;
     }
     const Row result = row_of(TW_RESULT, to), row = OP == TW_OP_REPEAT ? tiled_row(1, at) : row_of(1, from);
-    for (uint item = items.first; item < items.end; item += args.team) {
+    for (uint item = items.first; item < items.end; item += args.row_threads) {
         move(result, row, at, item);
     }
 }

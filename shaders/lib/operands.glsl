@@ -23,16 +23,16 @@ FN uint extent(uint slot, uint dim) {
     return args.operands[slot].ne[dim];
 }
 
-FN float float_param(uint word) {
-    return uintBitsToFloat(args.params[word]);
+FN float float_param(uint index) {
+    return uintBitsToFloat(args.params[index]);
 }
 
-FN int int_param(uint word) {
-    return int(args.params[word]);
+FN int int_param(uint index) {
+    return int(args.params[index]);
 }
 
-FN float float_word(uint word) {
-    return uintBitsToFloat(args.words[word]);
+FN float float_extra(uint index) {
+    return uintBitsToFloat(args.extras[index]);
 }
 
 FN Place place(uint i1, uint i2, uint i3) {
@@ -72,7 +72,7 @@ FN Row tiled_row(uint slot, Place at) {
                   wrapped(at.i3, extent(slot, 3)));
 }
 
-// A row of an operand whose every matrix serves a run of neighbouring matrices of `users`.
+// A row of an operand whose every matrix serves a span of neighbouring matrices of `users`.
 FN Row shared_row(uint slot, uint i1, uint users, Place at) {
     return row_at(slot, i1, at.i2 / (extent(users, 2) / extent(slot, 2)), at.i3 / (extent(users, 3) / extent(slot, 3)));
 }
@@ -136,8 +136,8 @@ FN uint get_index(Row row, uint i, uint limit) {
         store8(args.fault, index);
         store4(args.fault + 8, limit);
         store4(args.fault + 12, args.node_op);
-        UNROLL for (uint word = 0; word < 16; word++) {
-            store4(args.fault + 16 + 4 * word, args.name[word]);
+        UNROLL for (uint index = 0; index < 16; index++) {
+            store4(args.fault + 16 + 4 * index, args.name[index]);
         }
     }
     return NOTHING;

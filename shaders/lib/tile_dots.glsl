@@ -1,4 +1,4 @@
-// On the left are quantized weights, and on the right rows of TW_FORM_LEVELS.
+// On the left are quantized weights, and on the right rows of TW_FORM_Q8_ACTIVATIONS.
 #include "shaders/lib/tile.glsl"
 #include "shaders/lib/tile_sums.glsl"
 
@@ -48,7 +48,7 @@ FN void multiply_like(uint type) {
 
 // Where the type is not a constant, this keeps the question out of the loops.
 FN void multiply() {
-    if (has_two_scales(type_of(TW_PRODUCT_WEIGHTS))) {
+    if (has_two_scales(type_of(TW_MATMUL_WEIGHTS))) {
         multiply_like(TW_TYPE_Q6_K);
     } else {
         multiply_like(TW_TYPE_Q4_K);

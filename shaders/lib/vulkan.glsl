@@ -17,7 +17,7 @@
 #endif
 
 #include "shaders/arguments.h"
-#include "words.glsl"
+#include "enums.glsl"
 
 #define FN
 #define CONSTANT const
@@ -45,15 +45,15 @@ layout(std430, binding = 0) uniform Arguments {
 };
 
 layout(push_constant) uniform Slice {
-    uint first_group;
+    uint first_workgroup;
 };
 
 uint form_of(uint slot) {
     return (slot < 4 ? FIRST_FORMS : LAST_FORMS) >> slot % 4 * 8 & 0xff;
 }
 
-uint group_index() {
-    return first_group + gl_WorkGroupID.x;
+uint workgroup_index() {
+    return first_workgroup + gl_WorkGroupID.x;
 }
 
 // Vulkan does not say which local invocations make up a subgroup, so threads are numbered by subgroup.

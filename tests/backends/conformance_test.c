@@ -19,8 +19,8 @@ typedef struct {
 // Whether the engine has every op and form of the case. A ggml may be older or newer than some of them.
 static bool speaks_of(const tw_engine *engine, const tw_case *chosen) {
     const tw_vocabulary *vocabulary = engine->vocabulary();
-    tw_sketch sketch = tw_sketch_case(chosen);
-    const tw_graph graph = tw_sketch_graph(&sketch);
+    tw_parsed_graph parsed = tw_parse_case(chosen);
+    const tw_graph graph = tw_parsed_as_graph(&parsed);
     tw_error error;
     return (tw_validate_graph(&graph, vocabulary, NULL, &error) || error.code != TW_UNSUPPORTED) &&
            (!chosen->skips_experts || vocabulary->forms & TW_FORM_SKIPPED_IDS);
@@ -72,23 +72,23 @@ static void neither_threads_nor_fusion_change_a_bit(void) {
 static void every_op_type_and_form_has_a_case(void) {
     uint32_t forms = 0;
     bool ops[TW_KNOWN_OPS] = {0}, types[TW_KNOWN_TYPES] = {0};
-    const tw_vocabulary *words = tw_offer_named(tw_all_devices(), "native:CPU")->engine->vocabulary();
+    const tw_vocabulary *vocabulary = tw_offer_named(tw_all_devices(), "native:CPU")->engine->vocabulary();
     tw_case next;
     for (size_t index = 0; tw_case_at(index, &next); index++) {
-        const tw_sketch sketch = tw_sketch_case(&next);
-        for (size_t i = 0; i < sketch.count; i++) {
-            ops[sketch.tensors[i].op] = types[sketch.tensors[i].type] = true;
-            forms |= tw_node_forms((tw_op)sketch.tensors[i].op, &sketch.tensors[i], sketch.tensors, words);
+        const tw_parsed_graph parsed = tw_parse_case(&next);
+        for (size_t i = 0; i < parsed.count; i++) {
+            ops[parsed.tensors[i].op] = types[parsed.tensors[i].type] = true;
+            forms |= tw_node_forms((tw_op)parsed.tensors[i].op, &parsed.tensors[i], parsed.tensors, vocabulary);
         }
         forms |= next.skips_experts ? TW_FORM_SKIPPED_IDS : 0;
     }
-    CU_ASSERT_EQUAL(forms, words->forms);
+    CU_ASSERT_EQUAL(forms, vocabulary->forms);
     for (uint32_t op = 0; op < TW_KNOWN_OPS; op++) {
-        CU_ASSERT(tw_op_is_view(op) || ops[op] == (words->ops[op].revision != 0));
+        CU_ASSERT(tw_op_is_view(op) || ops[op] == (vocabulary->ops[op].revision != 0));
     }
     for (uint32_t type = 0; type < TW_KNOWN_TYPES; type++) {
         const bool is_only_transferred = type == TW_TYPE_I8;
-        CU_ASSERT_EQUAL(types[type] || is_only_transferred, words->types[type].block_elements != 0);
+        CU_ASSERT_EQUAL(types[type] || is_only_transferred, vocabulary->types[type].block_elements != 0);
     }
 }
 

@@ -8,7 +8,7 @@
 #include "core/memory.h"
 #include "core/rules/shape.h"
 #include "tests/backends/engines.h"
-#include "tests/backends/product_graph.h"
+#include "tests/backends/matmul_graph.h"
 #include "tests/suite.h"
 #include "worker/executor/self_test.h"
 
@@ -31,8 +31,8 @@ static bool is_native(void) {
 }
 
 static bool takes_matrices(const tw_case *chosen) {
-    tw_sketch sketch = tw_sketch_case(chosen);
-    const tw_graph graph = tw_sketch_graph(&sketch);
+    tw_parsed_graph parsed = tw_parse_case(chosen);
+    const tw_graph graph = tw_parsed_as_graph(&parsed);
     tw_launches list;
     tw_error error;
     tw_insist(tw_lower(&list, &graph, &(tw_gpu_traits){.lanes = 32, .units = 1, .has_matrices = true}, &error), &error);
@@ -136,7 +136,7 @@ static void assert_outputs_agree(const tw_graph *graph, const uint8_t *actual, c
 }
 
 // All programs exist at once, and each runs twice with different inputs.
-static void graphs_of_products_agree_with_the_reference(void) {
+static void graphs_of_matmuls_agree_with_the_reference(void) {
     enum {
         GRAPHS = 40
     };
@@ -144,7 +144,7 @@ static void graphs_of_products_agree_with_the_reference(void) {
     tw_random_graph randoms[GRAPHS];
     attempt ours[GRAPHS], theirs[GRAPHS];
     for (size_t i = 0; i < GRAPHS; i++) {
-        tw_product_graph_init(&randoms[i], i);
+        tw_matmul_graph_init(&randoms[i], i);
         ours[i] = compile(both.tested, &randoms[i]);
         theirs[i] = compile(both.reference, &randoms[i]);
     }
@@ -221,5 +221,5 @@ static void memory_holds_what_was_put_there(void) {
     on.engine->close(on.device);
 }
 
-TW_SUITE(TW_TEST(every_case_agrees_with_the_reference), TW_TEST(graphs_of_products_agree_with_the_reference),
+TW_SUITE(TW_TEST(every_case_agrees_with_the_reference), TW_TEST(graphs_of_matmuls_agree_with_the_reference),
          TW_TEST(memory_holds_what_was_put_there))

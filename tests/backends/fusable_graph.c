@@ -2,9 +2,9 @@
 
 #include <stdlib.h>
 
+#include "core/graph_notation.h"
 #include "core/passes/passes.h"
 #include "core/random.h"
-#include "core/sketch.h"
 
 // Every value is 16 by 4 floats, so that any can be the input of any pattern.
 #define VALUE_BYTES 256
@@ -32,15 +32,15 @@ static int32_t append(builder *build, const tw_tensor *tensor) {
 }
 
 static int32_t leaf(builder *build, const char *shape) {
-    tw_sketch sketch = tw_sketch_node(&build->vocabulary, "NONE", shape);
-    sketch.tensors[0].offset += build->out->sizes[1];
-    build->out->sizes[1] += (sketch.sizes[TW_SKETCH_BUFFER] / ROW_BYTES + 1) * ROW_BYTES;
-    return append(build, &sketch.tensors[0]);
+    tw_parsed_graph parsed = tw_notation_parse(&build->vocabulary, "NONE", shape);
+    parsed.tensors[0].offset += build->out->sizes[1];
+    build->out->sizes[1] += (parsed.sizes[TW_NOTATION_BUFFER] / ROW_BYTES + 1) * ROW_BYTES;
+    return append(build, &parsed.tensors[0]);
 }
 
-// `text` is a sketch without sources. Those end with TW_NO_TENSOR.
+// `text` is in graph notation, without sources. Those end with TW_NO_TENSOR.
 static int32_t add_node(builder *build, const char *op, const char *text, const int32_t *sources) {
-    tw_tensor node = tw_sketch_node(&build->vocabulary, op, text).tensors[0];
+    tw_tensor node = tw_notation_parse(&build->vocabulary, op, text).tensors[0];
     tw_tensor *tensors = build->out->graph.tensors;
     node.buffer = 2;
     for (size_t slot = 0; sources[slot] != TW_NO_TENSOR; slot++) {
@@ -83,11 +83,11 @@ static int32_t scaled_norm(builder *build, int32_t input) {
     return pick(build, 2) ? combine(build, "ADD", scaled) : scaled;
 }
 
-static int32_t biased_product(builder *build, int32_t input) {
+static int32_t biased_matmul(builder *build, int32_t input) {
     return combine(build, "ADD", NODE("MUL_MAT", "16,4", leaf(build, "16,16"), input));
 }
 
-static int32_t gated_product(builder *build, int32_t input) {
+static int32_t gated_matmul(builder *build, int32_t input) {
     const int32_t gate = NODE("MUL_MAT", "16,4", leaf(build, "16,16"), input);
     const int32_t up = NODE("MUL_MAT", "16,4", leaf(build, "f16:16,16"), input);
     return pick(build, 2) ? NODE("GLU.SWIGLU", "16,4", gate, up) : NODE("GLU.REGLU", "16,4", up, gate);
@@ -176,8 +176,8 @@ static void allocate(builder *build) {
 }
 
 void tw_fusable_graph_init(tw_random_graph *random, uint64_t seed) {
-    static int32_t (*const PATTERNS[])(builder *, int32_t) = {scaled_norm,   biased_product, gated_product,
-                                                              gated_experts, stored_rope,    squash};
+    static int32_t (*const PATTERNS[])(builder *, int32_t) = {scaled_norm,   biased_matmul, gated_matmul,
+                                                              gated_experts, stored_rope,   squash};
     *random = (tw_random_graph){0};
     builder build = {.out = random, .state = seed};
     tw_vocabulary_init(&build.vocabulary);

@@ -6,7 +6,7 @@
 #include "core/file.h"
 #include "core/text.h"
 #include "tests/backends/engines.h"
-#include "tests/backends/product_graph.h"
+#include "tests/backends/matmul_graph.h"
 #include "tests/suite.h"
 
 #define SIZE (300 * TW_KIB) // which takes the copy stream
@@ -68,7 +68,7 @@ static bool collect(const gpu *to, uint64_t slot, uint64_t size, tw_error *error
            engine()->read(to->on.device, to->buffer, &some, bytes, error);
 }
 
-static void parcels_are_snapshots_and_few(void) {
+static void staging_buffers_are_snapshots_and_few(void) {
     gpu from, to;
     tw_error error;
     TW_REQUIRE(open_gpu(&from, 0, &error) && open_gpu(&to, 1, &error));
@@ -142,7 +142,7 @@ static bool do_everything(const tw_graph *graph, tw_error *error) {
 
 static void any_call_may_fail_and_nothing_is_lost(void) {
     tw_random_graph random;
-    tw_product_graph_init(&random, 1);
+    tw_matmul_graph_init(&random, 1);
     TW_REQUIRE(random.sizes[1] <= SIZE);
     size_t failures = 0;
     for (int call = 1, successes = 0; successes < 20; call++) {
@@ -162,5 +162,5 @@ static void any_call_may_fail_and_nothing_is_lost(void) {
     CU_ASSERT(failures > 100);
 }
 
-TW_SUITE(TW_TEST(parcels_are_snapshots_and_few), TW_TEST(peer_copies_can_be_switched_off),
+TW_SUITE(TW_TEST(staging_buffers_are_snapshots_and_few), TW_TEST(peer_copies_can_be_switched_off),
          TW_TEST(a_link_that_garbles_is_found_out_and_left), TW_TEST(any_call_may_fail_and_nothing_is_lost))

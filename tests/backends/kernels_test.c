@@ -11,9 +11,9 @@
 #define MUTANTS_PER_CASE 150
 #define MAX_MUTANT_SIZE (1 << 18) // elements or bytes of a tensor
 
-// A sketch with its buffer, in which leaves start as valid random inputs.
+// A parsed graph with its buffer, in which leaves start as valid random inputs.
 typedef struct {
-    tw_sketch sketch;
+    tw_parsed_graph parsed;
     uint8_t memory[1 << 18];
     tw_error error;
 } experiment;
@@ -22,15 +22,15 @@ static experiment *prepare(const char *op, const char *pattern) {
     static experiment self;
     tw_case chosen = {.pattern = pattern};
     memcpy(chosen.op, op, strlen(op));
-    self.sketch = tw_sketch_case(&chosen);
-    const tw_graph graph = tw_sketch_graph(&self.sketch);
-    TW_REQUIRE(self.sketch.sizes[TW_SKETCH_BUFFER] <= sizeof self.memory);
+    self.parsed = tw_parse_case(&chosen);
+    const tw_graph graph = tw_parsed_as_graph(&self.parsed);
+    TW_REQUIRE(self.parsed.sizes[TW_NOTATION_BUFFER] <= sizeof self.memory);
     tw_fill_leaves(memset(self.memory, 0, sizeof self.memory), &graph, 1);
     return &self;
 }
 
 static void *bytes_of(experiment *self, size_t tensor) {
-    return self->memory + self->sketch.tensors[tensor].offset;
+    return self->memory + self->parsed.tensors[tensor].offset;
 }
 
 // Opened once, because a GPU compiles its kernels anew each time.
@@ -42,10 +42,10 @@ static tw_engine_device tested(void) {
 
 static bool perform(experiment *self) {
     const tw_engine_device on = tested();
-    const tw_graph graph = tw_sketch_graph(&self->sketch);
-    const tw_buffer_sizes sizes = tw_sketch_buffers(&self->sketch);
+    const tw_graph graph = tw_parsed_as_graph(&self->parsed);
+    const tw_buffer_sizes sizes = tw_parsed_buffers(&self->parsed);
     const tw_region whole = tw_first_bytes(sizeof self->memory);
-    tw_buffer *buffers[TW_SKETCH_BUFFER + 1] = {0}, **buffer = &buffers[TW_SKETCH_BUFFER];
+    tw_buffer *buffers[TW_NOTATION_BUFFER + 1] = {0}, **buffer = &buffers[TW_NOTATION_BUFFER];
     tw_insist(tw_validate_graph(&graph, on.engine->vocabulary(), &sizes, &self->error) &&
                   on.engine->allocate(on.device, whole.size, buffer, &self->error) &&
                   on.engine->write(on.device, *buffer, &whole, self->memory, &self->error),
@@ -97,9 +97,9 @@ static void what_is_declined_does_not_compile(void) {
 static void a_copy_converts_between_quantized_formats(void) {
     experiment *self = prepare("CPY", "q8_0:64,3 < q5_1:96,2");
     TW_REQUIRE(perform(self));
-    float rooms[2][TW_RUN];
-    const float *from = tw_load(tw_row_in(self->memory, &self->sketch.tensors[0], 0), 0, 192, rooms[0]);
-    const float *to = tw_load(tw_row_in(self->memory, &self->sketch.tensors[1], 0), 0, 192, rooms[1]);
+    float rooms[2][TW_SPAN_LENGTH];
+    const float *from = tw_load(tw_row_in(self->memory, &self->parsed.tensors[0], 0), 0, 192, rooms[0]);
+    const float *to = tw_load(tw_row_in(self->memory, &self->parsed.tensors[1], 0), 0, 192, rooms[1]);
     for (size_t i = 0; i < 192; i++) {
         CU_ASSERT_DOUBLE_EQUAL(to[i], from[i], 0.02);
     }
@@ -131,7 +131,7 @@ static void ssm_scan_keeps_snapshots_newest_first(void) {
     experiment *self = prepare("SSM_SCAN", "5 < 1 1,1,3 1,3 1 1,1,3 1,1,3 i32:1 | 2");
     const float sources[][3] = {{1}, {1, 2, 3}, {32, 32, 32}, {0}, {1, 1, 1}, {1, 1, 1}};
     for (size_t i = 0; i < TW_COUNT(sources); i++) {
-        memcpy(bytes_of(self, i), sources[i], (size_t)tw_elements(&self->sketch.tensors[i]) * sizeof(float));
+        memcpy(bytes_of(self, i), sources[i], (size_t)tw_elements(&self->parsed.tensors[i]) * sizeof(float));
     }
     TW_REQUIRE(perform(self));
     const float expected[] = {33, 97, 193, 193, 97}, *actual = bytes_of(self, 7);
@@ -140,7 +140,7 @@ static void ssm_scan_keeps_snapshots_newest_first(void) {
     }
 }
 
-static void inputs_of_quantized_products_may_pass_the_range_of_halves(void) {
+static void inputs_of_quantized_matmuls_may_pass_the_range_of_halves(void) {
     experiment *self = prepare("MUL_MAT", "5,12 < q8_0:64,5 64,12");
     float *inputs = bytes_of(self, 1), *actual = bytes_of(self, 2), usual[5 * 12];
     TW_REQUIRE(perform(self));
@@ -177,7 +177,7 @@ static void hidden_slots_of_a_cache_may_hold_anything(void) {
                                            "32,2,21 < 32,21,2 f16:32,300 f16:32,300 300,21 | .3 0. 0."};
     for (size_t i = 0; i < TW_COUNT(PATTERNS); i++) {
         experiment *self = prepare("FLASH_ATTN_EXT", PATTERNS[i]);
-        const int64_t tokens = self->sketch.tensors[MASK].ne[1];
+        const int64_t tokens = self->parsed.tensors[MASK].ne[1];
         for (int64_t key = 0; key < KEYS; key++) {
             const bool is_unused = key < 64 || (key >= 128 && key < 200) || key % 7 == 0;
             for (int64_t token = 0; token < tokens; token++) {
@@ -189,7 +189,7 @@ static void hidden_slots_of_a_cache_may_hold_anything(void) {
             }
         }
         TW_REQUIRE(perform(self));
-        for (int64_t at = 0; at < tw_elements(&self->sketch.tensors[RESULT]); at++) {
+        for (int64_t at = 0; at < tw_elements(&self->parsed.tensors[RESULT]); at++) {
             TW_REQUIRE(fabsf(((float *)bytes_of(self, RESULT))[at] - (float)(at % WIDTH)) < 0.05f);
         }
     }
@@ -215,7 +215,7 @@ static void attention_reads_only_the_listed_rows(void) {
         experiment *self = prepare("FLASH_ATTN_EXT", PATTERNS[i]);
         uint16_t *keys = memset(bytes_of(self, K), 0xff, sizeof *keys * WIDTH * ROWS);
         uint16_t *values = memset(bytes_of(self, V), 0xff, sizeof *values * WIDTH * ROWS);
-        memset(bytes_of(self, MASK), 0, (size_t)tw_elements(&self->sketch.tensors[MASK]) * sizeof(uint16_t));
+        memset(bytes_of(self, MASK), 0, (size_t)tw_elements(&self->parsed.tensors[MASK]) * sizeof(uint16_t));
         float totals[SEQUENCES] = {0}, counts[SEQUENCES] = {0};
         for (int32_t at = 0; at < SEQUENCES * KEYS; at++) {
             const int32_t sequence = at / KEYS, key = at % KEYS, row = 1 + (key * 7 + sequence) % 199 * (sequence + 1);
@@ -229,7 +229,7 @@ static void attention_reads_only_the_listed_rows(void) {
             counts[sequence] += is_padding ? 0 : 1;
         }
         TW_REQUIRE(perform(self));
-        const int64_t each = tw_elements(&self->sketch.tensors[RESULT]) / SEQUENCES;
+        const int64_t each = tw_elements(&self->parsed.tensors[RESULT]) / SEQUENCES;
         for (int64_t at = 0; at < SEQUENCES * each; at++) {
             const float mean = totals[at / each] / fmaxf(counts[at / each], 1);
             TW_REQUIRE(fabsf(((float *)bytes_of(self, RESULT))[at] - mean) < 0.01f);
@@ -245,7 +245,7 @@ static void attention_in_bf16_has_the_range_of_floats(void) {
     for (size_t i = 0; i < TW_COUNT(usual); i++) {
         queries[i] *= 0x1p30f;
     }
-    memcpy(tw_sketch_result(&self->sketch)->params, &(float){0x1p-30f}, sizeof(float));
+    memcpy(tw_parsed_result(&self->parsed)->params, &(float){0x1p-30f}, sizeof(float));
     TW_REQUIRE(perform(self));
     for (size_t i = 0; i < TW_COUNT(usual); i++) {
         TW_REQUIRE(fabsf(actual[i] - usual[i]) < 1e-5f);
@@ -259,7 +259,7 @@ static void a_skipped_expert_gives_zeros(void) {
                                            "35,2,200 < q8_0:32,35,3 32,2,200 i32:2,200"};
     for (size_t i = 0; i < TW_COUNT(PATTERNS); i++) {
         experiment *self = prepare("MUL_MAT_ID", PATTERNS[i]);
-        const size_t rows = (size_t)tw_elements(&self->sketch.tensors[2]);
+        const size_t rows = (size_t)tw_elements(&self->parsed.tensors[2]);
         const float *result = memset(bytes_of(self, 3), 0xff, rows * 35 * sizeof(float));
         for (size_t row = 0; row < rows; row++) {
             if (row % 4) {
@@ -287,17 +287,17 @@ static void a_skipped_bias_adds_nothing(void) {
 }
 
 // The squared error of a MUL_MAT's result, relative to the square of the product in double precision.
-static double error_of_product(experiment *self) {
-    const tw_tensor *weights = &self->sketch.tensors[0], *inputs = &self->sketch.tensors[1];
+static double error_of_matmul(experiment *self) {
+    const tw_tensor *weights = &self->parsed.tensors[0], *inputs = &self->parsed.tensors[1];
     double difference = 0, magnitude = 0;
     for (int64_t at = 0; at < weights->ne[1] * inputs->ne[1]; at++) {
         const tw_row row = tw_row_in(self->memory, weights, at % weights->ne[1]);
         const tw_row input = tw_row_in(self->memory, inputs, at / weights->ne[1]);
         double sum = 0;
-        for (int64_t start = 0; start < weights->ne[0]; start += TW_RUN) {
-            float room[TW_RUN];
-            const float *decoded = tw_load(row, start, TW_RUN, room);
-            for (int64_t i = 0; i < TW_RUN; i++) {
+        for (int64_t start = 0; start < weights->ne[0]; start += TW_SPAN_LENGTH) {
+            float room[TW_SPAN_LENGTH];
+            const float *decoded = tw_load(row, start, TW_SPAN_LENGTH, room);
+            for (int64_t i = 0; i < TW_SPAN_LENGTH; i++) {
                 sum += (double)decoded[i] * tw_get(input, start + i);
             }
         }
@@ -309,7 +309,7 @@ static double error_of_product(experiment *self) {
 
 // Inputs of 8 bits give an error of about 1e-5, and halves 1e-7. Each scale takes the inputs where only the format that
 // is asked for keeps them: past the largest half, or so low that a sixteenth of them would lose digits.
-static void inputs_keep_the_precision_that_a_product_asks_for(void) {
+static void inputs_keep_the_precision_that_a_matmul_asks_for(void) {
     static const struct {
         const char *types;
         tw_precision precision;
@@ -332,8 +332,8 @@ static void inputs_keep_the_precision_that_a_product_asks_for(void) {
                 ((float *)bytes_of(self, 1))[at] *= CASES[i / 2].scale;
             }
             TW_REQUIRE(perform(self));
-            if (!(error_of_product(self) < CASES[i / 2].error)) {
-                printf("\n    %s has an error of %.2g ", pattern, error_of_product(self));
+            if (!(error_of_matmul(self) < CASES[i / 2].error)) {
+                printf("\n    %s has an error of %.2g ", pattern, error_of_matmul(self));
                 CU_FAIL("the inputs were rounded");
             }
         }
@@ -403,10 +403,10 @@ static void whatever_is_valid_and_accepted_runs_within_its_operands(void) {
     size_t ran = 0;
     tw_case next;
     for (size_t index = 0; tw_case_at(index, &next) && !next.is_large; index++) {
-        const tw_sketch original = tw_sketch_case(&next);
+        const tw_parsed_graph original = tw_parse_case(&next);
         for (uint64_t seed = 0; next.in_short_form && seed < mutants; seed++) {
-            tw_sketch sketch = original;
-            tw_graph graph = tw_sketch_graph(&sketch);
+            tw_parsed_graph parsed = original;
+            tw_graph graph = tw_parsed_as_graph(&parsed);
             uint64_t sizes[TW_MAX_SOURCES + 2] = {0};
             bool accepted;
             tw_error error;
@@ -425,10 +425,10 @@ static void whatever_is_valid_and_accepted_runs_within_its_operands(void) {
 TW_SUITE(TW_TEST(an_index_out_of_range_is_an_error), TW_TEST(what_is_declined_does_not_compile),
          TW_TEST(a_copy_converts_between_quantized_formats), TW_TEST(rope_turns_only_the_elements_after_its_offset),
          TW_TEST(ssm_scan_keeps_snapshots_newest_first), TW_TEST(exp_reaches_the_largest_floats),
-         TW_TEST(inputs_of_quantized_products_may_pass_the_range_of_halves),
+         TW_TEST(inputs_of_quantized_matmuls_may_pass_the_range_of_halves),
          TW_TEST(a_circular_pad_may_start_inside_its_source), TW_TEST(hidden_slots_of_a_cache_may_hold_anything),
          TW_TEST(attention_reads_only_the_listed_rows), TW_TEST(attention_in_bf16_has_the_range_of_floats),
          TW_TEST(a_skipped_expert_gives_zeros), TW_TEST(a_skipped_bias_adds_nothing),
-         TW_TEST(inputs_keep_the_precision_that_a_product_asks_for),
+         TW_TEST(inputs_keep_the_precision_that_a_matmul_asks_for),
          TW_TEST(rope_may_leave_the_bounds_of_yarn_unrounded), TW_TEST(swiglu_clamp_limits_gates_and_values),
          TW_TEST(whatever_is_valid_and_accepted_runs_within_its_operands))

@@ -7,7 +7,7 @@
 #include "backends/lowering/lower.h"
 #include "core/text.h"
 #include "tests/backends/fusable_graph.h"
-#include "tests/backends/product_graph.h"
+#include "tests/backends/matmul_graph.h"
 #include "tests/suite.h"
 
 static const tw_gpu_traits GPUS[] = {
@@ -20,23 +20,23 @@ static const tw_gpu_traits GPUS[] = {
 static tw_launches lower(const tw_graph *graph, const tw_gpu_traits *traits) {
     tw_launches launches;
     tw_error error;
-    tw_native_learn_words();
+    tw_native_init_vocabulary();
     TW_REQUIRE(tw_lower(&launches, graph, traits, &error));
     return launches;
 }
 
-static tw_launches lower_sketch(const char *op, const char *pattern, const tw_gpu_traits *traits) {
+static tw_launches lower_notation(const char *op, const char *pattern, const tw_gpu_traits *traits) {
     tw_case chosen = {.pattern = pattern};
     memcpy(chosen.op, op, strlen(op));
-    tw_sketch sketch = tw_sketch_case(&chosen);
-    const tw_graph graph = tw_sketch_graph(&sketch);
+    tw_parsed_graph parsed = tw_parse_case(&chosen);
+    const tw_graph graph = tw_parsed_as_graph(&parsed);
     return lower(&graph, traits);
 }
 
 static const tw_location *written_by(const tw_launch *launch) {
     const bool writes_parts = launch->locations[TW_ATTENTION_PARTS].span &&
                               launch->kernel >= TW_KERNEL_ATTENTION_ROWS && launch->kernel != TW_KERNEL_ATTENTION_MERGE;
-    return &launch->locations[launch->kernel == TW_KERNEL_ROUTE ? TW_PRODUCT_ROUTES
+    return &launch->locations[launch->kernel == TW_KERNEL_ROUTE ? TW_MATMUL_ROUTES
                               : writes_parts                    ? TW_ATTENTION_PARTS
                                                                 : TW_RESULT];
 }
@@ -85,7 +85,7 @@ static void no_launches_race_in_random_graphs(void) {
     size_t unguarded = 0, launches = 0, barriers = 0;
     for (uint64_t seed = 0; seed < 2000; seed++) {
         tw_random_graph random;
-        (seed % 3 ? tw_product_graph_init : tw_fusable_graph_init)(&random, seed);
+        (seed % 3 ? tw_matmul_graph_init : tw_fusable_graph_init)(&random, seed);
         tw_launches list = lower(&random.graph, &GPUS[seed / 2 % TW_COUNT(GPUS)]);
         CU_ASSERT_EQUAL(count_races(&list, true), 0);
         assert_scratch_is_sound(&list);
@@ -104,8 +104,8 @@ static void no_launches_race_in_random_graphs(void) {
 static void no_launches_race_in_any_case(void) {
     tw_case next;
     for (size_t index = 0; tw_case_at(index / TW_COUNT(GPUS), &next); index++) {
-        tw_sketch sketch = tw_sketch_case(&next);
-        const tw_graph graph = tw_sketch_graph(&sketch);
+        tw_parsed_graph parsed = tw_parse_case(&next);
+        const tw_graph graph = tw_parsed_as_graph(&parsed);
         tw_launches list = lower(&graph, &GPUS[index % TW_COUNT(GPUS)]);
         CU_ASSERT(list.count > 0 && (count_races(&list, true) == 0 || strcmp(next.op, "CONCAT") == 0));
         assert_scratch_is_sound(&list);
@@ -115,7 +115,7 @@ static void no_launches_race_in_any_case(void) {
 
 // A slash stands for a barrier.
 static void assert_launches(const char *op, const char *pattern, const tw_gpu_traits *traits, const char *expected) {
-    tw_launches list = lower_sketch(op, pattern, traits);
+    tw_launches list = lower_notation(op, pattern, traits);
     char actual[256] = "";
     for (size_t i = 0; i < list.count; i++) {
         tw_append(actual, sizeof actual, "%s%s",
@@ -131,7 +131,7 @@ static void assert_launches(const char *op, const char *pattern, const tw_gpu_tr
     tw_launches_free(&list);
 }
 
-static void products_of_one_input_quantize_it_once_and_run_together(void) {
+static void matmuls_of_one_input_quantize_it_once_and_run_together(void) {
     assert_launches("MUL_MAT", "4096 < q4_K:4096,4096 4096; MUL_MAT 1024 < q6_K:4096,1024 @1", &GPUS[0],
                     "quantize / matvec_dots matvec_dots");
     assert_launches("MUL_MAT", "64 < q4_0:64,64 64; MUL_MAT 64 < q4_0:64,64 @1; GLU.SWIGLU 64 < @2 @4", &GPUS[0],
@@ -156,7 +156,7 @@ static void kernels_follow_the_device_and_the_shape(void) {
 
 static void kernels_keep_the_precision_that_a_node_asks_for(void) {
     static const struct {
-        const char *words, *token, *prompt;
+        const char *params, *token, *prompt;
     } CASES[] = {
         {"0 0 0 10", "matvec_floats", "matmul_floats"},
         {"0 0 0 15", "matvec_floats", "matmul_floats"},
@@ -169,7 +169,7 @@ static void kernels_keep_the_precision_that_a_node_asks_for(void) {
         const int tokens = i % 2 ? 1 : 512;
         char pattern[128];
         tw_format(pattern, sizeof pattern, "14336,%d < q4_K:4096,14336 4096,%d | %s", tokens, tokens,
-                  CASES[i / 2].words);
+                  CASES[i / 2].params);
         assert_launches("MUL_MAT", pattern, &GPUS[0], i % 2 ? CASES[i / 2].token : CASES[i / 2].prompt);
     }
     assert_launches("FLASH_ATTN_EXT", "128,32,512 < 128,512,32 f16:128,512,8 f16:128,512,8 f16:512,512 | .1 0. 0. 15",
@@ -191,8 +191,8 @@ static void listed_rows_take_the_usual_kernels(void) {
 static void what_kernels_cannot_count_is_refused(void) {
     static const char *const PATTERNS[] = {"2147483648 < 2147483648", "1,65536,32768 < 1,65536,32768"};
     for (size_t i = 0; i < TW_COUNT(PATTERNS); i++) {
-        tw_sketch sketch = tw_sketch_case(&(tw_case){.op = "SQR", .pattern = PATTERNS[i]});
-        const tw_graph graph = tw_sketch_graph(&sketch);
+        tw_parsed_graph parsed = tw_parse_case(&(tw_case){.op = "SQR", .pattern = PATTERNS[i]});
+        const tw_graph graph = tw_parsed_as_graph(&parsed);
         tw_launches list;
         tw_error error;
         CU_ASSERT(!tw_lower(&list, &graph, &GPUS[0], &error) && strstr(error.message, "up to 2147483647 rows"));
@@ -201,6 +201,6 @@ static void what_kernels_cannot_count_is_refused(void) {
 }
 
 TW_SUITE(TW_TEST(no_launches_race_in_random_graphs), TW_TEST(no_launches_race_in_any_case),
-         TW_TEST(products_of_one_input_quantize_it_once_and_run_together),
+         TW_TEST(matmuls_of_one_input_quantize_it_once_and_run_together),
          TW_TEST(kernels_follow_the_device_and_the_shape), TW_TEST(kernels_keep_the_precision_that_a_node_asks_for),
          TW_TEST(listed_rows_take_the_usual_kernels), TW_TEST(what_kernels_cannot_count_is_refused))

@@ -20,9 +20,10 @@ static void retype(tw_tensor *tensor, tw_type type) {
 }
 
 // Asks with `type` for the tensors whose bit is set in `changed`.
-static void note_if_accepted(coverage *ops, tw_engine_device asked, tw_sketch sketch, tw_type type, unsigned changed) {
-    const tw_graph graph = tw_sketch_graph(&sketch);
-    const tw_tensor *node = tw_sketch_result(&sketch);
+static void note_if_accepted(coverage *ops, tw_engine_device asked, tw_parsed_graph parsed, tw_type type,
+                             unsigned changed) {
+    const tw_graph graph = tw_parsed_as_graph(&parsed);
+    const tw_tensor *node = tw_parsed_result(&parsed);
     for (size_t i = 0; i < graph.count; i++) {
         if (changed >> i & 1) {
             retype(&graph.tensors[i], type);
@@ -53,9 +54,9 @@ static void print_device(const tw_offer *offer) {
         if (!next.in_short_form || strchr(next.pattern, ';')) {
             continue;
         }
-        const tw_sketch sketch = tw_sketch_case(&next);
-        for (unsigned variant = 0; variant < (unsigned)TW_KNOWN_TYPES << sketch.count; variant++) {
-            note_if_accepted(ops, asked, sketch, variant % TW_KNOWN_TYPES, variant / TW_KNOWN_TYPES);
+        const tw_parsed_graph parsed = tw_parse_case(&next);
+        for (unsigned variant = 0; variant < (unsigned)TW_KNOWN_TYPES << parsed.count; variant++) {
+            note_if_accepted(ops, asked, parsed, variant % TW_KNOWN_TYPES, variant / TW_KNOWN_TYPES);
         }
     }
     asked.engine->close(asked.device);

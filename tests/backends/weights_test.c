@@ -14,7 +14,7 @@
 static const char *const TYPES[] = {"q4_0", "q4_1", "q5_0", "q5_1", "q8_0", "iq4_nl", "mxfp4",
                                     "q2_K", "q3_K", "q4_K", "q5_K", "q6_K", "iq4_xs"};
 
-// A product, one with its first token, and other ways to read those bytes.
+// A matmul, one with its first token, and other ways to read those bytes.
 static const tw_case USES[] = {
     {"MUL_MAT", .pattern = "37,7,2 < T:512,37,2 512,7,2"},
     {"MUL_MAT", .pattern = "37 < T:512,37 512"},
@@ -30,7 +30,7 @@ enum {
 
 typedef struct {
     tw_engine_device on;
-    tw_buffer *buffers[TW_SKETCH_BUFFER + 1];
+    tw_buffer *buffers[TW_NOTATION_BUFFER + 1];
     tw_program *programs[USE_COUNT];
 } rig;
 
@@ -38,41 +38,43 @@ static uint8_t initial[SIZE];
 static tw_error error;
 
 // Every use has its weights, inputs and results in the same places.
-static tw_sketch sketch_use(size_t use, const char *type) {
+static tw_parsed_graph parse_use(size_t use, const char *type) {
     tw_case chosen = USES[use];
     memcpy(chosen.type, type, strlen(type));
-    tw_sketch sketch = tw_sketch_case(&chosen);
-    for (size_t i = 0; i < sketch.count; i++) {
-        tw_tensor *tensor = &sketch.tensors[i];
+    tw_parsed_graph parsed = tw_parse_case(&chosen);
+    for (size_t i = 0; i < parsed.count; i++) {
+        tw_tensor *tensor = &parsed.tensors[i];
         tensor->offset = tensor->op != TW_OP_NONE ? RESULTS + i * 512 : tensor->type == TW_TYPE_F32 ? INPUTS : 0;
     }
-    return sketch;
+    return parsed;
 }
 
 static void write_bytes(const rig *self, uint64_t start, uint64_t size, const uint8_t *bytes) {
     const tw_region region = {.start = start, .size = size};
-    tw_insist(self->on.engine->write(self->on.device, self->buffers[TW_SKETCH_BUFFER], &region, bytes, &error), &error);
+    tw_insist(self->on.engine->write(self->on.device, self->buffers[TW_NOTATION_BUFFER], &region, bytes, &error),
+              &error);
 }
 
 static uint8_t *read_bytes(const rig *self, uint64_t start, uint64_t size, uint8_t *bytes) {
     const tw_region region = {.start = start, .size = size};
-    tw_insist(self->on.engine->read(self->on.device, self->buffers[TW_SKETCH_BUFFER], &region, bytes, &error), &error);
+    tw_insist(self->on.engine->read(self->on.device, self->buffers[TW_NOTATION_BUFFER], &region, bytes, &error),
+              &error);
     return bytes;
 }
 
 static rig set_up(const char *type, tw_usage usage) {
     rig self = {.on = tw_open_cpu("native:CPU", 3)};
-    tw_sketch first = sketch_use(0, type);
-    const tw_graph first_graph = tw_sketch_graph(&first);
+    tw_parsed_graph first = parse_use(0, type);
+    const tw_graph first_graph = tw_parsed_as_graph(&first);
     tw_fill_leaves(memset(initial, 0, SIZE), &first_graph, 1);
-    tw_insist(self.on.engine->allocate(self.on.device, SIZE, &self.buffers[TW_SKETCH_BUFFER], &error), &error);
+    tw_insist(self.on.engine->allocate(self.on.device, SIZE, &self.buffers[TW_NOTATION_BUFFER], &error), &error);
     write_bytes(&self, 0, SIZE, initial);
     for (size_t use = 0; use < USE_COUNT; use++) {
-        tw_sketch sketch = sketch_use(use, type);
-        for (size_t i = 0; i < sketch.count; i++) {
-            sketch.tensors[i].usage = usage;
+        tw_parsed_graph parsed = parse_use(use, type);
+        for (size_t i = 0; i < parsed.count; i++) {
+            parsed.tensors[i].usage = usage;
         }
-        const tw_graph graph = tw_sketch_graph(&sketch);
+        const tw_graph graph = tw_parsed_as_graph(&parsed);
         tw_insist(self.on.engine->compile(self.on.device, &graph, self.buffers, &self.programs[use], &error), &error);
     }
     return self;
@@ -86,7 +88,7 @@ static void take_down(const rig *self) {
     for (size_t use = 0; use < USE_COUNT; use++) {
         self->on.engine->discard(self->on.device, self->programs[use]);
     }
-    self->on.engine->release(self->on.device, self->buffers[TW_SKETCH_BUFFER]);
+    self->on.engine->release(self->on.device, self->buffers[TW_NOTATION_BUFFER]);
     self->on.engine->close(self->on.device);
 }
 
@@ -95,7 +97,7 @@ static void weights_are_rearranged_once_and_read_as_written(void) {
     for (size_t i = 0; i < TW_COUNT(TYPES); i++) {
         const rig self = set_up(TYPES[i], TW_USAGE_WEIGHTS);
         run(&self, 0);
-        const bool has_moved = memcmp(self.buffers[TW_SKETCH_BUFFER]->data, initial, INPUTS) != 0;
+        const bool has_moved = memcmp(self.buffers[TW_NOTATION_BUFFER]->data, initial, INPUTS) != 0;
         CU_ASSERT_EQUAL(has_moved, self.on.device->tuning != NULL);
         const uint64_t epoch = self.on.device->epoch;
         write_bytes(&self, INPUTS, 64, initial + INPUTS);

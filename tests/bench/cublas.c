@@ -12,7 +12,7 @@
 
 #define REPEATS 20
 #define RUNS 5
-#define WEIGHT_BYTES (64 * TW_MIB) // of all copies together, at least, as for our own products
+#define WEIGHT_BYTES (64 * TW_MIB) // of all copies together, at least, as for our own matmuls
 
 // The headers rename some functions to their newest versions, which is the name to look for.
 #define TEXT(name) #name
@@ -28,14 +28,14 @@ typedef struct {
 } session;
 
 static bool multiply(const session *on) {
-    __typeof__(cublasGemmEx) *product = FIND(on->blas, cublasGemmEx);
+    __typeof__(cublasGemmEx) *matmul = FIND(on->blas, cublasGemmEx);
     const float one = 1, zero = 0;
-    bool going = product;
+    bool going = matmul;
     for (size_t i = 0; going && i < REPEATS; i++) {
-        going = product(on->handle, CUBLAS_OP_T, CUBLAS_OP_N, on->outputs, on->tokens, on->depth, &one,
-                        (void *)(on->weights + i % on->copies * on->weight_bytes), CUDA_R_16F, on->depth,
-                        (void *)on->inputs, CUDA_R_16F, on->depth, &zero, (void *)on->result, CUDA_R_32F, on->outputs,
-                        CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT) == CUBLAS_STATUS_SUCCESS;
+        going = matmul(on->handle, CUBLAS_OP_T, CUBLAS_OP_N, on->outputs, on->tokens, on->depth, &one,
+                       (void *)(on->weights + i % on->copies * on->weight_bytes), CUDA_R_16F, on->depth,
+                       (void *)on->inputs, CUDA_R_16F, on->depth, &zero, (void *)on->result, CUDA_R_32F, on->outputs,
+                       CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT) == CUBLAS_STATUS_SUCCESS;
     }
     return going && CALL(on->driver, cuStreamSynchronize, NULL);
 }

@@ -84,13 +84,13 @@ static bool fill_leaf(tw_engine_device on, tw_buffer *buffer, const tw_tensor *l
     if (!samples[leaf->type].memory) {
         tw_case cast = {.op = "CPY", .pattern = "1048576 < T:1048576"};
         tw_format(cast.type, sizeof cast.type, "%s", type->name);
-        tw_sketch sketch = tw_sketch_case(&cast);
-        const tw_graph graph = tw_sketch_graph(&sketch);
-        if (!(samples[leaf->type].memory = tw_alloc(sketch.sizes[TW_SKETCH_BUFFER]))) {
+        tw_parsed_graph parsed = tw_parse_case(&cast);
+        const tw_graph graph = tw_parsed_as_graph(&parsed);
+        if (!(samples[leaf->type].memory = tw_alloc(parsed.sizes[TW_NOTATION_BUFFER]))) {
             return tw_fail_memory(error);
         }
         tw_fill_leaves(samples[leaf->type].memory, &graph, 1);
-        samples[leaf->type].tensor = sketch.tensors[0];
+        samples[leaf->type].tensor = parsed.tensors[0];
     }
     const tw_tensor *sample = &samples[leaf->type].tensor;
     const uint64_t size = tw_packed_bytes(leaf, type), piece = tw_packed_bytes(sample, type);
@@ -140,7 +140,7 @@ static double time_job(tw_engine_device on, tw_job *job) {
     return (double)least / job->copies;
 }
 
-// The better of the driver's copy, counting both directions, and a product that only reads.
+// The better of the driver's copy, counting both directions, and a matmul that only reads.
 static double measure_bandwidth(const bench *self) {
     const tw_engine_device on = self->on;
     const tw_region from = {.size = self->model->streamed_bytes}, to = {.start = from.size, .size = from.size};
@@ -155,7 +155,7 @@ static double measure_bandwidth(const bench *self) {
         best = fmax(best, 2.0 * (double)from.size / (double)(tw_now() - start));
     }
     on.engine->release(on.device, buffer);
-    tw_job reading = tw_product_job(self->model, "f32", self->model->width, 2 * self->model->feed_forward, 1);
+    tw_job reading = tw_matmul_job(self->model, "f32", self->model->width, 2 * self->model->feed_forward, 1);
     const double time = time_job(on, &reading);
     const double read = time > 0 ? reading.bytes / time : 0;
     printf("  memory bandwidth: the higher of %.1f GB/s in the driver's copy and %.1f in an f32 product\n", best, read);
@@ -178,13 +178,13 @@ static void report_computing(const bench *self, const char *what, const char *ty
     }
 }
 
-static void time_products(const bench *self, int depth, int outputs) {
+static void time_matmuls(const bench *self, int depth, int outputs) {
     static const char *const TYPES[] = {"q4_0", "q4_K", "q6_K", "q8_0", "f16"};
     const tw_model_shape *model = self->model;
     char what[64];
     tw_format(what, sizeof what, "%d by %d, 1 token", outputs, depth);
     for (size_t i = 0; i < TW_COUNT(TYPES); i++) {
-        report_streaming(self, what, TYPES[i], tw_product_job(model, TYPES[i], depth, outputs, 1));
+        report_streaming(self, what, TYPES[i], tw_matmul_job(model, TYPES[i], depth, outputs, 1));
     }
     double rival_time;
     tw_error error;
@@ -196,7 +196,7 @@ static void time_products(const bench *self, int depth, int outputs) {
     few_copies.streamed_bytes /= 8; // a prompt is not bound by memory
     tw_format(what, sizeof what, "%d by %d, %d tokens", outputs, depth, model->batch);
     for (size_t i = 0; i < TW_COUNT(TYPES); i++) {
-        report_computing(self, what, TYPES[i], tw_product_job(&few_copies, TYPES[i], depth, outputs, model->batch),
+        report_computing(self, what, TYPES[i], tw_matmul_job(&few_copies, TYPES[i], depth, outputs, model->batch),
                          rival_time);
     }
 }
@@ -210,10 +210,10 @@ static void time_all(bench *self) {
     }
     report_streaming(self, "attention, 1 token", "f16", tw_attention_job(model, 1));
     report_computing(self, "attention, a batch", "f16", tw_attention_job(model, model->batch), 0);
-    time_products(self, model->width, model->feed_forward);
-    time_products(self, model->feed_forward, model->width);
-    time_products(self, model->width, model->width);
-    time_products(self, model->width, model->kv_heads * model->head_width);
+    time_matmuls(self, model->width, model->feed_forward);
+    time_matmuls(self, model->feed_forward, model->width);
+    time_matmuls(self, model->width, model->width);
+    time_matmuls(self, model->width, model->kv_heads * model->head_width);
 }
 
 int main(int count, char **arguments) {

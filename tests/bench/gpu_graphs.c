@@ -1,15 +1,15 @@
 #include "tests/bench/gpu_graphs.h"
 
 #include "core/rules/shape.h"
-#include "tests/core/long_sketch.h"
+#include "tests/core/long_graph.h"
 
 #define MOST_COPIES 256
 
 // With so small a scale no weight of attention rounds to 0, which would let a kernel skip its value.
 #define ATTENTION_PARAMETERS "| .0000001 0. 0."
 
-#define LEAF(...) tw_append_sketch(&job->built, "NONE", TW_NO_SOURCES, __VA_ARGS__)
-#define NODE(op, sources, ...) tw_append_sketch(&job->built, op, TW_SOURCES sources, __VA_ARGS__)
+#define LEAF(...) tw_append_parsed_node(&job->built, "NONE", TW_NO_SOURCES, __VA_ARGS__)
+#define NODE(op, sources, ...) tw_append_parsed_node(&job->built, op, TW_SOURCES sources, __VA_ARGS__)
 
 static tw_tensor *at(const tw_job *job, int32_t index) {
     return &job->built.graph.tensors[index];
@@ -20,7 +20,7 @@ static int32_t streamed(tw_job *job, int32_t leaf) {
     return leaf;
 }
 
-static int32_t product(tw_job *job, const char *type, int32_t input, int outputs) {
+static int32_t matmul(tw_job *job, const char *type, int32_t input, int outputs) {
     const int depth = (int)at(job, input)->ne[0], tokens = (int)at(job, input)->ne[1];
     const int32_t weights = streamed(job, LEAF("%s:%d,%d", type, depth, outputs));
     job->operations += 2.0 * depth * outputs * tokens;
@@ -59,10 +59,10 @@ static bool end_copy(tw_job *job, const tw_model_shape *model, int32_t result, u
     return false;
 }
 
-// A product's inputs are its own, so that the time includes quantizing them.
-tw_job tw_product_job(const tw_model_shape *model, const char *type, int depth, int outputs, int tokens) {
+// A matmul's inputs are its own, so that the time includes quantizing them.
+tw_job tw_matmul_job(const tw_model_shape *model, const char *type, int depth, int outputs, int tokens) {
     tw_job self = {0}, *job = &self;
-    for (uint64_t place = 0; end_copy(job, model, product(job, type, LEAF("%d,%d", depth, tokens), outputs), &place);) {
+    for (uint64_t place = 0; end_copy(job, model, matmul(job, type, LEAF("%d,%d", depth, tokens), outputs), &place);) {
     }
     return self;
 }
@@ -108,17 +108,17 @@ static int32_t layer(tw_job *job, const tw_model_shape *model, const char *type,
                      const token_inputs *token) {
     const int query_width = model->heads * model->head_width, kv_width = model->kv_heads * model->head_width;
     int32_t normed = norm(job, input);
-    const int32_t queries = turned(job, model, product(job, type, normed, query_width), token);
-    const int32_t values = remember(job, model, product(job, type, normed, kv_width), token);
-    const int32_t keys = remember(job, model, turned(job, model, product(job, type, normed, kv_width), token), token);
+    const int32_t queries = turned(job, model, matmul(job, type, normed, query_width), token);
+    const int32_t values = remember(job, model, matmul(job, type, normed, kv_width), token);
+    const int32_t keys = remember(job, model, turned(job, model, matmul(job, type, normed, kv_width), token), token);
     const int32_t heads = attention(job, model, queries, (int32_t[]){keys, values}, token->mask);
-    const int32_t joined = product(job, type, NODE("RESHAPE", (heads), "%d", query_width), model->width);
+    const int32_t joined = matmul(job, type, NODE("RESHAPE", (heads), "%d", query_width), model->width);
     const int32_t attended = NODE("ADD", (joined, input), "%d", model->width);
 
     normed = norm(job, attended);
-    const int32_t gate = product(job, type, normed, model->feed_forward);
-    const int32_t up = product(job, type, normed, model->feed_forward);
-    const int32_t down = product(job, type, NODE("GLU.SWIGLU", (gate, up), "%d", model->feed_forward), model->width);
+    const int32_t gate = matmul(job, type, normed, model->feed_forward);
+    const int32_t up = matmul(job, type, normed, model->feed_forward);
+    const int32_t down = matmul(job, type, NODE("GLU.SWIGLU", (gate, up), "%d", model->feed_forward), model->width);
     return NODE("ADD", (down, attended), "%d", model->width);
 }
 
@@ -129,6 +129,6 @@ tw_job tw_decode_job(const tw_model_shape *model, const char *type) {
     for (int i = 0; i < model->layers; i++) {
         state = layer(job, model, type, state, &token);
     }
-    product(job, type, norm(job, state), model->vocabulary);
+    matmul(job, type, norm(job, state), model->vocabulary);
     return self;
 }

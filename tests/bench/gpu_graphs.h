@@ -16,7 +16,7 @@ typedef struct {
     double operations; // likewise; a multiplication and an addition are two
 } tw_job;
 
-tw_job tw_product_job(const tw_model_shape *model, const char *type, int depth, int outputs, int tokens);
+tw_job tw_matmul_job(const tw_model_shape *model, const char *type, int depth, int outputs, int tokens);
 tw_job tw_attention_job(const tw_model_shape *model, int tokens);
 
 // One token through all layers of a Llama and its output matrix, with the cache full.

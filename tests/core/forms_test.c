@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "core/sketch.h"
+#include "core/graph_notation.h"
 #include "tests/suite.h"
 
 #define ATTENTION "8,2,3 < 8,3,2 f16:8,9 f16:8,9 "
@@ -45,9 +45,9 @@ static void a_node_shows_its_forms(void) {
     tw_vocabulary_init(&vocabulary);
     uint32_t shown = 0;
     for (size_t i = 0; i < TW_COUNT(NODES); i++) {
-        tw_sketch sketch = tw_sketch_node(&vocabulary, NODES[i].op, NODES[i].node);
-        const tw_tensor *node = tw_sketch_result(&sketch);
-        CU_ASSERT_EQUAL(tw_node_forms((tw_op)node->op, node, sketch.tensors, &vocabulary), NODES[i].forms);
+        tw_parsed_graph parsed = tw_notation_parse(&vocabulary, NODES[i].op, NODES[i].node);
+        const tw_tensor *node = tw_parsed_result(&parsed);
+        CU_ASSERT_EQUAL(tw_node_forms((tw_op)node->op, node, parsed.tensors, &vocabulary), NODES[i].forms);
         shown |= NODES[i].forms;
     }
     CU_ASSERT_EQUAL(shown, TW_ALL_FORMS & ~(uint32_t)TW_FORM_SKIPPED_IDS);
@@ -59,8 +59,8 @@ static void a_device_refuses_just_the_forms_that_it_lacks(void) {
     for (uint32_t lacking = 1; lacking <= TW_ALL_FORMS; lacking *= 2) {
         vocabulary.forms = TW_ALL_FORMS & ~lacking;
         for (size_t i = 0; i < TW_COUNT(NODES); i++) {
-            tw_sketch sketch = tw_sketch_node(&vocabulary, NODES[i].op, NODES[i].node);
-            const tw_graph graph = tw_sketch_graph(&sketch);
+            tw_parsed_graph parsed = tw_notation_parse(&vocabulary, NODES[i].op, NODES[i].node);
+            const tw_graph graph = tw_parsed_as_graph(&parsed);
             tw_error error;
             const bool is_valid = tw_validate_graph(&graph, &vocabulary, NULL, &error);
             CU_ASSERT_EQUAL(is_valid, !(NODES[i].forms & lacking));
@@ -79,29 +79,29 @@ static void each_form_has_a_text_of_its_own(void) {
     }
 }
 
-// The words that an op has a use for, as bits.
-static uint32_t known_words(tw_op op, uint32_t param_count) {
+// The parameters that an op has a use for, as bits.
+static uint32_t known_params(tw_op op, uint32_t param_count) {
     uint32_t known = 0;
-    for (int word = 0; word < TW_MAX_PARAMS; word++) {
+    for (int param = 0; param < TW_MAX_PARAMS; param++) {
         int32_t params[TW_MAX_PARAMS] = {0};
-        params[word] = 1;
+        params[param] = 1;
         const int found = tw_find_unknown_param(op, &(tw_op_info){.params = param_count}, params);
-        CU_ASSERT(found == -1 || found == word);
-        known |= (uint32_t)(found < 0) << word;
+        CU_ASSERT(found == -1 || found == param);
+        known |= (uint32_t)(found < 0) << param;
     }
     return known;
 }
 
-static void words_without_a_meaning_are_found(void) {
-    CU_ASSERT_EQUAL(known_words(TW_OP_ADD, 0), 0);
-    CU_ASSERT_EQUAL(known_words(TW_OP_MUL_MAT, 4), 0xb);
-    CU_ASSERT_EQUAL(known_words(TW_OP_MUL_MAT_ID, 4), 0xb);
-    CU_ASSERT_EQUAL(known_words(TW_OP_MUL_MAT, 2), 0x3);
-    CU_ASSERT_EQUAL(known_words(TW_OP_ROPE, 16), 0xfffe);
-    CU_ASSERT_EQUAL(known_words(TW_OP_ROPE_BACK, 15), 0x7ffe);
-    CU_ASSERT_EQUAL(known_words(TW_OP_SWIGLU_CLAMP, 4), 0xb);
-    CU_ASSERT_EQUAL(known_words(TW_OP_FLASH_ATTN_EXT, 5), 0x1f);
-    CU_ASSERT_EQUAL(known_words(TW_KNOWN_OPS, TW_MAX_PARAMS), 0xffff);
+static void parameters_without_a_meaning_are_found(void) {
+    CU_ASSERT_EQUAL(known_params(TW_OP_ADD, 0), 0);
+    CU_ASSERT_EQUAL(known_params(TW_OP_MUL_MAT, 4), 0xb);
+    CU_ASSERT_EQUAL(known_params(TW_OP_MUL_MAT_ID, 4), 0xb);
+    CU_ASSERT_EQUAL(known_params(TW_OP_MUL_MAT, 2), 0x3);
+    CU_ASSERT_EQUAL(known_params(TW_OP_ROPE, 16), 0xfffe);
+    CU_ASSERT_EQUAL(known_params(TW_OP_ROPE_BACK, 15), 0x7ffe);
+    CU_ASSERT_EQUAL(known_params(TW_OP_SWIGLU_CLAMP, 4), 0xb);
+    CU_ASSERT_EQUAL(known_params(TW_OP_FLASH_ATTN_EXT, 5), 0x1f);
+    CU_ASSERT_EQUAL(known_params(TW_KNOWN_OPS, TW_MAX_PARAMS), 0xffff);
 }
 
 static void simplifying_never_coarsens_a_node(void) {
@@ -129,7 +129,7 @@ static void simplifying_never_coarsens_a_node(void) {
         {TW_OP_MUL_MAT_ID, "mxfp4", 2, 0, {0, 0, 0, 30}, {0, 0, 0, 30}},
         {TW_OP_MUL_MAT_ID, "q4_0", 2, 0, {0, 0, 0, 10}, {0, 0, 0, 10}},
         {TW_OP_MUL_MAT, "q4_0", 2, 0, {0, 0, 0, 20}, {0, 0, 0, 20}},
-        // Other ops have no words to spare.
+        // Other ops have no parameters to spare.
         {TW_OP_ROPE, "f32", 3, 0, {0, 8, 2, 1, 15}, {0, 8, 2, 1, 15}},
     };
     for (size_t i = 0; i < TW_COUNT(CASES); i++) {
@@ -144,5 +144,5 @@ static void simplifying_never_coarsens_a_node(void) {
 }
 
 TW_SUITE(TW_TEST(a_node_shows_its_forms), TW_TEST(a_device_refuses_just_the_forms_that_it_lacks),
-         TW_TEST(each_form_has_a_text_of_its_own), TW_TEST(words_without_a_meaning_are_found),
+         TW_TEST(each_form_has_a_text_of_its_own), TW_TEST(parameters_without_a_meaning_are_found),
          TW_TEST(simplifying_never_coarsens_a_node))

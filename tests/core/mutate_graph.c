@@ -58,7 +58,7 @@ static void mutate_field(tw_graph *graph, uint64_t *state) {
     const uint64_t dim = pick(state, TW_MAX_DIMS);
     // Most ops use only their first few sources and parameters.
     const uint64_t slot = pick(state, pick(state, 4) ? 2 : TW_MAX_SOURCES);
-    const uint64_t word = pick(state, pick(state, 2) ? 4 : TW_MAX_PARAMS);
+    const uint64_t param = pick(state, pick(state, 2) ? 4 : TW_MAX_PARAMS);
     // Sizes, strides and parameters come up more often, since most rules are about them.
     const uint64_t field = pick(state, 2) ? pick(state, FIELD_COUNT) : SIZE + pick(state, FIELD_COUNT - SIZE);
     switch (field) {
@@ -99,7 +99,7 @@ static void mutate_field(tw_graph *graph, uint64_t *state) {
         MUTATE(nb[dim]);
         break;
     default:
-        MUTATE(params[word]);
+        MUTATE(params[param]);
         break;
     }
 }

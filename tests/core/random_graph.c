@@ -30,8 +30,8 @@ static int32_t index_of(const builder *build, const tw_tensor *tensor) {
     return (int32_t)(tensor - build->out->graph.tensors);
 }
 
-static void set_float(tw_tensor *tensor, int word, float value) {
-    memcpy(&tensor->params[word], &value, sizeof value);
+static void set_float(tw_tensor *tensor, int param, float value) {
+    memcpy(&tensor->params[param], &value, sizeof value);
 }
 
 static uint64_t pack(tw_tensor *tensor, uint32_t type, const int64_t *ne) {

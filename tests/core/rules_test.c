@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "core/sketch.h"
+#include "core/graph_notation.h"
 #include "core/text.h"
 #include "tests/core/bounds.h"
 #include "tests/core/mutate_graph.h"
@@ -13,7 +13,7 @@
 
 typedef struct {
     const char *ops;     // names, with spaces between them
-    const char *node;    // as in sketch.h
+    const char *node;    // as in graph_notation.h
     const char *refusal; // a part of the message, or NULL if the node is valid
 } rule_case;
 
@@ -283,26 +283,26 @@ static const rule_case CASES[] = {
 
 static tw_vocabulary vocabulary;
 
-static bool is_valid(tw_sketch *sketch, bool as_query, tw_error *error) {
-    const tw_graph graph = tw_sketch_graph(sketch);
-    const tw_buffer_sizes buffers = tw_sketch_buffers(sketch);
+static bool is_valid(tw_parsed_graph *parsed, bool as_query, tw_error *error) {
+    const tw_graph graph = tw_parsed_as_graph(parsed);
+    const tw_buffer_sizes buffers = tw_parsed_buffers(parsed);
     return tw_validate_graph(&graph, &vocabulary, as_query ? NULL : &buffers, error);
 }
 
 static bool accepts(const char *op, const char *node, bool as_query) {
-    tw_sketch sketch = tw_sketch_node(&vocabulary, op, node);
+    tw_parsed_graph parsed = tw_notation_parse(&vocabulary, op, node);
     tw_error error;
-    return is_valid(&sketch, as_query, &error);
+    return is_valid(&parsed, as_query, &error);
 }
 
-static void for_each_case(void (*check)(const rule_case *example, tw_sketch *sketch)) {
+static void for_each_case(void (*check)(const rule_case *example, tw_parsed_graph *parsed)) {
     tw_vocabulary_init(&vocabulary);
     for (size_t i = 0; i < TW_COUNT(CASES); i++) {
         char ops[sizeof UNARY], *rest = ops;
         TW_REQUIRE(tw_format(ops, sizeof ops, "%s", CASES[i].ops));
         while (rest) {
-            tw_sketch sketch = tw_sketch_node(&vocabulary, strsep(&rest, " "), CASES[i].node);
-            check(&CASES[i], &sketch);
+            tw_parsed_graph parsed = tw_notation_parse(&vocabulary, strsep(&rest, " "), CASES[i].node);
+            check(&CASES[i], &parsed);
         }
     }
 }
@@ -317,13 +317,13 @@ static void every_op_has_a_signature(void) {
 
 static bool has_accepted_case[TW_KNOWN_OPS], has_refused_case[TW_KNOWN_OPS];
 
-static void check_verdict(const rule_case *example, tw_sketch *sketch) {
-    const uint32_t op = tw_sketch_result(sketch)->op;
+static void check_result(const rule_case *example, tw_parsed_graph *parsed) {
+    const uint32_t op = tw_parsed_result(parsed)->op;
     tw_error error = {.message = "accepted"};
-    const bool valid = is_valid(sketch, false, &error);
+    const bool valid = is_valid(parsed, false, &error);
     const bool as_expected = example->refusal ? !valid && strstr(error.message, example->refusal) &&
                                                     strstr(error.message, vocabulary.ops[op].name)
-                                              : valid && is_valid(sketch, true, &error);
+                                              : valid && is_valid(parsed, true, &error);
     if (!as_expected) {
         printf("\n%s %s: %s\n", vocabulary.ops[op].name, example->node, error.message);
     }
@@ -332,19 +332,19 @@ static void check_verdict(const rule_case *example, tw_sketch *sketch) {
 }
 
 static void every_op_accepts_and_refuses(void) {
-    for_each_case(check_verdict);
+    for_each_case(check_result);
     for (uint32_t op = 0; op < TW_KNOWN_OPS; op++) {
         CU_ASSERT(has_accepted_case[op] && has_refused_case[op]);
     }
 }
 
-static void check_mutants(const rule_case *example, tw_sketch *sketch) {
+static void check_mutants(const rule_case *example, tw_parsed_graph *parsed) {
     static uint64_t seed;
     size_t escaped = 0;
     for (int i = 0; !example->refusal && i < MUTANTS_PER_CASE; i++) {
-        tw_sketch mutant = *sketch;
-        tw_graph graph = tw_sketch_graph(&mutant);
-        const tw_buffer_sizes buffers = tw_sketch_buffers(&mutant);
+        tw_parsed_graph mutant = *parsed;
+        tw_graph graph = tw_parsed_as_graph(&mutant);
+        const tw_buffer_sizes buffers = tw_parsed_buffers(&mutant);
         tw_error error;
         tw_mutate_graph(&graph, seed++);
         // Without buffers to outgrow, huge sizes get as far as the rules, and whatever may run may be asked about.
@@ -386,10 +386,10 @@ static void placement_probes_are_answered(void) {
 
 static void a_refusal_names_the_op_the_rule_and_the_shapes(void) {
     tw_vocabulary_init(&vocabulary);
-    tw_sketch sketch = tw_sketch_node(&vocabulary, "MUL_MAT", "3,5 < q4_0:32,3 64,5 | 10");
+    tw_parsed_graph parsed = tw_notation_parse(&vocabulary, "MUL_MAT", "3,5 < q4_0:32,3 64,5 | 10");
     tw_error error;
-    tw_format(tw_sketch_result(&sketch)->name, TW_MAX_NAME, "logits");
-    TW_REQUIRE(!is_valid(&sketch, false, &error));
+    tw_format(tw_parsed_result(&parsed)->name, TW_MAX_NAME, "logits");
+    TW_REQUIRE(!is_valid(&parsed, false, &error));
     CU_ASSERT_STRING_EQUAL(error.message,
                            "tensor 2 'logits': MUL_MAT: the rows of both sources must have the same length "
                            "(result f32[3,5,1,1]; sources q4_0[32,3,1,1], f32[64,5,1,1]; parameters 10 0 0 0)");

@@ -19,7 +19,7 @@ def offered(worker):
     return re.findall(r"offering (\S+)", worker.log)
 
 
-def examined(worker):
+def self_tested(worker):
     return re.findall(r"testing (\S+) .* before its first use", worker.log)
 
 
@@ -34,7 +34,7 @@ def refusal(gpus, *options, env=None):
     return worker.log
 
 
-def verdict_file(cluster):
+def results_file(cluster):
     return cluster.folder / "cache/tensorwire/self-tests.json"
 
 
@@ -80,15 +80,15 @@ def test_one_gpu_is_offered_once(gpus):
     env = mock(bus=1) | fake("cuda") | fake("vulkan", f"discrete@{FIRST},discrete@{SECOND},integrated,software")
     worker = gpus.worker(env=env)
     assert offered(worker) == defaults(gpus, env) == ["ggml:Mock0", "native:Vulkan1"]
-    assert examined(worker) == ["native:Vulkan1"]
+    assert self_tested(worker) == ["native:Vulkan1"]
     assert f"ggml:Mock0 and native:CUDA0 are the same GPU, at {FIRST}" in refusal(gpus, "-d", "Mock0,CUDA0", env=env)
 
 
 def test_a_software_driver_is_used_only_when_named_and_is_tested_too(gpus):
     env = fake("vulkan", "software")
     unnamed, named = gpus.worker(env=env), gpus.worker("-d", "native:Vulkan0", env=env)
-    assert (offered(unnamed), examined(unnamed)) == (["native:CPU"], [])
-    assert offered(named) == examined(named) == ["native:Vulkan0"]
+    assert (offered(unnamed), self_tested(unnamed)) == (["native:CPU"], [])
+    assert offered(named) == self_tested(named) == ["native:Vulkan0"]
 
 
 def test_confined_executors_can_keep_compiled_kernels(cluster, gpus):
@@ -103,19 +103,19 @@ def test_confined_executors_can_keep_compiled_kernels(cluster, gpus):
 # ---- The quick self-test
 
 
-def test_a_verdict_lasts_until_the_driver_changes_or_the_file_is_damaged(cluster, gpus):
+def test_a_result_lasts_until_the_driver_changes_or_the_file_is_damaged(cluster, gpus):
     def is_tested(driver):
         worker = gpus.worker(env=fake("hip", driver=driver))
         assert offered(worker) == ["native:ROCm0"]
-        return bool(examined(worker))
+        return bool(self_tested(worker))
 
     assert [is_tested(driver) for driver in ["1", "1", "2", "2"]] == [True, False, True, False]
-    assert [entry["device"]["driver"] for entry in json.loads(verdict_file(cluster).read_text())] == ["1", "2"]
-    verdict_file(cluster).write_text(verdict_file(cluster).read_text()[:-20])
+    assert [entry["device"]["driver"] for entry in json.loads(results_file(cluster).read_text())] == ["1", "2"]
+    results_file(cluster).write_text(results_file(cluster).read_text()[:-20])
     assert [is_tested("2"), is_tested("2")] == [True, False]
 
 
-def test_a_verdict_that_cannot_be_kept_costs_a_warning(cluster, gpus):
+def test_a_result_that_cannot_be_kept_costs_a_warning(cluster, gpus):
     (cluster.folder / "file").touch()
     worker = gpus.worker("--cache-dir", cluster.folder / "file", env=fake("cuda"))
     assert offered(worker) == ["native:CUDA0"] and "native:CUDA0 will not be remembered: cannot open" in worker.log
@@ -133,13 +133,13 @@ def test_a_verdict_that_cannot_be_kept_costs_a_warning(cluster, gpus):
 def test_a_device_that_fails_makes_way(cluster, gpus, fault, why, is_kept):
     broken = fake("cuda", fault=fault)
     worker = gpus.worker(env=broken | fake("vulkan"))
-    assert examined(worker) == ["native:CUDA0", "native:Vulkan0"] and offered(worker) == ["native:Vulkan0"]
+    assert self_tested(worker) == ["native:CUDA0", "native:Vulkan0"] and offered(worker) == ["native:Vulkan0"]
     assert re.search(f"native:CUDA0 is not offered, because it failed its self-test: {why}", worker.log)
     with Session(cluster, worker) as session:
         assert session.ready.name == "Vulkan0" and session.doubles()
 
     worker = gpus.worker(env=broken)
-    assert offered(worker) == ["native:CPU"] and bool(examined(worker)) != is_kept
+    assert offered(worker) == ["native:CPU"] and bool(self_tested(worker)) != is_kept
     assert re.search(f"error: native:CUDA0 failed its self-test: {why}", refusal(gpus, "-d", "CUDA0", env=broken))
     assert ("native:CUDA0 failed" in gpus.start("--list-devices", env=broken).succeed().output) == is_kept
 
@@ -169,7 +169,7 @@ def test_the_faster_engine_becomes_the_default(cluster, gpus):
     output = gpus.start("--self-test", "-d", "Vulkan0", env=env | mock(sleep_ms=200)).succeed().output
     assert "times the speed of ggml:Mock0, so native:Vulkan0 is preferred" in output
     worker = gpus.worker(env=env | fake("cuda"))
-    assert (offered(worker), examined(worker)) == (["native:Vulkan0"], [])
+    assert (offered(worker), self_tested(worker)) == (["native:Vulkan0"], [])
     assert defaults(gpus, env | fake("vulkan", driver="newer")) == ["ggml:Mock0"]
 
     output = gpus.start("--self-test", env=env | fake("vulkan", slow_ms=200)).succeed().output
@@ -183,17 +183,17 @@ def test_the_faster_engine_becomes_the_default(cluster, gpus):
 def test_a_failure_of_ggml_is_not_held_against_the_native_engine(cluster, gpus):
     env = mock(bus=1, fail_after=0) | fake("cuda")
     assert "not compared with ggml:Mock0" in gpus.start("--self-test", "-d", "CUDA0", env=env).succeed().output
-    assert [entry["passed"] for entry in json.loads(verdict_file(cluster).read_text())] == [True]
+    assert [entry["passed"] for entry in json.loads(results_file(cluster).read_text())] == [True]
 
 
 @pytest.mark.parametrize(
     ("how", "said", "is_kept"),
     [(signal.SIGTERM, "the self-test was interrupted", False), (signal.SIGALRM, "no result after 120 seconds", True)],
 )
-def test_a_hang_is_a_verdict_and_an_interruption_is_none(cluster, gpus, how, said, is_kept):
+def test_a_hang_is_a_result_and_an_interruption_is_none(cluster, gpus, how, said, is_kept):
     """The alarm is the test's own deadline, brought forward."""
     test = gpus.start("--self-test", "-d", "CUDA0", env=fake("cuda", slow_ms=100_000))
     wait_for(lambda: "against reference:CPU" in test.output, "the test to begin")
     os.kill(test.executors[0], how)
     assert test.wait() == 1 and said in test.output + test.log
-    assert verdict_file(cluster).exists() == is_kept
+    assert results_file(cluster).exists() == is_kept

@@ -139,8 +139,8 @@ def test_its_weights_and_digests_are_used(cluster, model, released):
     assert sent < 0.01 and hashed == 0
 
 
-def test_its_verdicts_on_gpus_are_used(cluster, released):
-    """A failure shows that the verdict is read: a new test of the mended GPU would pass."""
+def test_its_self_test_results_on_gpus_are_used(cluster, released):
+    """A failure shows that the result is read: a new test of the mended GPU would pass."""
     old, new = (
         Installation(cluster, product=product, name=name) for name, product in [("old", released), ("new", INSTALLED)]
     )

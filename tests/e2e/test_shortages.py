@@ -1,4 +1,4 @@
-"""Processes that are short of file descriptors, and the last words of a worker that stops."""
+"""Processes that are short of file descriptors, and the final message of a worker that stops."""
 
 import contextlib
 import os

@@ -57,7 +57,7 @@ float tw_emulation_shuffle(float value, unsigned mask) {
 
 static void live(void) {
     for (;;) {
-        running->function(running->arguments, running->first_group);
+        running->function(running->arguments, running->first_workgroup);
         pause_at(FINISHED);
     }
 }

@@ -34,9 +34,9 @@ int tw_emulation_owner(const void *start, size_t size);
 // ---- blocks.c. One kernel runs at a time.
 
 typedef struct {
-    void (*function)(tw_kernel_arguments arguments, uint32_t first_group);
+    void (*function)(tw_kernel_arguments arguments, uint32_t first_workgroup);
     tw_kernel_arguments arguments;
-    uint32_t first_group, blocks, threads;
+    uint32_t first_workgroup, blocks, threads;
 } tw_emulated_launch;
 
 void tw_emulation_run(const tw_emulated_launch *launch);

@@ -1,6 +1,6 @@
 #include "proto/definition.h"
 
-#include "core/sketch.h"
+#include "core/graph_notation.h"
 #include "proto/convert.h"
 #include "tests/core/checks.h"
 #include "tests/core/mutate_graph.h"
@@ -32,10 +32,10 @@ static tw_graph random_graph(uint64_t seed) {
     return random.graph;
 }
 
-static tw_sketch sketch_of(const char *op, const char *node) {
+static tw_parsed_graph parse(const char *op, const char *node) {
     static tw_vocabulary vocabulary;
     tw_vocabulary_init(&vocabulary);
-    return tw_sketch_node(&vocabulary, op, node);
+    return tw_notation_parse(&vocabulary, op, node);
 }
 
 static void random_graphs_survive_the_round_trip(void) {
@@ -68,14 +68,14 @@ static void extreme_measures_survive_in_graphs_and_patches(void) {
         "5000000000 < 5000000000 1",                 // more elements than 32 bits count
         "4 < 4 4 | -2147483648 0 2147483647 0 -1.5", // parameters with gaps
     };
-    tw_sketch plain = sketch_of("ADD", "4,3 < 4,3 4,3");
-    const tw_graph base = tw_sketch_graph(&plain);
+    tw_parsed_graph plain = parse("ADD", "4,3 < 4,3 4,3");
+    const tw_graph base = tw_parsed_as_graph(&plain);
     for (size_t i = 0; i < TW_COUNT(NODES); i++) {
-        tw_sketch sketch = sketch_of("ADD", NODES[i]);
-        const tw_graph graph = tw_sketch_graph(&sketch);
-        sketch.tensors[0].slack = 5 * TW_GIB;
+        tw_parsed_graph parsed = parse("ADD", NODES[i]);
+        const tw_graph graph = tw_parsed_as_graph(&parsed);
+        parsed.tensors[0].slack = 5 * TW_GIB;
         CU_ASSERT(round_trip(&graph, &base) > 0);
-        memset(sketch.tensors[0].name, '\xff', TW_MAX_NAME - 1);
+        memset(parsed.tensors[0].name, '\xff', TW_MAX_NAME - 1);
         CU_ASSERT(round_trip(&graph, NULL) > 0);
     }
 }
@@ -137,8 +137,8 @@ static void a_patch_must_fit_its_base(void) {
         {{INT64_C(1) << 27, 1, 0}, 3, "does not fit tensor 0"},
         {{0, 0, 0}, 3, "longer than its base"},
     };
-    tw_sketch sketch = sketch_of("SQR", "4 < 4");
-    const tw_graph base = tw_sketch_graph(&sketch);
+    tw_parsed_graph parsed = parse("SQR", "4 < 4");
+    const tw_graph base = tw_parsed_as_graph(&parsed);
     for (size_t i = 0; i < TW_COUNT(cases); i++) {
         Tw__Patch patch = TW__PATCH__INIT;
         patch.changes = cases[i].changes;
@@ -149,8 +149,8 @@ static void a_patch_must_fit_its_base(void) {
 
 static void a_tensor_must_fit_the_model(void) {
     static int64_t zeros[TW_MAX_NAME];
-    tw_sketch sketch = sketch_of("SQR", "4 < 4");
-    const tw_graph graph = tw_sketch_graph(&sketch);
+    tw_parsed_graph parsed = parse("SQR", "4 < 4");
+    const tw_graph graph = tw_parsed_as_graph(&parsed);
     tw_graph_message storage;
     TW_REQUIRE(tw_graph_to_message(&storage, &graph, &error));
     Tw__Tensor *node = storage.message.tensors[1];

@@ -85,16 +85,16 @@ static int run_round(stage *stages, size_t count, const float *matrices, int64_t
         output = product;
     }
     float result[MAX_BATCH][WIDTH];
-    int verdict = REPORTED_FAILURE;
+    int outcome = REPORTED_FAILURE;
     if (going && output) {
         ggml_backend_tensor_get(output, result, 0, ggml_nbytes(output));
-        verdict = RIGHT;
+        outcome = RIGHT;
         for (int64_t i = 0; i < batch * WIDTH; i++) {
-            verdict = result[i / WIDTH][i % WIDTH] == values[i / WIDTH][i % WIDTH] ? verdict : WRONG;
+            outcome = result[i / WIDTH][i % WIDTH] == values[i / WIDTH][i % WIDTH] ? outcome : WRONG;
         }
     }
     ggml_free(context);
-    return verdict;
+    return outcome;
 }
 
 int main(int argc, char **argv) {
@@ -109,13 +109,13 @@ int main(int argc, char **argv) {
     const long seed = strtol(argv[3], NULL, 10);
     const size_t count = TW_MIN(ggml_backend_reg_dev_count(remote), MAX_STAGES);
     stage stages[MAX_STAGES] = {0};
-    int verdict = RIGHT;
-    for (size_t i = 0; i < count && verdict == RIGHT; i++) {
+    int outcome = RIGHT;
+    for (size_t i = 0; i < count && outcome == RIGHT; i++) {
         const bool loaded = load_stage(&stages[i], ggml_backend_reg_dev_get(remote, i), matrices + i * WIDTH * WIDTH);
-        verdict = loaded ? RIGHT : REPORTED_FAILURE;
+        outcome = loaded ? RIGHT : REPORTED_FAILURE;
     }
-    for (long round = 0; round < rounds && verdict == RIGHT; round++) {
-        verdict = run_round(stages, count, matrices, MAX_BATCH - round % MAX_BATCH, (unsigned)(seed * rounds + round));
+    for (long round = 0; round < rounds && outcome == RIGHT; round++) {
+        outcome = run_round(stages, count, matrices, MAX_BATCH - round % MAX_BATCH, (unsigned)(seed * rounds + round));
         if (round == 0) {
             puts("running");
             fflush(stdout);
@@ -127,5 +127,5 @@ int main(int argc, char **argv) {
         ggml_backend_free(stages[i].backend);
         ggml_free(stages[i].context);
     }
-    return verdict;
+    return outcome;
 }

@@ -1,4 +1,4 @@
-#include "core/sketch.h"
+#include "core/graph_notation.h"
 #include "proto/convert.h"
 #include "proto/definition.h"
 #include "proto/digest.h"
@@ -85,8 +85,8 @@ static void write_noise(Tw__Chunk chunk, tw_digest *digest) {
 }
 
 static void define(uint32_t program, const char *op, const char *node) {
-    tw_sketch sketch = tw_sketch_node(tw_fake_engine.vocabulary(), op, node);
-    const tw_graph graph = tw_sketch_graph(&sketch);
+    tw_parsed_graph parsed = tw_notation_parse(tw_fake_engine.vocabulary(), op, node);
+    const tw_graph graph = tw_parsed_as_graph(&parsed);
     tw_coder coder = {0};
     tw_bytes definition = {0};
     TW_INSIST(tw_definition_encode(&coder, &definition, &graph, NULL, &error));

@@ -38,8 +38,8 @@ static void full_size_cases_are_valid_and_have_places_of_their_own(void) {
     tw_vocabulary_init(&vocabulary);
     size_t count = 0;
     for (tw_case next; tw_full_size_case_at(count, &next); count++) {
-        tw_sketch sketch = tw_sketch_case(&next);
-        const tw_graph graph = tw_sketch_graph(&sketch);
+        tw_parsed_graph parsed = tw_parse_case(&next);
+        const tw_graph graph = tw_parsed_as_graph(&parsed);
         tw_error error;
         CU_ASSERT(tw_validate_graph(&graph, &vocabulary, NULL, &error));
     }

@@ -47,9 +47,9 @@ void tw_cpu_soft_max(tw_job *job, int64_t task) {
 static float score_of(const tw_operand *node, tw_row query, tw_row key) {
     const int64_t width = node->src[0]->ne[0];
     float score = 0;
-    for (int64_t start = 0; start < width; start += TW_RUN) {
-        const int64_t length = TW_MIN(TW_RUN, width - start);
-        float query_room[TW_RUN], key_room[TW_RUN];
+    for (int64_t start = 0; start < width; start += TW_SPAN_LENGTH) {
+        const int64_t length = TW_MIN(TW_SPAN_LENGTH, width - start);
+        float query_room[TW_SPAN_LENGTH], key_room[TW_SPAN_LENGTH];
         score += tw_dot(tw_load(query, start, length, query_room), tw_load(key, start, length, key_room), length);
     }
     score *= tw_float_param(node, 0);
@@ -59,9 +59,9 @@ static float score_of(const tw_operand *node, tw_row query, tw_row key) {
 
 // sums = sums * kept + value * weight
 static void blend(float *sums, int64_t width, float kept, tw_row value, float weight) {
-    for (int64_t start = 0; start < width; start += TW_RUN) {
-        const int64_t length = TW_MIN(TW_RUN, width - start);
-        float room[TW_RUN];
+    for (int64_t start = 0; start < width; start += TW_SPAN_LENGTH) {
+        const int64_t length = TW_MIN(TW_SPAN_LENGTH, width - start);
+        float room[TW_SPAN_LENGTH];
         const float *decoded = tw_load(value, start, length, room);
         for (int64_t i = 0; i < length; i++) {
             sums[start + i] = sums[start + i] * kept + decoded[i] * weight;

@@ -21,7 +21,7 @@ tw_kernel tw_cpu_copy, tw_cpu_repeat, tw_cpu_concat, tw_cpu_pad, tw_cpu_accumula
 tw_task_count tw_cpu_count_one, tw_cpu_count_matrices;
 
 // matrix.c
-tw_kernel tw_cpu_product, tw_cpu_gated_product;
+tw_kernel tw_cpu_matmul, tw_cpu_gated_matmul;
 tw_task_count tw_cpu_count_tiles;
 
 // attention.c

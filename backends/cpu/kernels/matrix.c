@@ -59,9 +59,9 @@ static bool multiply(tw_job *job, const tw_operand *node, const tile *part, floa
         return false;
     }
     const int64_t first_input = part->first.i1 % inputs->ne[1];
-    for (int64_t start = 0; weights.data && start < inputs->ne[0]; start += TW_RUN) {
-        const int64_t length = TW_MIN(TW_RUN, inputs->ne[0] - start);
-        float weight_room[TW_RUN], input_room[TW_RUN];
+    for (int64_t start = 0; weights.data && start < inputs->ne[0]; start += TW_SPAN_LENGTH) {
+        const int64_t length = TW_MIN(TW_SPAN_LENGTH, inputs->ne[0] - start);
+        float weight_room[TW_SPAN_LENGTH], input_room[TW_SPAN_LENGTH];
         const float *decoded = tw_load(weights, start, length, weight_room);
         for (int64_t row = 0; row < part->rows; row++) {
             const tw_row input = tw_row_at(inputs, first_input + row, part->first.i2, part->first.i3);
@@ -71,18 +71,18 @@ static bool multiply(tw_job *job, const tw_operand *node, const tile *part, floa
     return true;
 }
 
-void tw_cpu_product(tw_job *job, int64_t task) {
+void tw_cpu_matmul(tw_job *job, int64_t task) {
     const tile part = tile_of(job->nodes[0], task);
     float sums[TILE] = {0};
     if (multiply(job, job->nodes[0], &part, sums)) {
         for (int64_t row = 0; row < part.rows; row++) {
-            const tw_outlet outlet = tw_outlet_at(job, row_in(&part, row));
-            tw_emit(&outlet, part.output, sums[row]);
+            const tw_epilogue epilogue = tw_epilogue_at(job, row_in(&part, row));
+            tw_emit(&epilogue, part.output, sums[row]);
         }
     }
 }
 
-void tw_cpu_gated_product(tw_job *job, int64_t task) {
+void tw_cpu_gated_matmul(tw_job *job, int64_t task) {
     const tw_operand *unit = job->nodes[2];
     const tile part = tile_of(job->nodes[0], task);
     float gates[TILE] = {0}, values[TILE] = {0};

@@ -28,9 +28,9 @@ void tw_cpu_copy(tw_job *job, int64_t task) {
         gather(source, task * width, width, result);
         return;
     }
-    for (int64_t i = 0; i < width; i += TW_RUN) {
-        float values[TW_RUN];
-        const int64_t length = TW_MIN(TW_RUN, width - i);
+    for (int64_t i = 0; i < width; i += TW_SPAN_LENGTH) {
+        float values[TW_SPAN_LENGTH];
+        const int64_t length = TW_MIN(TW_SPAN_LENGTH, width - i);
         gather(source, task * width + i, length, (tw_row){(uint8_t *)values, sizeof *values, TW_TYPE_F32});
         tw_store(result, i, length, values);
     }

@@ -21,9 +21,9 @@ static double squared_distance(tw_row row, int64_t count, float centre) {
 static void emit_normalized(const tw_job *job, tw_place at, float centre, float scale) {
     const tw_operand *source = job->nodes[0]->src[0];
     const tw_row row = tw_row_of(source, at);
-    const tw_outlet outlet = tw_outlet_at(job, at);
+    const tw_epilogue epilogue = tw_epilogue_at(job, at);
     for (int64_t i = 0; i < source->ne[0]; i++) {
-        tw_emit(&outlet, i, (tw_get(row, i) - centre) * scale);
+        tw_emit(&epilogue, i, (tw_get(row, i) - centre) * scale);
     }
 }
 

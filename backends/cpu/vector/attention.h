@@ -20,7 +20,7 @@
 typedef struct {
     int64_t sharers; // heads of queries, for one of the cache
     int64_t queries; // for one head of the cache, token by token
-    int64_t together, teams;
+    int64_t together, query_groups;
     int64_t splits, split_length;
 } division;
 
@@ -39,15 +39,15 @@ typedef struct {
     tw_row queries[MANY], masks[MANY];
     float slopes[MANY];
     partial *results[MANY];
-} team;
+} query_group;
 
 static division divide(const tw_operand *node) {
     const tw_operand *queries = node->src[0], *keys = node->src[1];
     division self = {.sharers = queries->ne[2] / keys->ne[2]};
     self.queries = self.sharers * queries->ne[1];
     self.together = self.queries <= 2 * FEW ? FEW : MANY;
-    self.teams = divide_up(self.queries, self.together) * keys->ne[2] * queries->ne[3];
-    const int64_t most = self.together == FEW ? MAX_SPLITS : divide_up(ENOUGH_TASKS, self.teams);
+    self.query_groups = divide_up(self.queries, self.together) * keys->ne[2] * queries->ne[3];
+    const int64_t most = self.together == FEW ? MAX_SPLITS : divide_up(ENOUGH_TASKS, self.query_groups);
     self.split_length = divide_up(TW_MAX(LEAST_SPLIT, divide_up(tw_cpu_count_keys(node), most)), KEYS) * KEYS;
     self.splits = divide_up(tw_cpu_count_keys(node), self.split_length);
     return self;
@@ -63,17 +63,17 @@ static partial *partial_at(const tw_job *job, const division *plan, tw_place at,
     return (partial *)(job->scratch + (size_t)(row * plan->splits + split) * partial_size(job->nodes[0]));
 }
 
-INLINE tw_row row_of_cache(const team *self, int source, int64_t index) {
+INLINE tw_row row_of_cache(const query_group *self, int source, int64_t index) {
     tw_row row = source == 1 ? self->keys : self->values;
     row.data += (size_t)index * self->node->src[source]->nb[1];
     return row;
 }
 
-// Neighbouring tasks read neighbouring heads: see forecast_band.
-static void form_team(tw_job *job, const division *plan, int64_t task, team *self) {
+// Neighbouring tasks read neighbouring heads: see plan_band_prefetch.
+static void form_query_group(tw_job *job, const division *plan, int64_t task, query_group *self) {
     const tw_operand *node = job->nodes[0], *queries = node->src[0], *keys = node->src[1];
-    const int64_t each = divide_up(plan->queries, plan->together), split = task / plan->teams;
-    const int64_t first = task % each * plan->together, shared = task % plan->teams / each;
+    const int64_t each = divide_up(plan->queries, plan->together), split = task / plan->query_groups;
+    const int64_t first = task % each * plan->together, shared = task % plan->query_groups / each;
     self->job = job;
     self->node = node;
     self->sequence = shared / keys->ne[2];
@@ -112,7 +112,7 @@ typedef struct {
 } query_strip;
 
 // Loads the masks of a block, and says whether any query of the strip sees any key. Padding is hidden from all.
-static bool find_visible(const team *self, int64_t first, int64_t key, int64_t keys, const int64_t *cache_rows,
+static bool find_visible(const query_group *self, int64_t first, int64_t key, int64_t keys, const int64_t *cache_rows,
                          column *masks, bool *visible) {
     const int64_t count = TW_MIN(STRIP, self->count - first);
     if (self->masks[0].data) {
@@ -137,7 +137,7 @@ static bool find_visible(const team *self, int64_t first, int64_t key, int64_t k
 }
 
 // Turns dots into weights relative to the highest score so far, and shrinks the earlier sums to match.
-static void weigh_block(const team *self, int64_t first, query_strip *strip, int64_t keys, column *scores) {
+static void weigh_block(const query_group *self, int64_t first, query_strip *strip, int64_t keys, column *scores) {
     for (int panel = 0; panel < PANELS; panel++) {
         const floats slope = load(&self->slopes[first + panel * LANES]);
         floats peak = strip->peak.panels[panel], total = {0};
@@ -158,7 +158,7 @@ static void weigh_block(const team *self, int64_t first, query_strip *strip, int
     }
 }
 
-static void attend_many(team *self) {
+static void attend_many(query_group *self) {
     const int64_t depth = self->node->src[0]->ne[0], width = self->node->ne[0], used = divide_up(self->count, STRIP);
     const int64_t key_stride = divide_up(depth, LANES) * LANES, value_stride = divide_up(width, LANES) * LANES;
     query_strip strips[MANY / STRIP];
@@ -223,7 +223,8 @@ typedef struct {
 } running_sums;
 
 // Points at the rows of STRIP keys: where they lie if they are halves in whole strips, or else as floats in `room`.
-static tw_type find_rows(const team *self, int source, const int64_t *cache_rows, const uint8_t **rows, float *room) {
+static tw_type find_rows(const query_group *self, int source, const int64_t *cache_rows, const uint8_t **rows,
+                         float *room) {
     const tw_operand *cache = self->node->src[source];
     const int64_t width = cache->ne[0], stride = divide_up(width, STRIP) * STRIP;
     const bool in_place = cache->type == TW_TYPE_F16 && cache->nb[0] == sizeof(uint16_t) && width == stride;
@@ -239,12 +240,13 @@ static tw_type find_rows(const team *self, int source, const int64_t *cache_rows
 }
 
 // What to prefetch while reading the STRIP keys from `first` on. Listed rows are shared out among the heads just as
-// forecast_band shares out neighbouring ones. A bad row gives an address that is only prefetched.
-static void forecast_keys(const team *self, int source, int64_t first, uintptr_t *ahead) {
+// plan_band_prefetch shares out neighbouring ones. A bad row gives an address that is only prefetched.
+static void list_key_prefetches(const query_group *self, int source, int64_t first, uintptr_t *ahead) {
     const tw_operand *cache = self->node->src[source], *kv_rows = self->node->src[TW_ATTENTION_KV_ROWS];
     if (!kv_rows) {
         const uint8_t *band = row_of_cache(self, source, self->first_key).data;
-        list_forecast(forecast_band(cache, band, self->head, self->split_length), first - self->first_key, ahead);
+        list_prefetches(plan_band_prefetch(cache, band, self->head, self->split_length), first - self->first_key,
+                        ahead);
         return;
     }
     const int32_t *list = (const int32_t *)tw_row_at(kv_rows, self->sequence, 0, 0).data;
@@ -296,7 +298,8 @@ INLINE void blend_of(tw_type type, const uint8_t *const *rows, const uintptr_t *
     }
 }
 
-static void weigh_keys(const team *self, int64_t query, const column *masks, column *scores, running_sums *so_far) {
+static void weigh_keys(const query_group *self, int64_t query, const column *masks, column *scores,
+                       running_sums *so_far) {
     floats peaks = splat(so_far->peak);
     UNROLLED for (int i = 0; i < PANELS; i++) {
         scores->panels[i] = score_of(self->node, scores->panels[i], masks->panels[i], splat(self->slopes[query]));
@@ -319,7 +322,7 @@ static void weigh_keys(const team *self, int64_t query, const column *masks, col
 }
 
 // Loads the masks of STRIP keys, and lists their rows with a visible one in the place of each that is hidden from all.
-static bool list_visible(const team *self, int64_t first, column *masks, int64_t *cache_rows) {
+static bool list_visible(const query_group *self, int64_t first, column *masks, int64_t *cache_rows) {
     int32_t is_padding[STRIP];
     for (int i = 0; i < STRIP; i++) {
         cache_rows[i] = first + i < self->end_key ? tw_cpu_cache_row(self->job, self->sequence, first + i) : -1;
@@ -346,7 +349,7 @@ static bool list_visible(const team *self, int64_t first, column *masks, int64_t
     return stand_in < STRIP;
 }
 
-static void attend_few(const team *self) {
+static void attend_few(const query_group *self) {
     const int64_t depth = self->node->src[0]->ne[0], width = self->node->ne[0];
     float query_room[FEW][MAX_WIDTH], room[STRIP * MAX_WIDTH];
     const float *queries[FEW];
@@ -364,12 +367,12 @@ static void attend_few(const team *self) {
         }
         const uint8_t *rows[STRIP];
         uintptr_t ahead[STRIP];
-        forecast_keys(self, 1, first, ahead);
+        list_key_prefetches(self, 1, first, ahead);
         dot_rows(find_rows(self, 1, cache_rows, rows, room), rows, ahead, depth, queries, self->count, scores);
         for (int64_t i = 0; i < self->count; i++) {
             weigh_keys(self, i, &masks[i], &scores[i], &so_far[i]);
         }
-        forecast_keys(self, 2, first, ahead);
+        list_key_prefetches(self, 2, first, ahead);
         if (find_rows(self, 2, cache_rows, rows, room) == TW_TYPE_F16) {
             blend_of(TW_TYPE_F16, rows, ahead, width, scores, self->count, so_far);
         } else {
@@ -387,8 +390,8 @@ static void attend_few(const team *self) {
 
 static void attend(tw_job *job, int64_t task) {
     const division plan = divide(job->nodes[0]);
-    team self;
-    form_team(job, &plan, task, &self);
+    query_group self;
+    form_query_group(job, &plan, task, &self);
     if (plan.together == FEW) {
         attend_few(&self);
     } else {
@@ -430,7 +433,7 @@ static void assign_attention(tw_job *job) {
     }
     const division plan = divide(node);
     job->prepare = attend;
-    job->preparations = plan.teams * plan.splits;
+    job->preparations = plan.query_groups * plan.splits;
     job->scratch_size = (uint64_t)(tw_row_count(node) * plan.splits) * partial_size(node);
     job->kernel = merge_attention;
 }

@@ -1,4 +1,4 @@
-// How a product is cut into tasks. A batch is some rows of input that meet the same matrix of weights, and a task is
+// How a matmul is cut into tasks. A batch is some rows of input that meet the same matrix of weights, and a task is
 // one batch against a band of that matrix's rows. The inputs are first put into the scratch, in the form that the
 // weights want, and the choices of MUL_MAT_ID are sorted by expert.
 #pragma once
@@ -16,18 +16,18 @@ typedef struct {
 
 // Where things lie in a job's scratch.
 typedef struct {
-    uint64_t inputs[2]; // for each product
+    uint64_t inputs[2]; // for each matmul
     uint64_t batches, choices, ends;
     uint64_t size;
 } scratch_layout;
 
 // A gated unit has two, with one input. Its gates come first.
-static int count_products(const tw_job *job) {
+static int count_matmuls(const tw_job *job) {
     return job->node_count == 3 ? 2 : 1;
 }
 
-static const tw_operand *weights_of(const tw_job *job, int product) {
-    return (job->node_count == 3 ? job->nodes[2]->src[product] : job->nodes[0])->src[0];
+static const tw_operand *weights_of(const tw_job *job, int matmul) {
+    return (job->node_count == 3 ? job->nodes[2]->src[matmul] : job->nodes[0])->src[0];
 }
 
 static bool is_routed(const tw_job *job) {
@@ -35,19 +35,19 @@ static bool is_routed(const tw_job *job) {
 }
 
 static int64_t count_matrices(const tw_job *job) {
-    const tw_operand *first = weights_of(job, 0), *last = weights_of(job, count_products(job) - 1);
+    const tw_operand *first = weights_of(job, 0), *last = weights_of(job, count_matmuls(job) - 1);
     return TW_MIN(first->ne[2], last->ne[2]) * first->ne[3];
 }
 
 // Quantized weights meet inputs of 8 bits, unless the node asks for finer ones.
-static bool rounds_inputs(const tw_job *job, int product) {
-    return tw_is_quantized(weights_of(job, product)) &&
+static bool rounds_inputs(const tw_job *job, int matmul) {
+    return tw_is_quantized(weights_of(job, matmul)) &&
            !tw_is_finer_than(job->nodes[0]->params[TW_MATMUL_INPUT_PRECISION], TW_PRECISION_Q8);
 }
 
-static bool uses_inputs_in_place(const tw_job *job, int product) {
+static bool uses_inputs_in_place(const tw_job *job, int matmul) {
     const tw_operand *inputs = job->nodes[0]->src[1];
-    return !rounds_inputs(job, product) && inputs->type == TW_TYPE_F32 && inputs->nb[0] == sizeof(float);
+    return !rounds_inputs(job, matmul) && inputs->type == TW_TYPE_F32 && inputs->nb[0] == sizeof(float);
 }
 
 // For MUL_MAT_ID, the most that there can be, with the skipped choices as one more expert.
@@ -56,9 +56,9 @@ static int64_t count_batches(const tw_job *job) {
     return is_routed(job) ? TW_MIN(rows, matrices + 1 + rows / BATCH) : matrices * divide_up(rows / matrices, BATCH);
 }
 
-static bool needs_copied_inputs(const tw_job *job, int product) {
-    const bool shares_the_first = product == 1 && weights_of(job, 1)->type == weights_of(job, 0)->type;
-    return !shares_the_first && !uses_inputs_in_place(job, product);
+static bool needs_copied_inputs(const tw_job *job, int matmul) {
+    const bool shares_the_first = matmul == 1 && weights_of(job, 1)->type == weights_of(job, 0)->type;
+    return !shares_the_first && !uses_inputs_in_place(job, matmul);
 }
 
 static scratch_layout lay_out(const tw_job *job) {
@@ -70,11 +70,11 @@ static scratch_layout lay_out(const tw_job *job) {
         layout.ends = layout.choices + (uint64_t)tw_row_count(job->nodes[0]) * sizeof(int64_t);
         layout.size = layout.ends + (uint64_t)(count_matrices(job) + 1) * sizeof(int64_t);
     }
-    for (int product = 0; product < count_products(job); product++) {
-        layout.inputs[product] = needs_copied_inputs(job, product) ? layout.size : layout.inputs[0];
-        layout.size += !needs_copied_inputs(job, product) ? 0
-                       : rounds_inputs(job, product)      ? elements / SMALL * sizeof(input_part)
-                                                          : elements * sizeof(float);
+    for (int matmul = 0; matmul < count_matmuls(job); matmul++) {
+        layout.inputs[matmul] = needs_copied_inputs(job, matmul) ? layout.size : layout.inputs[0];
+        layout.size += !needs_copied_inputs(job, matmul) ? 0
+                       : rounds_inputs(job, matmul)      ? elements / SMALL * sizeof(input_part)
+                                                         : elements * sizeof(float);
     }
     return layout;
 }
@@ -86,11 +86,11 @@ static input_part *chunk_at(uint8_t *rounded, const tw_operand *inputs, int64_t 
     return (input_part *)rounded + first_part * tw_row_count(inputs);
 }
 
-static void copy_input(const tw_job *job, int product, int64_t index, uint8_t *to) {
-    const tw_operand *inputs = job->nodes[0]->src[1], *weights = weights_of(job, product);
+static void copy_input(const tw_job *job, int matmul, int64_t index, uint8_t *to) {
+    const tw_operand *inputs = job->nodes[0]->src[1], *weights = weights_of(job, matmul);
     const tw_row row = tw_row_of(inputs, tw_place_of(inputs, index));
     const int64_t depth = inputs->ne[0];
-    if (!rounds_inputs(job, product)) {
+    if (!rounds_inputs(job, matmul)) {
         const tw_row copy = {to + (size_t)(index * depth) * sizeof(float), sizeof(float), TW_TYPE_F32};
         for (int64_t i = 0; i < depth; i += LANES) {
             put(copy, i, depth, get(row, i, depth));
@@ -141,14 +141,14 @@ static void route(tw_job *job, const scratch_layout *layout) {
 }
 
 // A task is a row of input. The first also routes.
-static void prepare_product(tw_job *job, int64_t task) {
+static void prepare_matmul(tw_job *job, int64_t task) {
     const scratch_layout layout = lay_out(job);
     if (task == 0 && is_routed(job)) {
         route(job, &layout);
     }
-    for (int product = 0; product < count_products(job); product++) {
-        if (needs_copied_inputs(job, product)) {
-            copy_input(job, product, task, job->scratch + layout.inputs[product]);
+    for (int matmul = 0; matmul < count_matmuls(job); matmul++) {
+        if (needs_copied_inputs(job, matmul)) {
+            copy_input(job, matmul, task, job->scratch + layout.inputs[matmul]);
         }
     }
 }

@@ -1,4 +1,4 @@
-// Products of floats. Many inputs meet a strip that has been transposed, and few meet its rows where they lie.
+// Matmuls of floats. Many inputs meet a strip that has been transposed, and few meet its rows where they lie.
 #pragma once
 
 #include "backends/cpu/vector/lanes.h"
@@ -57,7 +57,7 @@ static void multiply_float_strip(const column *strip, int64_t depth, const float
 typedef struct {
     uintptr_t start;
     size_t step;
-} forecast;
+} prefetch_plan;
 
 static bool has_interleaved_heads(const tw_operand *tensor) {
     return tensor->ne[2] > 1 && tensor->nb[2] < tensor->nb[1];
@@ -65,16 +65,18 @@ static bool has_interleaved_heads(const tw_operand *tensor) {
 
 // The heads of a cache lie side by side, and memory is slow for one head's short and distant rows. So all heads go
 // through a band of `count` rows in turn, and meanwhile each fetches one unbroken share of the next band.
-static forecast forecast_band(const tw_operand *tensor, const uint8_t *first_row, int64_t head, int64_t count) {
+static prefetch_plan plan_band_prefetch(const tw_operand *tensor, const uint8_t *first_row, int64_t head,
+                                        int64_t count) {
     if (has_interleaved_heads(tensor)) {
         const size_t share = tensor->nb[2], own = (size_t)head * share;
-        return (forecast){(uintptr_t)first_row - own + (size_t)count * (tensor->nb[1] + own), share};
+        return (prefetch_plan){(uintptr_t)first_row - own + (size_t)count * (tensor->nb[1] + own), share};
     }
-    return (forecast){(uintptr_t)first_row + (tensor->nb[1] > TW_KIB ? TW_KIB : STRIP * tensor->nb[1]), tensor->nb[1]};
+    return (prefetch_plan){(uintptr_t)first_row + (tensor->nb[1] > TW_KIB ? TW_KIB : STRIP * tensor->nb[1]),
+                           tensor->nb[1]};
 }
 
 // The addresses to prefetch while reading the STRIP rows from `first` on.
-INLINE void list_forecast(forecast ahead, int64_t first, uintptr_t *addresses) {
+INLINE void list_prefetches(prefetch_plan ahead, int64_t first, uintptr_t *addresses) {
     for (int i = 0; i < STRIP; i++) {
         addresses[i] = ahead.start + (size_t)(first + i) * ahead.step;
     }

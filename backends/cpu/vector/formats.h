@@ -36,9 +36,9 @@ typedef struct {
 #define AT(layout, member) (block + offsetof(layout, member) * LANES)
 
 // As `field` in formats.c, for elements i to i + 3; they land `up` bits above the lowest of their bytes.
-INLINE words fields(const uint8_t *bytes, int i, int bits, int run, int up) {
-    const int per_run = run * 8 / bits, shift = i % per_run / run * bits - up;
-    const words four = (words)load(bytes + (i / per_run * run + i % run) * LANES);
+INLINE words fields(const uint8_t *bytes, int i, int bits, int span, int up) {
+    const int per_span = span * 8 / bits, shift = i % per_span / span * bits - up;
+    const words four = (words)load(bytes + (i / per_span * span + i % span) * LANES);
     return (shift >= 0 ? four >> shift : four << -shift) & (((1u << bits) - 1) << up) * EACH_BYTE;
 }
 

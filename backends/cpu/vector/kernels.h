@@ -2,7 +2,7 @@
 #pragma once
 
 #include "backends/cpu/vector/attention.h"
-#include "backends/cpu/vector/products.h"
+#include "backends/cpu/vector/matmul.h"
 #include "backends/cpu/vector/rows.h"
 
 static bool is_float(const tw_operand *tensor) {
@@ -17,8 +17,8 @@ static bool is_conversion(const tw_operand *node) {
 static void assign(tw_job *job, int threads) {
     const tw_operand *node = job->nodes[0];
     tw_kernel *const plain = job->kernel;
-    if (plain == tw_cpu_product || plain == tw_cpu_gated_product) {
-        assign_product(job, threads);
+    if (plain == tw_cpu_matmul || plain == tw_cpu_gated_matmul) {
+        assign_matmul(job, threads);
     } else if (plain == tw_cpu_flash_attention) {
         assign_attention(job);
     }

@@ -88,7 +88,7 @@ INLINE floats load_as(tw_type type, const uint8_t *row, int64_t i) {
 }
 
 static floats get_slowly(tw_row row, int64_t i, int64_t count) {
-    float room[TW_RUN];
+    float room[TW_SPAN_LENGTH];
     floats values = {0};
     memcpy(&values, tw_load(row, i, count, room), (size_t)count * sizeof(float));
     return values;
@@ -138,12 +138,12 @@ INLINE floats get_tiled(tw_row row, int64_t width, int64_t i) {
     return i + LANES <= width ? get(row, i, width) : get_wrapping(row, width, i);
 }
 
-INLINE void emit(const tw_outlet *outlet, int64_t i, int64_t end, floats values) {
-    for (size_t at = 0; at < outlet->term_count; at++) {
-        const floats term = get_tiled(outlet->terms[at].row, outlet->terms[at].width, i);
-        values = outlet->terms[at].multiplies ? values * term : values + term;
+INLINE void emit(const tw_epilogue *epilogue, int64_t i, int64_t end, floats values) {
+    for (size_t at = 0; at < epilogue->term_count; at++) {
+        const floats term = get_tiled(epilogue->terms[at].row, epilogue->terms[at].width, i);
+        values = epilogue->terms[at].multiplies ? values * term : values + term;
     }
-    put(outlet->result, i, end, values);
+    put(epilogue->result, i, end, values);
 }
 
 // The two formats that caches usually have are worth vectors.

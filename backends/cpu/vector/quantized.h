@@ -1,4 +1,4 @@
-// Products with quantized weights, by integer dots on inputs that are rounded to 8 bits. One input meets the weights as
+// Matmuls with quantized weights, by integer dots on inputs that are rounded to 8 bits. One input meets the weights as
 // they are decoded; for more, a strip is decoded once into the first-level cache. Both ways give the same bits.
 #pragma once
 

@@ -93,9 +93,9 @@ static void gated_unit(tw_job *job, int64_t task) {
 // Of the elements less `centre`, or of their squares. Long sums are carried over in double precision.
 INLINE double total_of(tw_row row, int64_t width, float centre, bool squared) {
     double total = 0;
-    for (int64_t start = 0; start < width; start += TW_RUN) {
+    for (int64_t start = 0; start < width; start += TW_SPAN_LENGTH) {
         floats sums = {0};
-        for (int64_t i = start; i < TW_MIN(start + TW_RUN, width); i += LANES) {
+        for (int64_t i = start; i < TW_MIN(start + TW_SPAN_LENGTH, width); i += LANES) {
             const floats values = first_lanes(get(row, i, width) - centre, width - i, 0);
             sums += squared ? values * values : values;
         }
@@ -111,9 +111,9 @@ static void norm(tw_job *job, int64_t task) {
     const int64_t width = node->ne[0];
     const float centre = node->op == TW_OP_NORM ? (float)(total_of(row, width, 0, false) / (double)width) : 0;
     const float scale = tw_cpu_norm_scale(node, total_of(row, width, centre, true));
-    const tw_outlet outlet = tw_outlet_at(job, at);
+    const tw_epilogue epilogue = tw_epilogue_at(job, at);
     for (int64_t i = 0; i < width; i += LANES) {
-        emit(&outlet, i, width, (get(row, i, width) - centre) * scale);
+        emit(&epilogue, i, width, (get(row, i, width) - centre) * scale);
     }
 }
 

@@ -38,9 +38,9 @@ static bool check_samples(struct ggml_context *context, tw_error *error) {
           [TW_ROPE_SLOW_TURNS] = {.real = 11}}},
     };
     for (const sample *next = samples; next < samples + TW_COUNT(samples); next++) {
-        for (size_t word = 0; word < TW_COUNT(next->expected); word++) {
-            if (next->node->op_params[word] != next->expected[word].integer) {
-                return tw_fail(error, TW_UNSUPPORTED, "it has changed parameter %zu of %s", word,
+        for (size_t index = 0; index < TW_COUNT(next->expected); index++) {
+            if (next->node->op_params[index] != next->expected[index].integer) {
+                return tw_fail(error, TW_UNSUPPORTED, "it has changed parameter %zu of %s", index,
                                tw_ggml.op_name(next->node->op));
             }
         }

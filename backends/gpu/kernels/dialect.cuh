@@ -22,38 +22,67 @@
 
 struct dialect : glsl {
     const tw_kernel_arguments &args;
-    const uint first_group;
+    const uint first_workgroup;
     const uint OP = args.op;
 
     CONSTANT uint FRAGMENT_RIGHT = 16, FRAGMENT_LEFT = 16, FRAGMENT_DEPTH = 16;
 
-    FN dialect(const tw_kernel_arguments &arguments, uint first) : args(arguments), first_group(first) {}
+    FN dialect(const tw_kernel_arguments &arguments, uint first) : args(arguments), first_workgroup(first) {
+    }
 
-    FN uint group_index() const { return first_group + blockIdx.x; }
-    FN static uint thread_index() { return threadIdx.x; }
-    FN static float from_lane_xor(float value, uint mask) { return vendor::shuffle_xor(value, mask); }
-    FN static uint funnel(uint low, uint high, uint shift) { return __funnelshift_r(low, high, shift); }
-    FN static uint pick_bytes(uint low, uint high, uint choices) { return vendor::pick_bytes(low, high, choices); }
-    FN static int add_byte_dot(int sum, uint a, uint b) { return vendor::add_byte_dot(sum, (int)a, (int)b); }
+    FN uint workgroup_index() const {
+        return first_workgroup + blockIdx.x;
+    }
+    FN static uint thread_index() {
+        return threadIdx.x;
+    }
+    FN static float from_lane_xor(float value, uint mask) {
+        return vendor::shuffle_xor(value, mask);
+    }
+    FN static uint funnel(uint low, uint high, uint shift) {
+        return __funnelshift_r(low, high, shift);
+    }
+    FN static uint pick_bytes(uint low, uint high, uint choices) {
+        return vendor::pick_bytes(low, high, choices);
+    }
+    FN static int add_byte_dot(int sum, uint a, uint b) {
+        return vendor::add_byte_dot(sum, (int)a, (int)b);
+    }
 
     FN static uint two_halves(float first, float second) {
         return __half_as_ushort(__float2half_rn(first)) | (uint)__half_as_ushort(__float2half_rn(second)) << 16;
     }
 
-    FN static uint load1(uint64_t address) { return *vendor::global<uint8_t>(address); }
-    FN static uint load2(uint64_t address) { return *vendor::global<uint16_t>(address); }
-    FN static uint load4(uint64_t address) { return *vendor::global<uint>(address); }
-    FN static uint64_t load8(uint64_t address) { return *vendor::global<uint64_t>(address); }
+    FN static uint load1(uint64_t address) {
+        return *vendor::global<uint8_t>(address);
+    }
+    FN static uint load2(uint64_t address) {
+        return *vendor::global<uint16_t>(address);
+    }
+    FN static uint load4(uint64_t address) {
+        return *vendor::global<uint>(address);
+    }
+    FN static uint64_t load8(uint64_t address) {
+        return *vendor::global<uint64_t>(address);
+    }
 
     FN static uvec4 load16(uint64_t address) {
         const vendor::four_words words = *vendor::global<vendor::four_words>(address);
         return {words.x, words.y, words.z, words.w};
     }
 
-    FN static void store1(uint64_t address, uint value) { *vendor::global<uint8_t>(address) = (uint8_t)value; }
-    FN static void store2(uint64_t address, uint value) { *vendor::global<uint16_t>(address) = (uint16_t)value; }
-    FN static void store4(uint64_t address, uint value) { *vendor::global<uint>(address) = value; }
-    FN static void store8(uint64_t address, uint64_t value) { *vendor::global<uint64_t>(address) = value; }
+    FN static void store1(uint64_t address, uint value) {
+        *vendor::global<uint8_t>(address) = (uint8_t)value;
+    }
+    FN static void store2(uint64_t address, uint value) {
+        *vendor::global<uint16_t>(address) = (uint16_t)value;
+    }
+    FN static void store4(uint64_t address, uint value) {
+        *vendor::global<uint>(address) = value;
+    }
+    FN static void store8(uint64_t address, uint64_t value) {
+        *vendor::global<uint64_t>(address) = value;
+    }
 };
 
 constexpr uint THREADS_OF[] = {
@@ -68,15 +97,16 @@ constexpr uint THREADS_OF[] = {
         CONSTANT uint THREADS = THREADS_OF[TW_KERNEL_##identifier];                                                    \
         CONSTANT bool USES_MATRICES = TW_KERNEL_##identifier == TW_KERNEL_MATMUL_MATRICES ||                           \
                                       TW_KERNEL_##identifier == TW_KERNEL_ATTENTION_MATRICES;                          \
-        FN identifier(const tw_kernel_arguments &arguments, uint first) : dialect(arguments, first) {}                 \
+        FN identifier(const tw_kernel_arguments &arguments, uint first) : dialect(arguments, first) {                  \
+        }                                                                                                              \
         FN uint form_of(uint slot) const {                                                                             \
             const uint fixed = (uint)(FORMS >> 8 * slot) & 0xff;                                                       \
             return fixed ? fixed - 1 : args.operands[slot].form;                                                       \
         }
 
 template <typename Kernel>
-__global__ TW_BOUNDS(Kernel::THREADS) void entry(const TW_IN_PLACE tw_kernel_arguments args, uint first_group) {
-    Kernel(args, first_group).main();
+__global__ TW_BOUNDS(Kernel::THREADS) void entry(const TW_IN_PLACE tw_kernel_arguments args, uint first_workgroup) {
+    Kernel(args, first_workgroup).main();
 }
 
 // For tw_gpu_instance's `forms`.

@@ -1,4 +1,4 @@
-// Products with one row of inputs, or a few.
+// Matmuls with one row of inputs, or a few.
 #include "backends/gpu/kernels/dialect.cuh"
 
 namespace {
@@ -9,16 +9,18 @@ KERNEL(MATVEC_FLOATS)
 
 KERNEL(MATVEC_DOTS)
 #include "shaders/matvec_dots.comp"
-};
+}
+;
 
 } // namespace
 
-#define FLOATS(rows, type) INSTANCE(MATVEC_FLOATS, rows, wide(TW_PRODUCT_WEIGHTS, type) | wide(TW_PRODUCT_INPUTS, TW_TYPE_F32))
-#define DOTS(rows, form) INSTANCE(MATVEC_DOTS, rows, plain(TW_PRODUCT_WEIGHTS, form))
+#define FLOATS(rows, type)                                                                                             \
+    INSTANCE(MATVEC_FLOATS, rows, wide(TW_MATMUL_WEIGHTS, type) | wide(TW_MATMUL_INPUTS, TW_TYPE_F32))
+#define DOTS(rows, form) INSTANCE(MATVEC_DOTS, rows, plain(TW_MATMUL_WEIGHTS, form))
 
-#define USUAL_TYPES(rows) \
-    FLOATS(rows, TW_TYPE_F16), DOTS(rows, TW_TYPE_Q4_0), DOTS(rows, TW_TYPE_Q8_0), \
-    DOTS(rows, TW_TYPE_Q4_K | TW_FORM_WIDE), DOTS(rows, TW_TYPE_Q6_K)
+#define USUAL_TYPES(rows)                                                                                              \
+    FLOATS(rows, TW_TYPE_F16), DOTS(rows, TW_TYPE_Q4_0), DOTS(rows, TW_TYPE_Q8_0),                                     \
+        DOTS(rows, TW_TYPE_Q4_K | TW_FORM_WIDE), DOTS(rows, TW_TYPE_Q6_K)
 
 extern "C" const tw_gpu_instance tw_matvec_instances[] = {
     FLOATS(1, TW_TYPE_F32),

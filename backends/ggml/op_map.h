@@ -1,9 +1,9 @@
-// The loaded ggml's ops and types as a vocabulary, and the way back to its own numbers.
+// The op map describes the loaded ggml's ops and types as a vocabulary, and translates ours back to ggml's numbers.
 #pragma once
 
 #include "backends/ggml/bridge/dialect.h"
 
-void tw_ggml_learn_words(void);
+void tw_ggml_build_op_map(void);
 
 const tw_vocabulary *tw_ggml_vocabulary(void);
 

@@ -1,4 +1,4 @@
-#include "backends/gpu/parcels.h"
+#include "backends/gpu/peer_copies.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
@@ -8,86 +8,86 @@
 #include "core/log.h"
 #include "core/memory.h"
 
-#define PARCELS_EACH 4 // llama.cpp has as many batches under way
-#define LARGEST_PARCEL (32 * TW_MIB)
-#define PROOFS 4
+#define BUFFERS_PER_GPU 4 // llama.cpp has as many batches under way
+#define LARGEST_BUFFER (32 * TW_MIB)
+#define CHECKED_COPIES 4
 #define GARBLES (-1)
 
 typedef enum {
     EMPTY,
-    IN_HAND, // of the one thread that may use it
+    IN_USE, // only the thread that took it may touch it
     POSTED,
-} parcel_state;
+} staging_state;
 
 typedef struct {
-    parcel_state state;
+    staging_state state;
     size_t to;
     uint64_t slot, size;
     uint8_t *data;
     uint64_t capacity;
     tw_gpu_event packed;
-    uint8_t *proof; // or NULL: its bytes, then as much room
-} parcel;
+    uint8_t *host_copy; // NULL, or the same bytes read through the host, followed by room to read the copy back
+} staging_buffer;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; // of the states, and of `open_devices`
-static parcel parcels[TW_MAX_GPUS][PARCELS_EACH];
+static staging_buffer staging_buffers[TW_MAX_GPUS][BUFFERS_PER_GPU];
 static size_t open_devices;
-static _Atomic int proofs_passed[TW_MAX_GPUS][TW_MAX_GPUS]; // by sender and receiver; or GARBLES
+static _Atomic int checks_passed[TW_MAX_GPUS][TW_MAX_GPUS]; // by sender and receiver; or GARBLES
 
-static void set_state(parcel *held, parcel_state state) {
+static void set_state(staging_buffer *held, staging_state state) {
     if (state == EMPTY) {
-        free(held->proof);
-        held->proof = NULL;
+        free(held->host_copy);
+        held->host_copy = NULL;
     }
     pthread_mutex_lock(&lock);
     held->state = state;
     pthread_mutex_unlock(&lock);
 }
 
-void tw_gpu_parcels_join(void) {
+void tw_gpu_peer_copies_retain(void) {
     pthread_mutex_lock(&lock);
     for (size_t i = 0; open_devices == 0 && i < TW_MAX_GPUS * TW_MAX_GPUS; i++) {
-        proofs_passed[i / TW_MAX_GPUS][i % TW_MAX_GPUS] = 0;
+        checks_passed[i / TW_MAX_GPUS][i % TW_MAX_GPUS] = 0;
     }
     open_devices++;
     pthread_mutex_unlock(&lock);
 }
 
-void tw_gpu_parcels_leave(void) {
+void tw_gpu_peer_copies_release(void) {
     pthread_mutex_lock(&lock);
     open_devices--;
-    for (size_t i = 0; open_devices == 0 && i < TW_MAX_GPUS * PARCELS_EACH; i++) {
-        parcel *left = &parcels[i / PARCELS_EACH][i % PARCELS_EACH];
+    for (size_t i = 0; open_devices == 0 && i < TW_MAX_GPUS * BUFFERS_PER_GPU; i++) {
+        staging_buffer *left = &staging_buffers[i / BUFFERS_PER_GPU][i % BUFFERS_PER_GPU];
         if (left->packed) {
-            tw_gpu_ignore(GPU(SetDevice)(tw_gpu_at(i / PARCELS_EACH)->ordinal));
+            tw_gpu_ignore(GPU(SetDevice)(tw_gpu_at(i / BUFFERS_PER_GPU)->ordinal));
             tw_gpu_ignore(GPU(Free)(left->data));
             tw_gpu_ignore(GPU(EventDestroy)(left->packed));
         }
-        free(left->proof);
-        *left = (parcel){0};
+        free(left->host_copy);
+        *left = (staging_buffer){0};
     }
     pthread_mutex_unlock(&lock);
 }
 
 // ---- Sending
 
-static parcel *take_empty(size_t sender, uint64_t slot) {
-    parcel *found = NULL;
+static staging_buffer *take_empty(size_t sender, uint64_t slot) {
+    staging_buffer *found = NULL;
     pthread_mutex_lock(&lock);
-    for (size_t i = 0; !found && i < PARCELS_EACH; i++) {
-        parcel *next = &parcels[sender][i];
+    for (size_t i = 0; !found && i < BUFFERS_PER_GPU; i++) {
+        staging_buffer *next = &staging_buffers[sender][i];
         if (next->state == EMPTY || (next->state == POSTED && (next->slot ^ slot) >> TW_EPOCH_SHIFT)) {
-            free(next->proof);
-            next->proof = NULL;
+            free(next->host_copy);
+            next->host_copy = NULL;
             found = next;
-            found->state = IN_HAND;
+            found->state = IN_USE;
         }
     }
     pthread_mutex_unlock(&lock);
     return found;
 }
 
-static bool make_room(parcel *held, uint64_t size) {
+static bool make_room(staging_buffer *held, uint64_t size) {
     tw_error ignored;
     if (!held->packed &&
         !tw_gpu_check(GPU(EventCreateWithFlags)(&held->packed, GPU(EventDisableTiming)), "make an event", &ignored)) {
@@ -111,21 +111,21 @@ bool tw_gpu_post(tw_device *device, tw_buffer *buffer, const tw_region *region, 
     if (!tw_gpu_use(device, buffer, error)) {
         return false;
     }
-    const int passed = proofs_passed[device->index][to];
-    const bool is_possible = tw_gpu_allows_peer_copies() && passed != GARBLES && region->size <= LARGEST_PARCEL;
-    parcel *held = is_possible ? take_empty(device->index, slot) : NULL;
+    const int passed = checks_passed[device->index][to];
+    const bool is_possible = tw_gpu_allows_peer_copies() && passed != GARBLES && region->size <= LARGEST_BUFFER;
+    staging_buffer *held = is_possible ? take_empty(device->index, slot) : NULL;
     if (!held) {
         return true;
     }
     tw_gpu_stream stream = device->streams[TW_GPU_COMPUTE];
     const bool has_room =
-        make_room(held, region->size) && (passed >= PROOFS || (held->proof = tw_alloc(2 * region->size)));
+        make_room(held, region->size) && (passed >= CHECKED_COPIES || (held->host_copy = tw_alloc(2 * region->size)));
     *posted = has_room &&
               tw_gpu_check(GPU(MemcpyAsync)(held->data, tw_gpu_start_of(buffer, region), region->size,
                                             GPU(MemcpyDeviceToDevice), stream),
                            "copy memory", error) &&
               tw_gpu_check(GPU(EventRecord)(held->packed, stream), "order its work", error) &&
-              (!held->proof || tw_gpu_read(device, buffer, region, held->proof, error));
+              (!held->host_copy || tw_gpu_read(device, buffer, region, held->host_copy, error));
     held->to = to;
     held->slot = slot;
     held->size = region->size;
@@ -135,14 +135,14 @@ bool tw_gpu_post(tw_device *device, tw_buffer *buffer, const tw_region *region, 
 
 // ---- Receiving
 
-static parcel *take_posted(size_t to, uint64_t slot, size_t *sender) {
-    parcel *found = NULL;
+static staging_buffer *take_posted(size_t to, uint64_t slot, size_t *sender) {
+    staging_buffer *found = NULL;
     pthread_mutex_lock(&lock);
-    for (size_t i = 0; !found && i < TW_MAX_GPUS * PARCELS_EACH; i++) {
-        parcel *next = &parcels[ *sender = i / PARCELS_EACH][i % PARCELS_EACH];
+    for (size_t i = 0; !found && i < TW_MAX_GPUS * BUFFERS_PER_GPU; i++) {
+        staging_buffer *next = &staging_buffers[ *sender = i / BUFFERS_PER_GPU][i % BUFFERS_PER_GPU];
         if (next->state == POSTED && next->to == to && next->slot == slot) {
             found = next;
-            found->state = IN_HAND;
+            found->state = IN_USE;
         }
     }
     pthread_mutex_unlock(&lock);
@@ -161,8 +161,8 @@ static void open_link(tw_device *device, size_t sender) {
     device->known_peers |= UINT64_C(1) << sender;
 }
 
-static bool unpack(tw_device *device, const parcel *held, size_t sender, tw_buffer *buffer, const tw_region *region,
-                   tw_error *error) {
+static bool unpack(tw_device *device, const staging_buffer *held, size_t sender, tw_buffer *buffer,
+                   const tw_region *region, tw_error *error) {
     if (held->size != region->size) {
         return tw_fail(error, TW_INVALID, "the two sides of a copy differ in size");
     }
@@ -179,31 +179,31 @@ static bool unpack(tw_device *device, const parcel *held, size_t sender, tw_buff
 }
 
 // Bytes that are all equal might have been there already, and so prove nothing.
-static bool check_proof(tw_device *device, const parcel *held, size_t sender, tw_buffer *buffer,
-                        const tw_region *region, tw_error *error) {
-    _Atomic int *passed = &proofs_passed[sender][device->index];
-    uint8_t *arrived = held->proof + held->size;
+static bool compare_with_host_copy(tw_device *device, const staging_buffer *held, size_t sender, tw_buffer *buffer,
+                                   const tw_region *region, tw_error *error) {
+    _Atomic int *passed = &checks_passed[sender][device->index];
+    uint8_t *arrived = held->host_copy + held->size;
     if (!tw_gpu_read(device, buffer, region, arrived, error)) {
         return false;
     }
-    if (memcmp(arrived, held->proof, held->size) == 0) {
+    if (memcmp(arrived, held->host_copy, held->size) == 0) {
         *passed += *passed != GARBLES && memcmp(arrived, arrived + 1, held->size - 1) != 0;
         return true;
     }
     *passed = GARBLES;
     tw_log(TW_LOG_WARN, "copies from %s to %s arrive garbled, so they go through the host from now on; check the IOMMU",
            tw_gpu_at(sender)->info.name, device->gpu->info.name);
-    return tw_gpu_write(device, buffer, region, held->proof, error);
+    return tw_gpu_write(device, buffer, region, held->host_copy, error);
 }
 
 bool tw_gpu_collect(tw_device *device, tw_buffer *buffer, const tw_region *region, uint64_t slot, tw_error *error) {
     size_t sender;
-    parcel *held = take_posted(device->index, slot, &sender);
+    staging_buffer *held = take_posted(device->index, slot, &sender);
     if (!held) {
         return tw_fail(error, TW_INVALID, "an empty delivery came, but no GPU has posted its bytes");
     }
     const bool unpacked = unpack(device, held, sender, buffer, region, error) &&
-                          (!held->proof || check_proof(device, held, sender, buffer, region, error));
+                          (!held->host_copy || compare_with_host_copy(device, held, sender, buffer, region, error));
     set_state(held, EMPTY);
     return unpacked;
 }

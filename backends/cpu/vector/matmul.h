@@ -17,7 +17,7 @@ typedef struct {
     uint8_t *matrix, *copied_inputs;
     bool has_rounded_inputs;
     int64_t first_row; // of the band
-    forecast ahead;
+    prefetch_plan ahead;
     int64_t count;
     int64_t input_rows[BATCH + 1];
     const float *input_floats[BATCH + 1];
@@ -25,18 +25,18 @@ typedef struct {
 
 typedef column strip_sums[BATCH + 1];
 
-static void find_factors(const tw_job *job, int product, const scratch_layout *layout, batch own, int64_t first_row,
+static void find_factors(const tw_job *job, int matmul, const scratch_layout *layout, batch own, int64_t first_row,
                          const tw_place *places, factors *found) {
-    const tw_operand *weights = weights_of(job, product), *inputs = job->nodes[0]->src[1];
-    const bool is_copied = !uses_inputs_in_place(job, product);
+    const tw_operand *weights = weights_of(job, matmul), *inputs = job->nodes[0]->src[1];
+    const bool is_copied = !uses_inputs_in_place(job, matmul);
     found->weights = weights;
     found->inputs = inputs;
     found->matrix = tw_row_at(weights, 0, own.matrix % weights->ne[2], own.matrix / weights->ne[2]).data;
-    found->copied_inputs = is_copied ? job->scratch + layout->inputs[product] : NULL;
-    found->has_rounded_inputs = rounds_inputs(job, product);
+    found->copied_inputs = is_copied ? job->scratch + layout->inputs[matmul] : NULL;
+    found->has_rounded_inputs = rounds_inputs(job, matmul);
     found->first_row = first_row;
-    found->ahead = forecast_band(weights, found->matrix + (size_t)first_row * weights->nb[1],
-                                 own.matrix % weights->ne[2], job->band);
+    found->ahead = plan_band_prefetch(weights, found->matrix + (size_t)first_row * weights->nb[1],
+                                      own.matrix % weights->ne[2], job->band);
     found->count = own.count;
     for (int64_t i = 0; i <= own.count; i++) {
         tw_place at = places[TW_MIN(i, own.count - 1)];
@@ -119,7 +119,7 @@ static void multiply_few_floats(const factors *of, int64_t first, int64_t end, s
             rows[i] = of->matrix + (size_t)TW_MIN(row + i, end - 1) * of->weights->nb[1];
         }
         uintptr_t ahead[STRIP];
-        list_forecast(of->ahead, row - of->first_row, ahead);
+        list_prefetches(of->ahead, row - of->first_row, ahead);
         for (int64_t i = 0; i < of->count; i += FEW) {
             dot_rows(of->weights->type, rows, ahead, of->weights->ne[0], of->input_floats + i,
                      TW_MIN(FEW, of->count - i), *sums + i);
@@ -156,22 +156,23 @@ static void multiply(const factors *of, int64_t first, int64_t end, strip_sums *
     }
 }
 
-// See forecast_band.
+// See plan_band_prefetch.
 static bool streams_a_cache(const tw_job *job) {
     return has_interleaved_heads(weights_of(job, 0)) && tw_row_count(job->nodes[0]) <= 2 * FEW * count_matrices(job);
 }
 
-// The products of a skipped expert are zeros, which still pass through a gated unit.
-static void emit_skipped(const tw_operand *unit, const tw_outlet *outlets, int64_t count, int64_t first, int64_t end) {
+// The results of a skipped expert are zeros, which still pass through a gated unit.
+static void emit_skipped(const tw_operand *unit, const tw_epilogue *epilogues, int64_t count, int64_t first,
+                         int64_t end) {
     const floats values = unit ? gate(unit, splat(0), splat(0)) : splat(0);
     for (int64_t i = 0; i < count; i++) {
         for (int64_t at = first; at < end; at += LANES) {
-            emit(&outlets[i], at, end, values);
+            emit(&epilogues[i], at, end, values);
         }
     }
 }
 
-static void product(tw_job *job, int64_t task) {
+static void matmul(tw_job *job, int64_t task) {
     const scratch_layout layout = lay_out(job);
     const int64_t height = job->nodes[0]->ne[0], bands = divide_up(height, job->band), batches = job->tasks / bands;
     const bool by_band = streams_a_cache(job);
@@ -180,49 +181,49 @@ static void product(tw_job *job, int64_t task) {
     if (own.count == 0) {
         return;
     }
-    const tw_operand *unit = count_products(job) == 2 ? job->nodes[2] : NULL;
+    const tw_operand *unit = count_matmuls(job) == 2 ? job->nodes[2] : NULL;
     tw_place places[BATCH];
-    tw_outlet outlets[BATCH];
-    factors products[2];
+    tw_epilogue epilogues[BATCH];
+    factors matmuls[2];
     list_places(job, &layout, own, places);
     for (int64_t i = 0; i < own.count; i++) {
-        outlets[i] = unit ? (tw_outlet){.result = tw_row_of(unit, places[i])} : tw_outlet_at(job, places[i]);
+        epilogues[i] = unit ? (tw_epilogue){.result = tw_row_of(unit, places[i])} : tw_epilogue_at(job, places[i]);
     }
     if (own.matrix == TW_SKIPPED_ID) {
-        emit_skipped(unit, outlets, own.count, start, TW_MIN(start + job->band, height));
+        emit_skipped(unit, epilogues, own.count, start, TW_MIN(start + job->band, height));
         return;
     }
-    for (int i = 0; i < count_products(job); i++) {
-        find_factors(job, i, &layout, own, start, places, &products[i]);
+    for (int i = 0; i < count_matmuls(job); i++) {
+        find_factors(job, i, &layout, own, start, places, &matmuls[i]);
     }
     strip_sums sums[2][STRIPS];
     for (int64_t first = start, end; first < TW_MIN(start + job->band, height); first = end) {
         end = TW_MIN(first + STRIPS * STRIP, TW_MIN(start + job->band, height));
-        for (int i = 0; i < count_products(job); i++) {
-            multiply(&products[i], first, end, sums[i]);
+        for (int i = 0; i < count_matmuls(job); i++) {
+            multiply(&matmuls[i], first, end, sums[i]);
         }
         for (int64_t i = 0; i < own.count; i++) {
             for (size_t panel = 0; first + (int64_t)panel * LANES < end; panel++) {
                 const floats values = sums[0][panel / PANELS][i].panels[panel % PANELS];
-                emit(&outlets[i], first + (int64_t)panel * LANES, end,
+                emit(&epilogues[i], first + (int64_t)panel * LANES, end,
                      unit ? gate(unit, values, sums[1][panel / PANELS][i].panels[panel % PANELS]) : values);
             }
         }
     }
 }
 
-static void assign_product(tw_job *job, int threads) {
-    const tw_operand *first = weights_of(job, 0), *last = weights_of(job, count_products(job) - 1);
+static void assign_matmul(tw_job *job, int threads) {
+    const tw_operand *first = weights_of(job, 0), *last = weights_of(job, count_matmuls(job) - 1);
     const bool stacks_agree = is_routed(job) || (first->ne[2] == last->ne[2] && first->ne[3] == last->ne[3]);
     if (!stacks_agree || first->ne[0] == 0 || first->nb[0] != tw_known_type(first->type)->block_bytes ||
         last->nb[0] != tw_known_type(last->type)->block_bytes) {
         return;
     }
-    job->kernel = product;
+    job->kernel = matmul;
     job->takes_panels = true;
     job->band = streams_a_cache(job) ? CACHE_BAND : choose_band(job, STRIPS * STRIP, threads);
     job->tasks = count_batches(job) * divide_up(job->nodes[0]->ne[0], job->band);
     job->scratch_size = lay_out(job).size;
-    job->prepare = job->scratch_size ? prepare_product : NULL;
+    job->prepare = job->scratch_size ? prepare_matmul : NULL;
     job->preparations = tw_row_count(job->nodes[0]->src[1]);
 }

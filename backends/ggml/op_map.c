@@ -1,6 +1,6 @@
 // ggml does not say how many ops and types it has. Its name tables are read up to the entry that is known to be the
 // last; only a release newer than we know is read on, for as long as the entries look like names.
-#include "backends/ggml/words.h"
+#include "backends/ggml/op_map.h"
 
 #include <dlfcn.h>
 #include <string.h>
@@ -118,7 +118,7 @@ static void learn_types(void) {
     }
 }
 
-void tw_ggml_learn_words(void) {
+void tw_ggml_build_op_map(void) {
     tw_vocabulary_init(&vocabulary);
     for (size_t op = 0; op < TW_KNOWN_OPS; op++) {
         vocabulary.ops[op].revision = 0;

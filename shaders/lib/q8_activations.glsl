@@ -1,5 +1,6 @@
-// Products in integers. A row of TW_FORM_LEVELS holds a signed byte for each element, and then 8 bytes for each 32
-// of them: their scale, and the sums of the first and the second 16 levels, of 16 bits each.
+// Matmuls in integers, whose inputs are Q8 activations: floats rounded to 8 bits. A row of TW_FORM_Q8_ACTIVATIONS holds
+// a signed byte for each element, and then 8 bytes for each 32 of them: their scale, and the sums of the first and the
+// second 16 bytes, of 16 bits each.
 
 struct Summary {
     float scale;

@@ -1,7 +1,7 @@
-#include "tests/backends/product_graph.h"
+#include "tests/backends/matmul_graph.h"
 
 #include "core/random.h"
-#include "tests/core/long_sketch.h"
+#include "tests/core/long_graph.h"
 
 #define PATTERNS 8
 
@@ -21,16 +21,16 @@ static tw_tensor *at(const builder *build, int32_t index) {
     return &build->out->graph.tensors[index];
 }
 
-#define WEIGHTS(shape) tw_append_sketch(build->out, "NONE", TW_NO_SOURCES, shape)
-#define INPUT(shape) tw_append_sketch(build->out, "NONE", TW_NO_SOURCES, shape ",%d", build->tokens)
-#define NODE(op, shape, ...) tw_append_sketch(build->out, op, TW_SOURCES(__VA_ARGS__), shape ",%d", build->tokens)
+#define WEIGHTS(shape) tw_append_parsed_node(build->out, "NONE", TW_NO_SOURCES, shape)
+#define INPUT(shape) tw_append_parsed_node(build->out, "NONE", TW_NO_SOURCES, shape ",%d", build->tokens)
+#define NODE(op, shape, ...) tw_append_parsed_node(build->out, op, TW_SOURCES(__VA_ARGS__), shape ",%d", build->tokens)
 
-static int32_t product(builder *build, int32_t input) {
+static int32_t matmul(builder *build, int32_t input) {
     return NODE("MUL_MAT", "64", WEIGHTS("q8_0:64,64"), input);
 }
 
-static int32_t gated_product(builder *build, int32_t input) {
-    const int32_t gate = product(build, input), value = product(build, input);
+static int32_t gated_matmul(builder *build, int32_t input) {
+    const int32_t gate = matmul(build, input), value = matmul(build, input);
     return NODE("RMS_NORM", "64", NODE("GLU.REGLU", "64", gate, value));
 }
 
@@ -46,8 +46,8 @@ static int32_t overwrite(builder *build, int32_t input) {
     return negated;
 }
 
-void tw_product_graph_init(tw_random_graph *random, uint64_t seed) {
-    static int32_t (*const MAKERS[])(builder *, int32_t) = {product, product, gated_product, experts, overwrite};
+void tw_matmul_graph_init(tw_random_graph *random, uint64_t seed) {
+    static int32_t (*const MAKERS[])(builder *, int32_t) = {matmul, matmul, gated_matmul, experts, overwrite};
     *random = (tw_random_graph){0};
     builder self = {.out = random, .state = seed, .tokens = seed % 2 ? 1 : 11}, *build = &self;
     self.values[self.value_count++] = INPUT("64");

@@ -1,14 +1,14 @@
-#include "tests/core/long_sketch.h"
+#include "tests/core/long_graph.h"
 
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "core/sketch.h"
+#include "core/graph_notation.h"
 
 #define ALIGNMENT 256
 
-int32_t tw_append_sketch(tw_random_graph *into, const char *op, const int32_t *sources, const char *format, ...) {
+int32_t tw_append_parsed_node(tw_random_graph *into, const char *op, const int32_t *sources, const char *format, ...) {
     char text[256];
     va_list arguments;
     va_start(arguments, format);
@@ -17,12 +17,12 @@ int32_t tw_append_sketch(tw_random_graph *into, const char *op, const int32_t *s
 
     tw_vocabulary vocabulary;
     tw_vocabulary_init(&vocabulary);
-    const tw_sketch sketch = tw_sketch_node(&vocabulary, op, text);
+    const tw_parsed_graph parsed = tw_notation_parse(&vocabulary, op, text);
     tw_tensor *added = tw_graph_add(&into->graph), *tensors = into->graph.tensors;
     if (!added) {
         abort();
     }
-    *added = sketch.tensors[0];
+    *added = parsed.tensors[0];
     for (size_t slot = 0; sources[slot] != TW_NO_TENSOR; slot++) {
         tensors[added->src[slot] = sources[slot]].uses++;
     }
@@ -32,7 +32,7 @@ int32_t tw_append_sketch(tw_random_graph *into, const char *op, const int32_t *s
         added->offset = tensors[shown].offset;
     } else {
         added->offset = into->sizes[1];
-        into->sizes[1] += (sketch.sizes[TW_SKETCH_BUFFER] / ALIGNMENT + 1) * ALIGNMENT;
+        into->sizes[1] += (parsed.sizes[TW_NOTATION_BUFFER] / ALIGNMENT + 1) * ALIGNMENT;
     }
     return (int32_t)into->graph.count - 1;
 }

@@ -1,5 +1,5 @@
-// Copies between the GPUs of one box. The sender puts a snapshot aside in its own memory, so that it can go on at once,
-// and the receiver fetches that straight from there.
+// Copies between the GPUs of one box. The sender copies the bytes to a staging buffer in its own memory, so that it can
+// go on at once, and the receiver fetches them straight from there.
 //
 // On some boards such copies arrive garbled while every call succeeds. So the first ones on each link are compared with
 // the same bytes sent through the host, and a link that fails is not used again.
@@ -7,9 +7,9 @@
 
 #include "backends/backend.h"
 
-// Parcels are kept for reuse while any device is open.
-void tw_gpu_parcels_join(void);
-void tw_gpu_parcels_leave(void);
+// Each open device holds one reference. The staging buffers are kept for reuse until the last one is released.
+void tw_gpu_peer_copies_retain(void);
+void tw_gpu_peer_copies_release(void);
 
 // Members of tw_engine.
 bool tw_gpu_post(tw_device *device, tw_buffer *buffer, const tw_region *region, size_t to, uint64_t slot, bool *posted,

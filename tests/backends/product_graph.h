@@ -1,9 +1,0 @@
-// Seeded graphs of quantized products that share their inputs, some of which are overwritten in between. On a GPU they
-// try the keeping of quantized inputs, and the sharing of scratch memory and of turns.
-#pragma once
-
-#include "tests/core/random_graph.h"
-
-// All of it lies in buffer 1, and the results that are flagged as outputs are packed floats. Aborts when memory runs
-// out. Free `graph` with tw_graph_free.
-void tw_product_graph_init(tw_random_graph *random, uint64_t seed);
