@@ -1,9 +1,13 @@
 add_library(tw_client STATIC
-    settings.c worker_list.c
-    link/batch.c link/copy.c link/digest_memo.c link/greeting.c link/inbound.c link/link.c link/model_file.c
-    link/progress.c link/pump.c link/reads.c link/stream.c link/trace.c link/uploads.c
-    recovery/checkpoint.c recovery/effects.c recovery/image.c recovery/indices.c recovery/journal.c recovery/mirror.c
-    recovery/origins.c recovery/rebuild.c recovery/recovery.c recovery/restore.c recovery/spool.c)
+    disk.c settings.c worker_list.c
+    weights/digest_memo.c weights/model_file.c weights/progress.c
+    session/batch.c session/handshake.c session/queue.c session/request.c session/session.c session/stream.c
+    session/trace.c session/uploads.c session/worker_connection.c
+    devices/routes.c devices/table.c
+    recovery/checkpoint.c recovery/device_state.c recovery/effects.c recovery/fetcher.c recovery/indices.c
+    recovery/journal.c recovery/origins.c recovery/rebuild.c recovery/recovery.c recovery/restore.c recovery/shadow.c
+    recovery/shadow_buffer.c
+    cluster/cluster.c cluster/commands.c cluster/copy.c)
 target_link_libraries(tw_client PUBLIC tw_sockets PkgConfig::JANSSON)
 
 # The parts of planning that need neither ggml nor a network.
@@ -25,9 +29,9 @@ if(NOT GGML_INCLUDE_DIR)
 endif()
 
 add_library(plugin MODULE
-    plugin/abilities.c plugin/backend.c plugin/buffer.c plugin/capture.c plugin/entry.c plugin/fatal.c
-    plugin/in_place.c plugin/placement.c plugin/process.c plugin/programs.c plugin/read_ahead.c plugin/registry.c plugin/remote.c
-    plugin/transfers.c plugin/words.c)
+    plugin/abilities.c plugin/backend.c plugin/buffer.c plugin/entry.c plugin/fatal.c plugin/in_place.c plugin/op_map.c
+    plugin/placement.c plugin/process.c plugin/programs.c plugin/read_ahead.c plugin/registry.c plugin/remote.c
+    plugin/serialize.c plugin/transfers.c)
 target_link_libraries(plugin PRIVATE tw_client tw_ggml_bridge)
 set_target_properties(plugin PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${TW_PRIVATE_DIRECTORY})
 

@@ -77,3 +77,10 @@ bool tw_settings_read(tw_settings *settings, tw_error *error) {
            read_seconds("TENSORWIRE_CHECKPOINT", 0.01, &settings->checkpoint_interval, error) &&
            read_size("TENSORWIRE_JOURNAL", &settings->journal_limit, error);
 }
+
+bool tw_settings_load_keys(const tw_settings *settings, tw_keyring *keyring, tw_error *error) {
+    *keyring = (tw_keyring){.insecure = settings->insecure};
+    char path[PATH_MAX];
+    return keyring->insecure ||
+           (tw_key_path(path, NULL, error) && (tw_keyring_load(keyring, path, error) || error->code == TW_NOT_FOUND));
+}

@@ -1,11 +1,15 @@
 // What the user tells the client through the environment.
 #pragma once
 
+#include "core/clock.h"
+#include "proto/keys.h"
 #include "proto/protocol.h"
 
 // How a program ends when it cannot go on: EX_UNAVAILABLE and EX_CONFIG of sysexits.h.
 #define TW_EXIT_WORKER_LOST 69
 #define TW_EXIT_BAD_SETUP 78
+
+#define TW_REDIAL_TIMEOUT (3 * TW_SECOND) // the longest that one try to reach a worker again may take
 
 typedef struct {
     int64_t timeout;          // TENSORWIRE_TIMEOUT
@@ -22,3 +26,11 @@ typedef struct {
 
 // Also starts the log.
 TW_MUST_CHECK bool tw_settings_read(tw_settings *settings, tw_error *error);
+
+// Without a key file the keyring is empty. Dialling can then still tell "nothing listens there" from "it wants a key".
+TW_MUST_CHECK bool tw_settings_load_keys(const tw_settings *settings, tw_keyring *keyring, tw_error *error);
+
+// How long a worker may be away before its session is given up. With spares, that leaves time to try them.
+static inline int64_t tw_longest_absence(const tw_settings *settings) {
+    return settings->spares ? settings->timeout / 3 : settings->timeout;
+}

@@ -14,6 +14,16 @@ void tw_tensor_init(tw_tensor *tensor) {
     }
 }
 
+void tw_tensor_init_flat(tw_tensor *tensor, uint64_t buffer, uint32_t type, uint64_t width, uint64_t size) {
+    tw_tensor_init(tensor);
+    tensor->buffer = buffer;
+    tensor->type = type;
+    for (size_t dim = 0; dim < TW_MAX_DIMS; dim++) {
+        tensor->ne[dim] = dim == 0 ? (int64_t)(size / width) : 1;
+        tensor->nb[dim] = dim == 0 ? width : size;
+    }
+}
+
 bool tw_tensor_is_empty(const tw_tensor *tensor) {
     return !tensor->ne[0] || !tensor->ne[1] || !tensor->ne[2] || !tensor->ne[3];
 }

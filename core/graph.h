@@ -67,6 +67,9 @@ typedef struct {
 // A leaf with no sources, no buffer and no shape.
 void tw_tensor_init(tw_tensor *tensor);
 
+// Makes a leaf of one row that covers `size` bytes from the start of a buffer. An element of `type` has `width` bytes.
+void tw_tensor_init_flat(tw_tensor *tensor, uint64_t buffer, uint32_t type, uint64_t width, uint64_t size);
+
 bool tw_tensor_is_empty(const tw_tensor *tensor);
 
 // False for leaves, views and empty results.

@@ -11,5 +11,6 @@ add_library(tw_messages STATIC
     ${generated}/tensorwire.pb-c.c arena.c convert.c definition.c digest.c encoding.c protocol.c)
 target_link_libraries(tw_messages PUBLIC tw_core PkgConfig::PROTOBUF_C PkgConfig::ZSTD PkgConfig::CRYPTO)
 
-add_library(tw_sockets STATIC address.c backlog.c connection.c diagnosis.c keys.c listener.c socket.c watchdog.c)
+add_library(tw_sockets STATIC
+    address.c backlog.c connection.c diagnosis.c keys.c listener.c socket.c transport.c watchdog.c)
 target_link_libraries(tw_sockets PUBLIC tw_messages PkgConfig::ZMQ Threads::Threads)

@@ -15,22 +15,13 @@ static uint64_t cost_of(tw_frames *frames) {
     return tw_cost(zmq_msg_size(&frames->envelope), zmq_msg_size(&frames->payload));
 }
 
-static bool make_frame(zmq_msg_t *frame, size_t size) {
-    if (zmq_msg_init_size(frame, size) != 0) {
-        zmq_msg_init(frame);
-        return false;
-    }
-    return true;
-}
-
 // Returns its frames, to be filled.
 static tw_frames *append(tw_backlog *backlog, size_t envelope_size, size_t payload_size) {
     entry *added = tw_alloc(sizeof *added);
     if (!added) {
         return NULL;
     }
-    tw_frames_init(&added->frames);
-    if (!make_frame(&added->frames.envelope, envelope_size) || !make_frame(&added->frames.payload, payload_size)) {
+    if (!tw_frames_allocate(&added->frames, envelope_size, payload_size)) {
         tw_frames_close(&added->frames);
         free(added);
         return NULL;
@@ -67,17 +58,17 @@ static void forget_first(tw_backlog *backlog) {
     free(first);
 }
 
-bool tw_backlog_send(tw_backlog *backlog, void *socket, int flags) {
+tw_frames *tw_backlog_next(const tw_backlog *backlog) {
+    return backlog->unsent_count ? &((entry *)backlog->unsent)->frames : NULL;
+}
+
+void tw_backlog_mark_sent(tw_backlog *backlog) {
     assert(backlog->unsent_count);
-    if (!tw_frames_send(&((entry *)backlog->unsent)->frames, socket, flags)) {
-        return false;
-    }
     backlog->unsent = backlog->unsent->next;
     backlog->unsent_count--;
     if (!backlog->keeps) {
         forget_first(backlog);
     }
-    return true;
 }
 
 bool tw_backlog_acknowledge(tw_backlog *backlog, uint64_t received, tw_error *error) {

@@ -21,8 +21,9 @@ TW_MUST_CHECK bool tw_backlog_add(tw_backlog *backlog, const void *envelope, siz
                                   size_t payload_size, tw_error *error);
 TW_MUST_CHECK bool tw_backlog_add_envelope(tw_backlog *backlog, const Tw__Envelope *envelope, tw_error *error);
 
-// Sends the first unsent envelope. False if the socket has no room.
-TW_MUST_CHECK bool tw_backlog_send(tw_backlog *backlog, void *socket, int flags);
+// The first envelope that has yet to go out on this connection, or NULL. Once it has gone, mark it as sent.
+tw_frames *tw_backlog_next(const tw_backlog *backlog);
+void tw_backlog_mark_sent(tw_backlog *backlog);
 
 // Both fail if the peer's count cannot be true. The second is for a new connection.
 TW_MUST_CHECK bool tw_backlog_acknowledge(tw_backlog *backlog, uint64_t received, tw_error *error);

@@ -41,6 +41,8 @@ static bool start_connecting(tw_connection *connection, void *context, const str
         !tw_socket_create(&connection->monitor, context, ZMQ_PAIR, error)) {
         return false;
     }
+    zmq_getsockopt(connection->socket, ZMQ_FD, &connection->socket_fd, &(size_t){sizeof(int)});
+    zmq_getsockopt(connection->monitor, ZMQ_FD, &connection->monitor_fd, &(size_t){sizeof(int)});
     tw_socket_set(connection->socket, ZMQ_RECONNECT_IVL, RECONNECT_MS);
     tw_socket_set(connection->socket, ZMQ_IPV6, target->ai_family == AF_INET6);
     tw_socket_set(connection->socket, ZMQ_SNDHWM, queue_limit);

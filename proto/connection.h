@@ -10,6 +10,8 @@
 typedef struct {
     void *socket;
     void *monitor; // becomes readable when the connection ends
+    int socket_fd;
+    int monitor_fd;
     bool has_ended;
 } tw_connection;
 

@@ -210,12 +210,9 @@ bool tw_listener_receive_frames(tw_listener *listener, tw_frames *frames) {
     return true;
 }
 
-bool tw_listener_send_to(tw_listener *listener, const tw_peer *peer) {
-    return zmq_send(listener->router, peer->bytes, peer->size, ZMQ_SNDMORE | ZMQ_DONTWAIT) >= 0;
-}
-
-bool tw_listener_tell(tw_listener *listener, const tw_peer *peer, const Tw__Envelope *envelope) {
-    return tw_listener_send_to(listener, peer) && tw_send(listener->router, envelope, NULL, 0);
+bool tw_listener_send(tw_listener *listener, const tw_peer *peer, tw_frames *frames) {
+    return zmq_send(listener->router, peer->bytes, peer->size, ZMQ_SNDMORE | ZMQ_DONTWAIT) >= 0 &&
+           tw_frames_send(frames, listener->router, 0);
 }
 
 bool tw_peer_equals(const tw_peer *a, const tw_peer *b) {

@@ -30,11 +30,8 @@ TW_MUST_CHECK bool tw_listener_receive_from(tw_listener *listener, tw_peer *peer
 // That message's next pair of frames. False after its last.
 TW_MUST_CHECK bool tw_listener_receive_frames(tw_listener *listener, tw_frames *frames);
 
-// Starts a message: send a pair of frames next. On false, errno is EAGAIN if the peer is not keeping up, and
-// EHOSTUNREACH if it is gone.
-TW_MUST_CHECK bool tw_listener_send_to(tw_listener *listener, const tw_peer *peer);
-
-// A whole message of one small envelope; fails in the same ways.
-bool tw_listener_tell(tw_listener *listener, const tw_peer *peer, const Tw__Envelope *envelope);
+// Sends a message of one pair of frames. On false, errno is EAGAIN if the peer is not keeping up, and EHOSTUNREACH if
+// it is gone.
+TW_MUST_CHECK bool tw_listener_send(tw_listener *listener, const tw_peer *peer, tw_frames *frames);
 
 bool tw_peer_equals(const tw_peer *a, const tw_peer *b);

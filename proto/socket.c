@@ -70,18 +70,14 @@ static bool receive_frame(zmq_msg_t *frame, void *socket) {
     return true;
 }
 
-bool tw_send_frames(void *socket, const void *envelope, size_t envelope_size, const void *payload, size_t payload_size,
-                    int flags) {
-    return send_frame(socket, envelope, envelope_size, ZMQ_SNDMORE) && send_frame(socket, payload, payload_size, flags);
-}
-
 bool tw_send(void *socket, const Tw__Envelope *envelope, const void *payload, size_t payload_size) {
     uint8_t packed[2048];
     if (tw__envelope__get_packed_size(envelope) > sizeof packed) {
         errno = EMSGSIZE;
         return false;
     }
-    return tw_send_frames(socket, packed, tw__envelope__pack(envelope, packed), payload, payload_size, 0);
+    return send_frame(socket, packed, tw__envelope__pack(envelope, packed), ZMQ_SNDMORE) &&
+           send_frame(socket, payload, payload_size, 0);
 }
 
 void tw_frames_init(tw_frames *frames) {
@@ -92,6 +88,27 @@ void tw_frames_init(tw_frames *frames) {
 void tw_frames_close(tw_frames *frames) {
     zmq_msg_close(&frames->envelope);
     zmq_msg_close(&frames->payload);
+}
+
+static bool allocate_frame(zmq_msg_t *frame, size_t size) {
+    if (zmq_msg_init_size(frame, size) != 0) {
+        zmq_msg_init(frame);
+        return false;
+    }
+    return true;
+}
+
+bool tw_frames_allocate(tw_frames *frames, size_t envelope_size, size_t payload_size) {
+    tw_frames_init(frames);
+    return allocate_frame(&frames->envelope, envelope_size) && allocate_frame(&frames->payload, payload_size);
+}
+
+bool tw_frames_pack(tw_frames *frames, const Tw__Envelope *envelope) {
+    if (!tw_frames_allocate(frames, tw__envelope__get_packed_size(envelope), 0)) {
+        return false;
+    }
+    tw__envelope__pack(envelope, zmq_msg_data(&frames->envelope));
+    return true;
 }
 
 static bool send_shared(zmq_msg_t *frame, void *socket, int flags) {

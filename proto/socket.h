@@ -17,9 +17,7 @@ TW_MUST_CHECK bool tw_socket_create(void **socket, void *context, int type, tw_e
 
 void tw_socket_set(void *socket, int option, int value);
 
-// Sends an envelope and its payload without blocking; `flags` is 0 or ZMQ_SNDMORE. On false, errno says why.
-TW_MUST_CHECK bool tw_send_frames(void *socket, const void *envelope, size_t envelope_size, const void *payload,
-                                  size_t payload_size, int flags);
+// Sends a small envelope and its payload without blocking. On false, errno says why.
 TW_MUST_CHECK bool tw_send(void *socket, const Tw__Envelope *envelope, const void *payload, size_t payload_size);
 
 // A received pair of frames.
@@ -31,7 +29,12 @@ typedef struct {
 void tw_frames_init(tw_frames *frames);
 void tw_frames_close(tw_frames *frames);
 
-// Like tw_send_frames(), but shares the bytes with `frames`, which stay as they are.
+// Both initialise the frames, which must be closed in any case, and are false when memory runs out. The first leaves
+// them to be filled.
+TW_MUST_CHECK bool tw_frames_allocate(tw_frames *frames, size_t envelope_size, size_t payload_size);
+TW_MUST_CHECK bool tw_frames_pack(tw_frames *frames, const Tw__Envelope *envelope);
+
+// Sends without blocking, and shares the bytes with `frames`, which stay as they are. `flags` is 0 or ZMQ_SNDMORE.
 TW_MUST_CHECK bool tw_frames_send(tw_frames *frames, void *socket, int flags);
 
 // Takes the next pair without blocking. False if nothing is waiting. An envelope that ends its message comes with an

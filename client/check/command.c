@@ -58,9 +58,9 @@ static void note_fault(findings *found, const tw_case *tried, const tw_case_resu
     }
 }
 
-static bool test_cases(const inspection *self, tw_stream *stream, findings *found, tw_error *error) {
+static bool test_cases(const inspection *self, tw_cluster_device *remote, findings *found, tw_error *error) {
     tw_engine_device tested;
-    if (!tw_remote_engine_open(&tested, stream, error)) {
+    if (!tw_remote_engine_open(&tested, remote, error)) {
         return false;
     }
     bool going = true;
@@ -85,8 +85,8 @@ static bool test_cases(const inspection *self, tw_stream *stream, findings *foun
 
 static void print_findings(const tw_member *member, const findings *found, const char *trouble) {
     const size_t wrong = json_array_size(found->faults);
-    printf("%s  %s %s (%s): ", member->name, member->stream->link->address.text, member->stream->info.name,
-           member->stream->info.description);
+    printf("%s  %s %s (%s): ", member->name, tw_cluster_address(member->device), tw_cluster_info(member->device)->name,
+           tw_cluster_info(member->device)->description);
     if (wrong) {
         printf("WRONG in %s; ", found->ops + 2);
     }
@@ -107,7 +107,7 @@ static void check_member(inspection *self, const tw_member *member) {
     findings found = {.faults = json_array()};
     tw_error error;
     char trouble[sizeof error.message] = "";
-    if (!test_cases(self, member->stream, &found, &error)) {
+    if (!test_cases(self, member->device, &found, &error)) {
         tw_escape(trouble, sizeof trouble, error.message);
     }
     self->any_wrong |= found.counts[TW_WRONG] || found.counts[TW_STRAYED];
@@ -115,10 +115,10 @@ static void check_member(inspection *self, const tw_member *member) {
     if (!self->is_json) {
         print_findings(member, &found, trouble);
     }
-    const tw_remote_info *info = &member->stream->info;
+    const tw_remote_info *info = tw_cluster_info(member->device);
     json_array_append_new(self->devices,
                           json_pack("{s:s,s:s,s:s,s:s,s:I,s:I,s:o,s:s?}", "name", member->name, "worker",
-                                    member->stream->link->address.text, "device", info->name, "description",
+                                    tw_cluster_address(member->device), "device", info->name, "description",
                                     info->description, "passed", (json_int_t)found.counts[TW_PASSED], "declined",
                                     (json_int_t)count_declined(&found), "faults", found.faults, "error",
                                     *trouble ? trouble : NULL));
@@ -155,9 +155,12 @@ int tw_check_cluster(const tw_worker_list *workers, const tw_settings *settings,
         tw_log(TW_LOG_ERROR, "cannot load the reference engine: %s", error.message);
         return TW_EXIT_BAD_SETUP;
     }
-    tw_gather_members(&members, workers, settings);
+    if (!tw_gather_members(&members, workers, settings, &error)) {
+        tw_log(TW_LOG_ERROR, "%s", error.message);
+        return TW_EXIT_BAD_SETUP;
+    }
     check_members(&self, &members);
-    tw_links_close();
+    tw_cluster_close(members.cluster);
     self.reference.engine->close(self.reference.device);
     return self.any_wrong ? EXIT_FAILURE : self.any_lost ? TW_EXIT_WORKER_LOST : EXIT_SUCCESS;
 }

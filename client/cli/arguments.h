@@ -25,7 +25,7 @@ const tw_flag *tw_find_flag(const tw_flag *flags, const char *argument);
 // Moves `arguments` past the flag. Both "--flag VALUE" and "--flag=VALUE" will do.
 TW_MUST_CHECK bool tw_take_flag(const tw_flag *flag, char ***arguments, tw_error *error);
 
-// The links, and the programs that we run, read these from the environment. `key_file` may be NULL.
+// The sessions, and the programs that we run, read these from the environment. `key_file` may be NULL.
 void tw_export_key_options(const char *key_file, bool insecure);
 
 TW_MUST_CHECK bool tw_parse_cluster_arguments(tw_cluster_arguments *cluster, char **arguments, const tw_flag *flags,

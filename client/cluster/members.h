@@ -1,12 +1,12 @@
 // The devices of a list of workers, under the names that llama.cpp would give them.
 #pragma once
 
-#include "client/link/stream.h"
+#include "client/cluster/commands.h"
 #include "client/worker_list.h"
 
 typedef struct {
-    tw_stream *stream; // ready
-    char name[16];     // "RPC3"
+    tw_cluster_device *device; // It has started.
+    char name[16];             // "RPC3"
 } tw_member;
 
 typedef struct {
@@ -15,6 +15,7 @@ typedef struct {
 } tw_absentee;
 
 typedef struct {
+    tw_cluster *cluster;
     tw_worker_list reached;
     tw_member members[TW_MAX_WORKERS * TW_MAX_DEVICES];
     size_t count;
@@ -22,5 +23,7 @@ typedef struct {
     size_t absentee_count;
 } tw_members;
 
-// `members` starts zeroed, and points into `workers` afterwards. End with tw_links_close().
-void tw_gather_members(tw_members *members, const tw_worker_list *workers, const tw_settings *settings);
+// `members` starts zeroed, and points into `workers` afterwards. A worker that cannot be reached is noted as absent,
+// and is no failure. If this succeeds, close the cluster in the end.
+TW_MUST_CHECK bool tw_gather_members(tw_members *members, const tw_worker_list *workers, const tw_settings *settings,
+                                     tw_error *error);

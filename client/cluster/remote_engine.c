@@ -1,7 +1,7 @@
 #include "client/cluster/remote_engine.h"
 
-#include "client/link/copy.h"
-#include "client/link/reads.h"
+#include "client/cluster/commands.h"
+#include "client/cluster/copy.h"
 #include "proto/convert.h"
 #include "proto/definition.h"
 
@@ -16,7 +16,7 @@ struct tw_program {
 };
 
 struct tw_device {
-    tw_stream *stream;
+    tw_cluster_device *row;
     tw_coder coder;
     tw_buffer buffers[HANDLES];
     tw_program programs[HANDLES];
@@ -31,7 +31,7 @@ static const tw_vocabulary *known_vocabulary(void) {
 }
 
 static bool translate(const tw_device *device, tw_tensor *tensor, tw_error *error) {
-    const tw_vocabulary *theirs = &device->stream->info.vocabulary;
+    const tw_vocabulary *theirs = &tw_cluster_info(device->row)->vocabulary;
     const char *op_name = tw_known_op((tw_op)tensor->op)->name;
     const char *type_name = tw_known_type((tw_type)tensor->type)->name;
     const int op = tw_vocabulary_find_op(theirs, op_name), type = tw_vocabulary_find_type(theirs, type_name);
@@ -70,7 +70,7 @@ static bool allocate(tw_device *device, uint64_t size, tw_buffer **buffer, tw_er
         }
     }
     tw_answer answer;
-    if (!tw_stream_ask(device->stream, &TW_COMMAND(ALLOCATE, allocate, &command), &answer, error)) {
+    if (!tw_cluster_ask(device->row, &TW_COMMAND(ALLOCATE, allocate, &command), &answer, error)) {
         return false;
     }
     if (*answer.refusal) {
@@ -84,7 +84,7 @@ static bool allocate(tw_device *device, uint64_t size, tw_buffer **buffer, tw_er
 static void release(tw_device *device, tw_buffer *buffer) {
     Tw__Release command = TW__RELEASE__INIT;
     command.buffer = buffer->handle;
-    tw_stream_command(device->stream, &TW_COMMAND(RELEASE, release, &command), NULL, 0);
+    tw_cluster_command(device->row, &TW_COMMAND(RELEASE, release, &command));
     buffer->handle = 0;
 }
 
@@ -92,7 +92,7 @@ static void clear(tw_device *device, tw_buffer *buffer, uint8_t value) {
     Tw__Clear command = TW__CLEAR__INIT;
     command.buffer = buffer->handle;
     command.value = value;
-    tw_stream_command(device->stream, &TW_COMMAND(CLEAR, clear, &command), NULL, 0);
+    tw_cluster_command(device->row, &TW_COMMAND(CLEAR, clear, &command));
 }
 
 static bool write_region(tw_device *device, tw_buffer *buffer, const tw_region *region, const void *data,
@@ -101,14 +101,14 @@ static bool write_region(tw_device *device, tw_buffer *buffer, const tw_region *
     if (!locate(device, buffer, region, &located, error)) {
         return false;
     }
-    tw_stream_write(device->stream, &located, data, 1, 0);
+    tw_cluster_write(device->row, &located, data, 1, 0);
     return true;
 }
 
 static bool read_region(tw_device *device, tw_buffer *buffer, const tw_region *region, void *data, tw_error *error) {
     tw_region located;
     return locate(device, buffer, region, &located, error) &&
-           tw_stream_await_read(device->stream, NULL, tw_stream_read(device->stream, NULL, &located, data), error);
+           tw_cluster_await_read(device->row, NULL, tw_cluster_read(device->row, NULL, &located, data), error);
 }
 
 bool tw_remote_copy(tw_device *from, tw_buffer *from_buffer, const tw_region *source, tw_device *to,
@@ -117,7 +117,7 @@ bool tw_remote_copy(tw_device *from, tw_buffer *from_buffer, const tw_region *so
     if (!locate(from, from_buffer, source, &there, error) || !locate(to, to_buffer, target, &here, error)) {
         return false;
     }
-    tw_copy(from->stream, &there, to->stream, &here);
+    tw_cluster_copy(from->row, &there, to->row, &here);
     return true;
 }
 
@@ -130,7 +130,7 @@ static bool query(tw_device *device, const tw_graph *graph, tw_support *support,
     if (answered) {
         tw_graph_message message;
         answered = tw_graph_to_message(&message, &theirs, error) &&
-                   tw_stream_ask(device->stream, &TW_COMMAND(QUERY, query, &message.message), &answer, error);
+                   tw_cluster_ask(device->row, &TW_COMMAND(QUERY, query, &message.message), &answer, error);
         tw_graph_message_free(&message);
     } else {
         answered = error->code == TW_UNSUPPORTED;
@@ -146,9 +146,9 @@ static bool query(tw_device *device, const tw_graph *graph, tw_support *support,
 
 static bool compile(tw_device *device, const tw_graph *graph, tw_buffer *const *buffers, tw_program **program,
                     tw_error *error) {
-    Tw__Define define = TW__DEFINE__INIT;
-    for (define.program = 1; device->programs[define.program].number;) {
-        if (++define.program == HANDLES) {
+    uint32_t number = 1;
+    while (device->programs[number].number) {
+        if (++number == HANDLES) {
             return tw_fail(error, TW_EXHAUSTED, "too many programs");
         }
     }
@@ -156,13 +156,10 @@ static bool compile(tw_device *device, const tw_graph *graph, tw_buffer *const *
     tw_bytes definition = {0};
     const bool encoded = translate_graph(device, graph, buffers, &theirs, error) &&
                          tw_definition_encode(&device->coder, &definition, &theirs, NULL, error);
-    for (size_t sent = 0; encoded && sent < definition.size;) {
-        const uint8_t *part = tw_definition_next_part(&definition, &sent, &define);
-        tw_stream_command(device->stream, &TW_COMMAND(DEFINE, define, &define), part, define.payload_size);
-    }
     if (encoded) {
-        *program = &device->programs[define.program];
-        (*program)->number = define.program;
+        tw_cluster_define(device->row, number, 0, &definition);
+        *program = &device->programs[number];
+        (*program)->number = number;
     }
     tw_bytes_free(&definition);
     tw_graph_free(&theirs);
@@ -170,29 +167,26 @@ static bool compile(tw_device *device, const tw_graph *graph, tw_buffer *const *
 }
 
 static bool run(tw_device *device, tw_program *program, tw_error *error) {
-    Tw__Program command = TW__PROGRAM__INIT;
-    command.program = program->number;
-    tw_stream_command(device->stream, &TW_COMMAND(RUN, run, &command), NULL, 0);
-    device->stream->link->counts.runs++;
-    return tw_link_check(device->stream->link, error);
+    tw_cluster_run(device->row, program->number);
+    return tw_session_check(tw_cluster_session(device->row), error);
 }
 
 static void discard(tw_device *device, tw_program *program) {
     Tw__Program command = TW__PROGRAM__INIT;
     command.program = program->number;
-    tw_stream_command(device->stream, &TW_COMMAND(FORGET, forget, &command), NULL, 0);
+    tw_cluster_command(device->row, &TW_COMMAND(FORGET, forget, &command));
     program->number = 0;
 }
 
 static bool wait(tw_device *device, tw_error *error) {
     tw_answer answer;
-    return tw_stream_ask(device->stream, &TW_COMMAND(MEMORY, memory, &(Tw__Nothing)TW__NOTHING__INIT), &answer, error);
+    return tw_cluster_ask(device->row, &TW_COMMAND(MEMORY, memory, &(Tw__Nothing)TW__NOTHING__INIT), &answer, error);
 }
 
 // Waits, so that the next client finds the memory free.
 static void close_device(tw_device *device) {
-    tw_error kept_by_the_link;
-    wait(device, &kept_by_the_link);
+    tw_error kept_by_the_session;
+    wait(device, &kept_by_the_session);
     tw_coder_free(&device->coder);
     free(device);
 }
@@ -212,11 +206,11 @@ static const tw_engine REMOTE = {
     .wait = wait,
 };
 
-bool tw_remote_engine_open(tw_engine_device *remote, tw_stream *stream, tw_error *error) {
-    *remote = (tw_engine_device){&REMOTE, tw_new(tw_device), ~stream->info.vocabulary.forms};
+bool tw_remote_engine_open(tw_engine_device *remote, tw_cluster_device *row, tw_error *error) {
+    *remote = (tw_engine_device){&REMOTE, tw_new(tw_device), ~tw_cluster_info(row)->vocabulary.forms};
     if (!remote->device) {
         return tw_fail_memory(error);
     }
-    remote->device->stream = stream;
+    remote->device->row = row;
     return true;
 }

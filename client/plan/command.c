@@ -11,20 +11,22 @@
 #include "client/plan/report.h"
 #include "core/log.h"
 
-// A process makes one plan, since it can open its links only once.
+// A process makes one plan, which is too large for the stack.
 static tw_plan plan;
 static tw_llama_flags planned_flags;
 
 static bool make_plan(const tw_plan_options *options, const char *program, const tw_worker_list *workers,
                       const tw_settings *settings, tw_error *error) {
     tw_members *members = &plan.survey.members;
-    tw_gather_members(members, workers, settings);
+    if (!tw_gather_members(members, workers, settings, error)) {
+        return false;
+    }
     // A program would stop at a worker that is missing, so there is no use in planning around it.
     const bool is_stuck = members->absentee_count && (program || !members->count);
     const bool made = (!is_stuck || tw_fail(error, TW_UNAVAILABLE, "worker %s: %s", members->absentees[0].address->text,
                                             members->absentees[0].cause)) &&
                       tw_take_survey(&plan.survey, options, program, error) && tw_make_plan(&plan, options, error);
-    tw_links_close();
+    tw_cluster_close(members->cluster);
     if (made && plan.fits) {
         tw_plan_flags(&planned_flags, &plan, !program);
     }

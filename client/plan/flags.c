@@ -86,9 +86,9 @@ static void write_overrides(tw_llama_flags *flags, const tw_plan *plan, const ch
             tw_append(text, size, "%s%zu", layer == stage->first ? "(" : "|", layer);
         }
         tw_append(text, size, ")\\..*_exps\\.weight=");
-        const tw_stream *offload_host = plan->survey.streams[plan->devices[stage->device].offload_host];
+        const tw_cluster_device *offload_host = plan->survey.remotes[plan->devices[stage->device].offload_host];
         if (offload_host) {
-            tw_append(text, size, "RPC%u[%s]", offload_host->device, offload_host->link->address.text);
+            tw_append(text, size, "RPC%u[%s]", tw_cluster_index(offload_host), tw_cluster_address(offload_host));
         } else {
             tw_append(text, size, "CPU");
         }

@@ -46,13 +46,13 @@ static json_t *describe_devices(const tw_plan *plan) {
     json_t *devices = json_array();
     for (size_t device = 0; device < plan->survey.count; device++) {
         const tw_candidate *candidate = &plan->survey.candidates[device];
-        const tw_stream *stream = plan->survey.streams[device];
+        const tw_cluster_device *remote = plan->survey.remotes[device];
         const tw_sentence why = tw_why_left_out(plan, device);
         json_array_append_new(
             devices, json_pack("{s:s,s:s?,s:s,s:s,s:I,s:I,s:o,s:s?}", "name", candidate->name, "worker",
-                               stream ? stream->link->address.text : NULL, "device",
-                               stream ? stream->info.name : candidate->name, "description", candidate->description,
-                               "free_bytes", (json_int_t)candidate->free_bytes, "planned_bytes",
+                               remote ? tw_cluster_address(remote) : NULL, "device",
+                               remote ? tw_cluster_info(remote)->name : candidate->name, "description",
+                               candidate->description, "free_bytes", (json_int_t)candidate->free_bytes, "planned_bytes",
                                (json_int_t)tw_memory_used(&plan->problem, &plan->placement, device), "measured",
                                describe_measurements(candidate), "left_out", *why.text ? why.text : NULL));
     }
@@ -61,15 +61,16 @@ static json_t *describe_devices(const tw_plan *plan) {
 
 static json_t *describe_links(const tw_survey *survey) {
     json_t *links = json_array();
-    const tw_link *from, *to;
-    for (uint32_t a = 1; (from = tw_link_by_number(a)); a++) {
-        for (uint32_t b = a; (to = tw_link_by_number(b)); b++) {
+    const tw_session *from, *to;
+    for (uint32_t a = 1; (from = tw_cluster_session_at(survey->members.cluster, a)); a++) {
+        for (uint32_t b = a; (to = tw_cluster_session_at(survey->members.cluster, b)); b++) {
             const tw_peer_link *link = &survey->peers[a][b];
             if (link->hop.latency > 0) {
-                json_array_append_new(links, json_pack("{s:[s,s],s:f,s:o?,s:b}", "between", from->address.text,
-                                                       to->address.text, "one_way_seconds", link->hop.latency,
-                                                       "bytes_per_second", json_real(1 / link->hop.seconds_per_byte),
-                                                       "relayed", link->is_relayed));
+                json_array_append_new(links,
+                                      json_pack("{s:[s,s],s:f,s:o?,s:b}", "between", tw_session_address(from)->text,
+                                                tw_session_address(to)->text, "one_way_seconds", link->hop.latency,
+                                                "bytes_per_second", json_real(1 / link->hop.seconds_per_byte),
+                                                "relayed", link->is_relayed));
             }
         }
     }

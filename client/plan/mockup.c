@@ -34,9 +34,7 @@ static uint64_t shape_tensor(tw_tensor *tensor, tw_type type, extent size) {
 
 tw_region tw_plain_region(uint64_t buffer, uint64_t size) {
     tw_region region = {.size = size};
-    tw_tensor_init(&region.tensor);
-    shape_tensor(&region.tensor, TW_TYPE_I32, (extent){{size / sizeof(int32_t)}});
-    region.tensor.buffer = buffer;
+    tw_tensor_init_flat(&region.tensor, buffer, TW_TYPE_I32, sizeof(int32_t), size);
     return region;
 }
 

@@ -19,11 +19,11 @@ typedef struct {
     int rounds;
 } rally;
 
-tw_worker_identity tw_identify_worker(const tw_link *link) {
+tw_worker_identity tw_identify_worker(const tw_session *session) {
     char instance[2 * TW_TOKEN_BYTES + 1];
-    tw_hex_encode(instance, link->instance, TW_TOKEN_BYTES);
+    tw_hex_encode(instance, tw_session_worker(session)->instance, TW_TOKEN_BYTES);
     tw_worker_identity identity;
-    tw_format(identity.text, sizeof identity.text, "%s %s", link->address.text, instance);
+    tw_format(identity.text, sizeof identity.text, "%s %s", tw_session_address(session)->text, instance);
     return identity;
 }
 
@@ -50,11 +50,11 @@ static bool time_rally(rally *self, uint64_t size, int rounds, tw_run_times *tim
 }
 
 // Differences leave out the ways between the client and the two.
-static bool measure(tw_stream *const streams[2], uint64_t bulk, tw_hop *hop, tw_error *error) {
+static bool measure(tw_cluster_device *const remotes[2], uint64_t bulk, tw_hop *hop, tw_error *error) {
     rally self = {0};
     bool going = true;
     for (int end = 0; going && end < 2; end++) {
-        going = tw_remote_engine_open(&self.ends[end], streams[end], error) &&
+        going = tw_remote_engine_open(&self.ends[end], remotes[end], error) &&
                 self.ends[end].engine->allocate(self.ends[end].device, bulk, &self.buffers[end], error);
     }
     tw_run_times once, often, large;
@@ -74,23 +74,21 @@ static bool measure(tw_stream *const streams[2], uint64_t bulk, tw_hop *hop, tw_
     return going;
 }
 
-static bool relays(const tw_link *from, const tw_link *to) {
-    return from != to && !from->routes[to->number].direct;
-}
-
-bool tw_measure_peers(tw_stream *a, tw_stream *b, uint64_t memory, tw_memo *memo, tw_peer_link *link, tw_error *error) {
+bool tw_measure_peers(tw_cluster_device *a, tw_cluster_device *b, uint64_t memory, tw_memo *memo, tw_peer_link *link,
+                      tw_error *error) {
     char key[2 * sizeof(tw_worker_identity) + 16];
-    tw_format(key, sizeof key, "link %s %s", tw_identify_worker(a->link).text, tw_identify_worker(b->link).text);
+    tw_format(key, sizeof key, "link %s %s", tw_identify_worker(tw_cluster_session(a)).text,
+              tw_identify_worker(tw_cluster_session(b)).text);
     double values[3];
     if (tw_memo_recall(memo, key, values, TW_COUNT(values))) {
         *link = (tw_peer_link){{values[0], values[1]}, values[2] > 0};
         return true;
     }
     const uint64_t bulk = TW_MIN(TW_BULK_BYTES, memory / sizeof(int32_t) * sizeof(int32_t));
-    if (!measure((tw_stream *[]){a, b}, bulk, &link->hop, error)) {
+    if (!measure((tw_cluster_device *[]){a, b}, bulk, &link->hop, error)) {
         return false;
     }
-    link->is_relayed = relays(a->link, b->link) || relays(b->link, a->link);
+    link->is_relayed = tw_cluster_is_relayed(a, b) || tw_cluster_is_relayed(b, a);
     tw_memo_keep(memo, key, (double[]){link->hop.latency, link->hop.seconds_per_byte, link->is_relayed},
                  TW_COUNT(values), 24 * TW_HOUR);
     return true;

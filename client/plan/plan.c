@@ -27,10 +27,10 @@ static bool is_allowed(const tw_plan *plan, size_t device) {
 }
 
 static size_t find_offload_host(const tw_survey *survey, size_t device) {
-    const tw_link *machine = survey->streams[device] ? survey->streams[device]->link : NULL;
+    const tw_session *machine = survey->remotes[device] ? tw_cluster_session(survey->remotes[device]) : NULL;
     for (size_t other = 0; !survey->candidates[device].is_cpu && other < survey->count; other++) {
         if (survey->candidates[other].is_cpu &&
-            (survey->streams[other] ? survey->streams[other]->link : NULL) == machine) {
+            (survey->remotes[other] ? tw_cluster_session(survey->remotes[other]) : NULL) == machine) {
             return other;
         }
     }
@@ -85,7 +85,7 @@ static bool pose(tw_plan *plan, tw_error *error) {
             .pace = {candidate->speeds.pace[TW_FOR_DECODE], candidate->speeds.pace[TW_FOR_PROMPT]},
             .output_pace = candidate->speeds.output_pace,
             .offload_host = find_offload_host(survey, device),
-            .is_local = !survey->streams[device],
+            .is_local = !survey->remotes[device],
         };
         // If one device lacks it, llama.cpp does without it on all.
         options->shape.flash_attention &= !is_usable || candidate->has_flash_attention;
@@ -178,9 +178,9 @@ tw_sentence tw_describe_shortfall(const tw_plan *plan) {
     const size_t size = sizeof said.text, device = plan->short_device;
     tw_format(said.text, size, "the model does not fit with a context of %" PRIu64 ": ", plan->options.shape.context);
     if (plan->short_bytes) {
-        const tw_stream *stream = plan->survey.streams[device];
+        const tw_cluster_device *remote = plan->survey.remotes[device];
         tw_append(said.text, size, "it needs %s more free memory on %s (%s)", tw_size_text(plan->short_bytes).text,
-                  plan->survey.candidates[device].name, stream ? stream->link->address.text : "this machine");
+                  plan->survey.candidates[device].name, remote ? tw_cluster_address(remote) : "this machine");
     } else {
         tw_append(said.text, size, "the flags given and the devices left out leave no device for some layers");
     }

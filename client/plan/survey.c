@@ -72,12 +72,13 @@ static void *probe_host(void *context) {
     tw_survey *survey = self->survey;
     for (size_t i = 0; i < survey->count; i++) {
         tw_candidate *candidate = &survey->candidates[i];
-        if (!survey->streams[i] || strcmp(survey->streams[i]->link->address.host, self->host) != 0) {
+        if (!survey->remotes[i] ||
+            strcmp(tw_session_address(tw_cluster_session(survey->remotes[i]))->host, self->host) != 0) {
             continue;
         }
         tw_engine_device on;
         tw_error error;
-        if (tw_remote_engine_open(&on, survey->streams[i], &error)) {
+        if (tw_remote_engine_open(&on, survey->remotes[i], &error)) {
             tw_probe(candidate, on, &survey->model, self->shape);
             on.engine->close(on.device);
         } else {
@@ -116,16 +117,16 @@ static void measure_reaches(tw_survey *survey) {
     for (size_t i = 0; i < survey->count; i++) {
         tw_engine_device on;
         tw_error error;
-        if (survey->streams[i] && tw_remote_engine_open(&on, survey->streams[i], &error)) {
+        if (survey->remotes[i] && tw_remote_engine_open(&on, survey->remotes[i], &error)) {
             tw_probe_reach(&survey->candidates[i], on);
             on.engine->close(on.device);
         }
     }
 }
 
-static tw_worker_identity identify_device(const tw_stream *stream) {
-    tw_worker_identity identity = tw_identify_worker(stream->link);
-    tw_append(identity.text, sizeof identity.text, " %u", stream->device);
+static tw_worker_identity identify_device(const tw_cluster_device *remote) {
+    tw_worker_identity identity = tw_identify_worker(tw_cluster_session(remote));
+    tw_append(identity.text, sizeof identity.text, " %u", tw_cluster_index(remote));
     return identity;
 }
 
@@ -145,9 +146,9 @@ static void probe_members(tw_survey *survey, const tw_run_shape *shape, tw_memo 
     const size_t first = survey->count;
     for (size_t i = 0; i < survey->members.count; i++) {
         const tw_member *member = &survey->members.members[i];
-        const tw_remote_info *info = &member->stream->info;
+        const tw_remote_info *info = tw_cluster_info(member->device);
         tw_candidate *candidate = &survey->candidates[survey->count];
-        survey->streams[survey->count++] = member->stream;
+        survey->remotes[survey->count++] = member->device;
         *candidate = (tw_candidate){
             .free_bytes = TW_MIN(info->free_bytes, TW_MOST_MEMORY),
             .total_bytes = TW_MIN(info->total_bytes, TW_MOST_MEMORY),
@@ -155,14 +156,14 @@ static void probe_members(tw_survey *survey, const tw_run_shape *shape, tw_memo 
         };
         tw_format(candidate->name, sizeof candidate->name, "%s", member->name);
         tw_format(candidate->description, sizeof candidate->description, "%s", info->description);
-        tw_recall_candidate(candidate, memo, identify_device(member->stream).text, &survey->model, shape);
+        tw_recall_candidate(candidate, memo, identify_device(member->device).text, &survey->model, shape);
         check_cache_type(candidate, &info->vocabulary, shape->key_type);
         check_cache_type(candidate, &info->vocabulary, shape->value_type);
     }
     measure_reaches(survey);
     probe_hosts(survey, shape);
     for (size_t i = first; i < survey->count; i++) {
-        tw_keep_candidate(&survey->candidates[i], memo, identify_device(survey->streams[i]).text, &survey->model,
+        tw_keep_candidate(&survey->candidates[i], memo, identify_device(survey->remotes[i]).text, &survey->model,
                           shape);
     }
 }
@@ -170,12 +171,13 @@ static void probe_members(tw_survey *survey, const tw_run_shape *shape, tw_memo 
 // One pair of devices stands for all of their two workers.
 static bool measure_peers(tw_survey *survey, tw_memo *memo, tw_error *error) {
     for (size_t a = 0; a < survey->count; a++) {
-        for (size_t b = a + 1; survey->streams[a] && b < survey->count; b++) {
+        for (size_t b = a + 1; survey->remotes[a] && b < survey->count; b++) {
             const tw_candidate *one = &survey->candidates[a], *other = &survey->candidates[b];
-            const uint32_t from = survey->streams[a]->link->number, to = survey->streams[b]->link->number;
+            const uint32_t from = tw_session_number(tw_cluster_session(survey->remotes[a])),
+                           to = tw_session_number(tw_cluster_session(survey->remotes[b]));
             tw_peer_link *link = &survey->peers[from][to];
             if (!*one->trouble && !*other->trouble && link->hop.latency == 0 &&
-                !tw_measure_peers(survey->streams[a], survey->streams[b], TW_MIN(one->free_bytes, other->free_bytes),
+                !tw_measure_peers(survey->remotes[a], survey->remotes[b], TW_MIN(one->free_bytes, other->free_bytes),
                                   memo, link, error)) {
                 return false;
             }
@@ -185,9 +187,9 @@ static bool measure_peers(tw_survey *survey, tw_memo *memo, tw_error *error) {
     return true;
 }
 
-static bool check_links(const tw_survey *survey, tw_error *error) {
+static bool check_sessions(const tw_survey *survey, tw_error *error) {
     for (size_t i = 0; i < survey->members.count; i++) {
-        if (!tw_link_check(survey->members.members[i].stream->link, error)) {
+        if (!tw_session_check(tw_cluster_session(survey->members.members[i].device), error)) {
             return false;
         }
     }
@@ -204,7 +206,7 @@ bool tw_take_survey(tw_survey *survey, const tw_plan_options *options, const cha
     }
     tw_memo memo = tw_memo_open(options->texts->remeasure != NULL);
     probe_members(survey, &options->shape, &memo);
-    const bool measured = check_links(survey, error) && measure_peers(survey, &memo, error);
+    const bool measured = check_sessions(survey, error) && measure_peers(survey, &memo, error);
     tw_memo_close(&memo);
     if (!measured) {
         error->code = TW_UNAVAILABLE;
@@ -213,8 +215,11 @@ bool tw_take_survey(tw_survey *survey, const tw_plan_options *options, const cha
 }
 
 tw_hop tw_survey_hop(const tw_survey *survey, size_t from, size_t to) {
-    if (survey->streams[from] && survey->streams[to]) {
-        return survey->peers[survey->streams[from]->link->number][survey->streams[to]->link->number].hop;
+    if (survey->remotes[from] && survey->remotes[to]) {
+        return survey
+            ->peers[tw_session_number(tw_cluster_session(survey->remotes[from]))]
+                   [tw_session_number(tw_cluster_session(survey->remotes[to]))]
+            .hop;
     }
     // By way of the client's memory.
     const tw_hop down = from == TW_HOST ? (tw_hop){0} : survey->candidates[from].reach.down;

@@ -12,10 +12,10 @@ typedef struct {
 
     // TW_HOST, then this machine's GPUs, then the members.
     tw_candidate candidates[TW_MAX_PLAN_DEVICES];
-    tw_stream *streams[TW_MAX_PLAN_DEVICES]; // NULL for local ones
+    tw_cluster_device *remotes[TW_MAX_PLAN_DEVICES]; // NULL for local ones
     size_t count;
 
-    tw_peer_link peers[TW_MAX_WORKERS + 1][TW_MAX_WORKERS + 1]; // by the numbers of the links
+    tw_peer_link peers[TW_MAX_WORKERS + 1][TW_MAX_WORKERS + 1]; // by the numbers of the sessions
 } tw_survey;
 
 // The members must have been gathered. `program` is the one whose ggml to use, or NULL. Fails with TW_UNAVAILABLE if a

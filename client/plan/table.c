@@ -26,10 +26,10 @@ typedef struct {
 #define ADD_TO(row, column, ...) tw_append((row)->cells[column], sizeof((row)->cells[column]), __VA_ARGS__)
 
 static void name_place(row *line, const tw_survey *survey, size_t device) {
-    const tw_stream *stream = survey->streams[device];
+    const tw_cluster_device *remote = survey->remotes[device];
     ADD_TO(line, NAME, "%s", survey->candidates[device].name);
-    if (stream) {
-        ADD_TO(line, PLACE, "%s %s", stream->link->address.text, stream->info.name);
+    if (remote) {
+        ADD_TO(line, PLACE, "%s %s", tw_cluster_address(remote), tw_cluster_info(remote)->name);
     } else {
         ADD_TO(line, PLACE, "this machine");
     }
@@ -70,7 +70,7 @@ static row describe_device(const tw_plan *plan, size_t device) {
     ADD_TO(&line, MEMORY, "%s of %s", used ? tw_size_text(used).text : "0", tw_size_text(candidate->free_bytes).text);
     ADD_TO(&line, DECODE, "%.1f GB/s", 1e-9 / candidate->speeds.pace[TW_FOR_DECODE]);
     ADD_TO(&line, PROMPT, "%.0f GFLOPS", 2e-9 / candidate->speeds.pace[TW_FOR_PROMPT]);
-    if (plan->survey.streams[device]) {
+    if (plan->survey.remotes[device]) {
         ADD_TO(&line, TRIP, "%.2f ms, %.0f MB/s", 2000 * candidate->reach.down.latency,
                1e-6 / candidate->reach.down.seconds_per_byte);
     }
@@ -116,9 +116,9 @@ static void print_hops(FILE *output, const tw_plan *plan) {
     const tw_survey *survey = &plan->survey;
     for (size_t i = 1; i < plan->placement.count; i++) {
         const size_t from = plan->placement.stages[i - 1].device, to = plan->placement.stages[i].device;
-        if (survey->streams[from] && survey->streams[to]) {
-            const tw_peer_link *link =
-                &survey->peers[survey->streams[from]->link->number][survey->streams[to]->link->number];
+        if (survey->remotes[from] && survey->remotes[to]) {
+            const tw_peer_link *link = &survey->peers[tw_session_number(tw_cluster_session(survey->remotes[from]))]
+                                                     [tw_session_number(tw_cluster_session(survey->remotes[to]))];
             fprintf(output, "%s to %s: %.2f ms one way, %.0f MB/s%s\n", survey->candidates[from].name,
                     survey->candidates[to].name, 1000 * link->hop.latency, 1e-6 / link->hop.seconds_per_byte,
                     link->is_relayed ? ", relayed through this machine" : "");

@@ -78,8 +78,8 @@ static bool add_operand(tw_remote *remote, question *asked, const struct ggml_te
     return tw_describe_shape(remote, tensor, from, error);
 }
 
-// False if the worker has no words for the node.
-static bool phrase(tw_remote *remote, question *asked, const struct ggml_tensor *node) {
+// False if the worker's vocabulary cannot express the node.
+static bool pose(tw_remote *remote, question *asked, const struct ggml_tensor *node) {
     tw_error declined;
     int32_t sources[TW_MAX_SOURCES];
     asked->count = 0;
@@ -161,25 +161,25 @@ static const ability *file_answer(tw_abilities *abilities, const question *asked
 }
 
 static const ability *ask(tw_remote *remote, question *asked) {
-    // Once the link has failed, claiming everything keeps nodes here, where computing them reports the failure.
+    // Once the session has failed, claiming everything keeps nodes here, where computing them reports the failure.
     static const ability after_failure = {.support = TW__SUPPORT__SUPPORT_DEVICE};
     static const ability malformed = {.support = TW__SUPPORT__SUPPORT_NONE};
 
-    tw_link *link = remote->stream->link;
+    tw_session *session = tw_cluster_session(remote->row);
     tw_graph_message query;
     tw_answer given;
     tw_error error;
-    link->counts.queries++;
+    tw_session_counts(session)->queries++;
     const bool answered = tw_graph_to_message(&query, &(tw_graph){asked->tensors, asked->count, OPERANDS}, &error) &&
-                          tw_stream_ask(remote->stream, &TW_COMMAND(QUERY, query, &query.message), &given, &error);
+                          tw_cluster_ask(remote->row, &TW_COMMAND(QUERY, query, &query.message), &given, &error);
     tw_graph_message_free(&query);
     if (answered && given.refusal[0]) {
-        tw_log(TW_LOG_DEBUG, "worker %s declines %s", link->address.text, given.refusal);
+        tw_log(TW_LOG_DEBUG, "worker %s declines %s", tw_cluster_address(remote->row), given.refusal);
         return &malformed;
     }
     const ability *answer = answered ? file_answer(&remote->abilities, asked, &given) : NULL;
     if (!answer) {
-        tw_link_fail_for_memory(link); // unless it has failed already
+        tw_session_fail_for_memory(session); // unless it has failed already
     }
     return answer ? answer : &after_failure;
 }
@@ -260,15 +260,15 @@ static void stop_if_misplaced(tw_remote *remote, const struct ggml_tensor *leaf)
         tw_error_set(&error, TW_UNSUPPORTED,
                      "worker %s lacks the type %s of tensor '%s', which llama.cpp has put there. Give the worker a "
                      "llama.cpp that has it (rpc-worker --ggml DIR), or choose another type with -ctk and -ctv",
-                     remote->stream->link->address.text, tw_ggml.type_name(leaf->type), leaf->name);
+                     tw_cluster_address(remote->row), tw_ggml.type_name(leaf->type), leaf->name);
         tw_stop(TW_EXIT_BAD_SETUP, &error);
     }
 }
 
 bool tw_worker_supports(tw_remote *remote, const struct ggml_tensor *node) {
     question asked;
-    const bool phrased = phrase(remote, &asked, node), supported = phrased && supports(remote, &asked, node);
-    if (!phrased) {
+    const bool is_posed = pose(remote, &asked, node), supported = is_posed && supports(remote, &asked, node);
+    if (!is_posed) {
         stop_if_misplaced(remote, node);
         warn_about_types(remote, &asked, node);
     }
@@ -315,7 +315,7 @@ uint64_t tw_remote_slack(tw_remote *remote, const struct ggml_tensor *tensor) {
     question asked;
     tw_stop_if_forked();
     pthread_mutex_lock(&remote->lock);
-    const uint64_t slack = phrase(remote, &asked, tensor) ? recall_or_ask(remote, &asked, true)->slack : 0;
+    const uint64_t slack = pose(remote, &asked, tensor) ? recall_or_ask(remote, &asked, true)->slack : 0;
     pthread_mutex_unlock(&remote->lock);
     return slack;
 }
@@ -323,6 +323,6 @@ uint64_t tw_remote_slack(tw_remote *remote, const struct ggml_tensor *tensor) {
 uint64_t tw_remote_known_slack(tw_remote *remote, const struct ggml_tensor *node) {
     question asked;
     const ability *answer =
-        may_need_slack(remote, node) && phrase(remote, &asked, node) ? recall(&remote->abilities, &asked, true) : NULL;
+        may_need_slack(remote, node) && pose(remote, &asked, node) ? recall(&remote->abilities, &asked, true) : NULL;
     return answer ? answer->slack : 0;
 }

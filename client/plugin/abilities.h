@@ -2,7 +2,7 @@
 // that it builds, so the answers come from the handshake or from earlier answers, and only rarely from a round trip.
 #pragma once
 
-#include "client/plugin/words.h"
+#include "client/plugin/op_map.h"
 #include "core/map.h"
 
 typedef struct {

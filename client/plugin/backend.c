@@ -11,13 +11,13 @@ typedef struct {
     tw_ggml_object backend;
     tw_remote *remote;
     tw_reader *reader;
-    _Atomic uint64_t last_read; // a ticket
+    _Atomic uint64_t last_read; // its number
 
     // The scheduler of ggml 1.0 prefetches results for the CPU: it reads, records an event, and runs the next graph. It
     // does not always wait for that event, and then reuses the memory. So the run that follows such reads completes
     // them.
     _Atomic bool has_read_since_run;
-    _Atomic uint64_t prefetched; // a ticket, or 0
+    _Atomic uint64_t prefetched; // the number of the last such read, or 0
 } stream_handle;
 
 typedef struct {
@@ -40,13 +40,13 @@ static const char *get_name(ggml_backend_t backend) {
 static void synchronize(ggml_backend_t backend) {
     const stream_handle *handle = handle_of(backend);
     if (!tw_is_forked_child()) {
-        tw_await_read(handle->remote->stream, handle->reader, handle->last_read);
+        tw_await_read(handle->remote->row, handle->reader, handle->last_read);
     }
 }
 
 static void free_backend(ggml_backend_t backend) {
     if (!tw_is_forked_child()) {
-        tw_reader_close(handle_of(backend)->remote->stream, handle_of(backend)->reader);
+        tw_queue_close_reader(tw_cluster_queue(handle_of(backend)->remote->row), handle_of(backend)->reader);
     }
     free(handle_of(backend));
 }
@@ -96,19 +96,19 @@ static bool run_nodes(tw_remote *remote, struct ggml_cgraph *graph, tw_error *er
 static enum ggml_status compute(ggml_backend_t backend, struct ggml_cgraph *graph) {
     stream_handle *handle = handle_of(backend);
     tw_remote *remote = handle->remote;
-    tw_link *link = remote->stream->link;
     tw_error error;
     tw_stop_if_forked();
     const bool queued = run_nodes(remote, graph, &error);
     handle->has_read_since_run = false;
     const uint64_t prefetched = atomic_exchange(&handle->prefetched, 0);
     if (prefetched) {
-        tw_await_read(remote->stream, handle->reader, prefetched);
+        tw_await_read(remote->row, handle->reader, prefetched);
     }
     if (!queued) {
-        tw_log(TW_LOG_ERROR, "worker %s: %s", link->address.text, error.message);
+        tw_log(TW_LOG_ERROR, "worker %s: %s", tw_cluster_address(remote->row), error.message);
     }
-    return queued && tw_link_check(link, &error) ? GGML_STATUS_SUCCESS : GGML_STATUS_FAILED;
+    return queued && tw_session_check(tw_cluster_session(remote->row), &error) ? GGML_STATUS_SUCCESS
+                                                                               : GGML_STATUS_FAILED;
 }
 
 static void record_event(ggml_backend_t backend, ggml_backend_event_t event) {
@@ -134,7 +134,7 @@ ggml_backend_t tw_backend_new(ggml_backend_dev_t device, const char *parameters)
     tw_stop_if_forked();
     stream_handle *handle = tw_new(stream_handle);
     tw_remote *remote = (tw_remote *)device;
-    if (!handle || !(handle->reader = tw_reader_open(remote->stream))) {
+    if (!handle || !(handle->reader = tw_queue_open_reader(tw_cluster_queue(remote->row)))) {
         free(handle);
         return NULL;
     }
@@ -170,6 +170,6 @@ void tw_event_free(ggml_backend_dev_t device, ggml_backend_event_t event) {
 void tw_event_synchronize(ggml_backend_dev_t device, ggml_backend_event_t event) {
     const event_handle *mark = (event_handle *)event;
     if (!tw_is_forked_child()) {
-        tw_await_read(((tw_remote *)device)->stream, mark->reader, mark->last_read);
+        tw_await_read(((tw_remote *)device)->row, mark->reader, mark->last_read);
     }
 }

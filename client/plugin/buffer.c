@@ -70,7 +70,7 @@ static bool copy_tensor(ggml_backend_buffer_t buffer, const struct ggml_tensor *
     return tw_copy_tensor(from, to);
 }
 
-// Splitting by tensor cuts a slice out of each row of a weight; the slices are one run on the device.
+// Splitting by tensor cuts a slice out of each row of a weight; the slices follow each other on the device.
 static void set_rows(ggml_backend_buffer_t buffer, struct ggml_tensor *tensor, const void *data, size_t offset,
                      size_t size, size_t rows, size_t tensor_stride, size_t data_stride) {
     (void)buffer;
@@ -101,7 +101,7 @@ static void get_batch(ggml_backend_buffer_t buffer, const struct ggml_tensor *co
     tw_read_batch(&(tw_reads){tensors, data, offsets, sizes, count});
 }
 
-// ggml wants all of the copies or none. One that fails after that has failed its link.
+// ggml wants all of the copies or none. One that fails after that has failed its session.
 static bool copy_batch(ggml_backend_buffer_t buffer, const struct ggml_tensor *const *from,
                        struct ggml_tensor *const *to, size_t count) {
     (void)buffer;
@@ -129,7 +129,7 @@ static void clear(ggml_backend_buffer_t buffer, uint8_t value) {
     command.buffer = own->handle;
     command.value = value;
     tw_stop_if_forked();
-    tw_stream_command(own->remote->stream, &TW_COMMAND(CLEAR, clear, &command), NULL, 0);
+    tw_cluster_command(own->remote->row, &TW_COMMAND(CLEAR, clear, &command));
     tw_read_ahead_drop(own->remote->read_ahead);
 }
 
@@ -137,7 +137,7 @@ static void clear(ggml_backend_buffer_t buffer, uint8_t value) {
 static void reset(ggml_backend_buffer_t buffer) {
     if (usage_of(buffer) == TW_USAGE_COMPUTE) {
         tw_stop_if_forked();
-        tw_stream_reset_buffer(tw_own_buffer(buffer)->remote->stream, tw_own_buffer(buffer)->handle);
+        tw_cluster_reset_buffer(tw_own_buffer(buffer)->remote->row, tw_own_buffer(buffer)->handle);
     }
 }
 
@@ -161,7 +161,7 @@ static void return_handle(tw_remote *remote, uint32_t handle, bool allocated) {
     if (allocated) {
         Tw__Release release = TW__RELEASE__INIT;
         release.buffer = handle;
-        tw_stream_command(remote->stream, &TW_COMMAND(RELEASE, release, &release), NULL, 0);
+        tw_cluster_command(remote->row, &TW_COMMAND(RELEASE, release, &release));
         tw_programs_drop_users_of(&remote->programs, handle);
     }
     remote->handles_in_use[(handle - 1) / 64] &= ~(UINT64_C(1) << (handle - 1) % 64);
@@ -205,7 +205,7 @@ static tw_remote *remote_of(ggml_backend_buffer_type_t type) {
 static bool allocate_on_worker(tw_remote_buffer *own, tw_remote *remote, size_t size, tw_error *error) {
     own->remote = remote;
     own->size = size;
-    const char *worker = remote->stream->link->address.text;
+    const char *worker = tw_cluster_address(remote->row);
     if (!(own->handle = take_handle(remote))) {
         return tw_fail(error, TW_EXHAUSTED, "worker %s: a device holds at most %d buffers", worker, TW_MAX_BUFFERS);
     }
@@ -214,7 +214,7 @@ static bool allocate_on_worker(tw_remote_buffer *own, tw_remote *remote, size_t 
     allocate.size = size;
     tw_answer answer;
     const bool allocated =
-        tw_stream_ask(remote->stream, &TW_COMMAND(ALLOCATE, allocate, &allocate), &answer, error) &&
+        tw_cluster_ask(remote->row, &TW_COMMAND(ALLOCATE, allocate, &allocate), &answer, error) &&
         (!answer.refusal[0] || tw_fail(error, TW_EXHAUSTED, "worker %s: %s", worker, answer.refusal));
     if (!allocated) {
         return_handle(remote, own->handle, false);

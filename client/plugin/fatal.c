@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "backends/ggml/bridge/api.h"
-#include "client/link/trace.h"
+#include "client/session/trace.h"
 #include "client/settings.h"
 #include "core/log.h"
 
@@ -45,9 +45,9 @@ void tw_stop_for_lost_worker(const tw_error *error) {
     tw_stop(TW_EXIT_WORKER_LOST, &conclusion);
 }
 
-void tw_await_read(tw_stream *stream, tw_reader *reader, uint64_t ticket) {
+void tw_await_read(tw_cluster_device *row, tw_reader *reader, uint64_t number) {
     tw_error error;
-    if (!tw_stream_await_read(stream, reader, ticket, &error)) {
+    if (!tw_cluster_await_read(row, reader, number, &error)) {
         tw_stop_for_lost_worker(&error);
     }
 }

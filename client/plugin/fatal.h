@@ -3,9 +3,10 @@
 
 #include <stdnoreturn.h>
 
-#include "client/link/reads.h"
+#include "client/cluster/commands.h"
 
-// Call with the first link. llama-cli changes the terminal's mode later, and these functions put it back.
+// Call this before the first session is opened. llama-cli changes the terminal's mode later, and these functions put it
+// back.
 void tw_fatal_start(void);
 
 // Logs the error, and exits with `status` without running the program's exit handlers, which its other threads might
@@ -15,7 +16,7 @@ noreturn void tw_stop(int status, const tw_error *error);
 noreturn void tw_stop_for_lost_worker(const tw_error *error);
 
 // Waits for a read, and ends the program rather than return without its bytes.
-void tw_await_read(tw_stream *stream, tw_reader *reader, uint64_t ticket);
+void tw_await_read(tw_cluster_device *row, tw_reader *reader, uint64_t number);
 
 // A child of fork() has the program's devices, but none of the threads behind them. It may free things, which then does
 // nothing. Call the second function before any other use, and before taking a lock.

@@ -3,7 +3,7 @@
 // tensor that is overwritten, and if the worker lacks the op, the plugin computes it on this machine.
 #pragma once
 
-#include "client/plugin/words.h"
+#include "client/plugin/op_map.h"
 
 // Whether the node overwrites the result of another, or a tensor that has been placed on this device. Needs the
 // remote's lock.

@@ -78,7 +78,7 @@ static void explain(const census *self, char *text, size_t capacity) {
         tw_format(text, capacity,
                   "worker %s cannot compute with%s the type of %s of weights. Install llama.cpp there, or a newer one "
                   "(rpc-worker --ggml DIR), or use another quantization",
-                  self->decliner->stream->link->address.text, self->types, tw_size_text(self->declined).text);
+                  tw_cluster_address(self->decliner->row), self->types, tw_size_text(self->declined).text);
         return;
     }
     uint64_t free_bytes = 0, usable = 0;

@@ -44,7 +44,7 @@ static void evict(tw_remote *remote) {
         }
         Tw__Program forget = TW__PROGRAM__INIT;
         forget.program = number_of(programs, oldest);
-        tw_stream_command(remote->stream, &TW_COMMAND(FORGET, forget, &forget), NULL, 0);
+        tw_cluster_command(remote->row, &TW_COMMAND(FORGET, forget, &forget));
         drop(programs, oldest);
     }
 }
@@ -54,16 +54,9 @@ static bool send_definition(tw_remote *remote, const tw_program_entry *entry, co
     tw_programs *programs = &remote->programs;
     tw_bytes definition = {0};
     const bool encoded = tw_definition_encode(&programs->coder, &definition, graph, base ? &base->graph : NULL, error);
-    Tw__Define define = TW__DEFINE__INIT;
-    define.program = number_of(programs, entry);
-    define.base_program = number_of(programs, base);
-    for (size_t sent = 0; encoded && sent < definition.size;) {
-        const uint8_t *part = tw_definition_next_part(&definition, &sent, &define);
-        tw_stream_command(remote->stream, &TW_COMMAND(DEFINE, define, &define), part, define.payload_size);
+    if (encoded) {
+        tw_cluster_define(remote->row, number_of(programs, entry), number_of(programs, base), &definition);
     }
-    tw_link_counts *counts = &remote->stream->link->counts;
-    ++*(base ? &counts->patches : &counts->graphs);
-    counts->graph_bytes += definition.size;
     tw_bytes_free(&definition);
     return encoded;
 }
@@ -134,22 +127,19 @@ bool tw_programs_run(tw_remote *remote, struct ggml_cgraph *graph, int *next, tw
     if (entry) {
         *next = count;
     } else {
-        if (!tw_capture_graph(&programs->capture, remote, graph, next, error)) {
+        if (!tw_serialize_graph(&programs->serializer, remote, graph, next, error)) {
             return false;
         }
-        if (programs->capture.graph.count == 0) {
+        if (programs->serializer.graph.count == 0) {
             return true;
         }
-        if (!(entry = find_or_define(remote, &programs->capture.graph, error))) {
+        if (!(entry = find_or_define(remote, &programs->serializer.graph, error))) {
             return false;
         }
     }
     entry->uid = *next == count ? uid : 0;
     entry->used_at = ++programs->clock;
-    Tw__Program run = TW__PROGRAM__INIT;
-    run.program = number_of(programs, entry);
-    tw_stream_command(remote->stream, &TW_COMMAND(RUN, run, &run), NULL, 0);
-    remote->stream->link->counts.runs++;
+    tw_cluster_run(remote->row, number_of(programs, entry));
     evict(remote);
     return true;
 }

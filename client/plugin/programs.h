@@ -2,7 +2,7 @@
 // only in lengths and offsets travels as a patch; the least recently used are forgotten first.
 #pragma once
 
-#include "client/plugin/capture.h"
+#include "client/plugin/serialize.h"
 #include "proto/encoding.h"
 
 #define TW_CACHED_PROGRAMS 1024
@@ -22,11 +22,11 @@ typedef struct {
     size_t count;
     size_t tensors;
     uint64_t clock;
-    tw_capture capture;
+    tw_serializer serializer;
     tw_coder coder;
 } tw_programs;
 
-// Queues a run of the nodes that tw_capture_graph() takes. Both need the remote's lock.
+// Queues a run of the nodes that tw_serialize_graph() takes. Both need the remote's lock.
 TW_MUST_CHECK bool tw_programs_run(tw_remote *remote, struct ggml_cgraph *graph, int *next, tw_error *error);
 
 // Mirrors what the worker does when a buffer is released.

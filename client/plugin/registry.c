@@ -3,18 +3,16 @@
 #include <openssl/crypto.h>
 #include <string.h>
 
-#include "client/link/trace.h"
 #include "client/plugin/fatal.h"
 #include "client/plugin/process.h"
-#include "client/recovery/recovery.h"
+#include "client/session/trace.h"
 #include "client/worker_list.h"
 #include "core/log.h"
 #include "core/text.h"
-#include "core/thread.h"
 
 #define GOODBYE_TIME TW_SECOND
 
-// A registry lists a run of `remotes`.
+// A registry lists a range of `remotes`.
 typedef struct {
     tw_ggml_object ggml;
     char name[TW_MAX_HOST + 16];
@@ -24,10 +22,10 @@ typedef struct {
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static tw_settings settings;
-static bool has_links;
+static tw_cluster *cluster; // NULL until the first worker is added
 static tw_remote *remotes[TW_MAX_WORKERS * TW_MAX_DEVICES];
 static _Atomic size_t remote_count;
-static registry registries[TW_MAX_WORKERS + 1]; // "RPC" itself, then one per link
+static registry registries[TW_MAX_WORKERS + 1]; // "RPC" itself, then one per worker
 
 static const char *get_name(ggml_backend_reg_t ggml) {
     return ((registry *)ggml)->name;
@@ -52,7 +50,7 @@ static void init_registry(registry *self) {
     self->first = remote_count;
 }
 
-static void prepare_first_link(void) {
+static void create_cluster(void) {
     tw_error error;
     if (settings.insecure) {
         tw_log(TW_LOG_WARN, "--insecure: weights, prompts and answers cross the network as plain text");
@@ -62,35 +60,36 @@ static void prepare_first_link(void) {
     }
     // Our threads may still be hashing while the program runs its exit handlers.
     OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, NULL);
-    if (settings.recovery && !tw_recovery_start(&settings, tw_gguf_list_tensors, &error)) {
+    const tw_ggml_identity ggml = tw_ggml_identify();
+    const tw_cluster_setup setup = {&settings, TW_SYSTEM_PLATFORM, ggml.text, settings.recovery, tw_gguf_list_tensors};
+    if (!tw_cluster_new(&cluster, &setup, &error)) {
         tw_stop(error.code == TW_INVALID || error.code == TW_NOT_FOUND ? TW_EXIT_BAD_SETUP : TW_EXIT_WORKER_LOST,
                 &error);
     }
     tw_fatal_start();
-    has_links = true;
 }
 
 static registry *add_worker(const char *text) {
     tw_error error;
     tw_address address;
-    tw_link *link;
+    tw_session *session;
     if (!tw_address_parse(&address, text, TW_DEFAULT_PORT, &error)) {
         tw_stop(TW_EXIT_BAD_SETUP, &error);
     }
-    if (!has_links) {
-        prepare_first_link();
+    if (!cluster) {
+        create_cluster();
     }
-    if (!tw_link_open(&link, &address, &settings, tw_ggml_identify().text, &error)) {
+    if (!tw_cluster_add_worker(cluster, &address, &session, &error)) {
         tw_stop(TW_EXIT_WORKER_LOST, &error);
     }
-    registry *self = &registries[link->number];
+    registry *self = &registries[tw_session_number(session)];
     if (self->count == 0) {
         init_registry(self);
         tw_format(self->name, sizeof self->name, "RPC[%s]", address.text);
     }
-    for (; self->count < link->stream_count; self->count++, remote_count++) {
-        if (!(remotes[remote_count] =
-                  tw_remote_new(link->streams[self->count], remote_count, (ggml_backend_reg_t)&registries[0]))) {
+    for (; self->count < tw_session_device_count(session); self->count++, remote_count++) {
+        if (!(remotes[remote_count] = tw_remote_new(tw_cluster_device_at(cluster, remote_count), remote_count,
+                                                    (ggml_backend_reg_t)&registries[0]))) {
             tw_stop(TW_EXIT_WORKER_LOST, &(tw_error){TW_EXHAUSTED, "out of memory"});
         }
     }
@@ -151,8 +150,8 @@ tw_remote *tw_registry_remote(size_t number) {
     return number < remote_count ? remotes[number] : NULL;
 }
 
-static void *close_links(void *argument) {
-    tw_links_close();
+static void *close_cluster(void *argument) {
+    tw_cluster_close(cluster);
     tw_trace_finish();
     return argument;
 }
@@ -160,14 +159,14 @@ static void *close_links(void *argument) {
 // After the program's own exit handlers and destructors, which may still use its devices. A signal handler that calls
 // exit() may have interrupted this thread with one of our locks held, so another thread then tries, for a moment.
 __attribute__((destructor)) static void stop(void) {
-    if (!has_links || tw_is_forked_child()) {
+    if (!cluster || tw_is_forked_child()) {
         return;
     }
     pthread_t closer;
     tw_error error;
     if (!tw_is_in_signal_handler()) {
-        close_links(NULL);
-    } else if (tw_thread_start(&closer, close_links, NULL, &error)) {
+        close_cluster(NULL);
+    } else if (tw_system_runtime.start(&closer, "tensorwire-exit", close_cluster, NULL, &error)) {
         const struct timespec deadline = tw_timespec(tw_now() + GOODBYE_TIME);
         pthread_clockjoin_np(closer, NULL, CLOCK_MONOTONIC, &deadline);
     }

@@ -9,31 +9,31 @@
 #include "core/memory.h"
 #include "core/text.h"
 
-static void warn_about_unchecked_releases(const tw_stream *stream) {
+static void warn_about_unchecked_releases(const tw_cluster_device *row) {
     const tw_ggml_identity ours = tw_ggml_identify();
-    const char *theirs = stream->info.ggml;
-    if (stream->device == 0 && *theirs && strcmp(ours.text, theirs) != 0 &&
+    const char *theirs = tw_cluster_info(row)->ggml;
+    if (tw_cluster_index(row) == 0 && *theirs && strcmp(ours.text, theirs) != 0 &&
         (tw_ggml_is_unchecked(ours.text) || tw_ggml_is_unchecked(theirs))) {
         tw_log(TW_LOG_WARN,
                "worker %s has ggml %s and this program %s. Tensorwire knows what changed only up to %s, so use one "
                "llama.cpp on both sides, or upgrade Tensorwire",
-               stream->link->address.text, theirs, ours.text, TW_GGML_NEWEST_KNOWN);
+               tw_cluster_address(row), theirs, ours.text, TW_GGML_NEWEST_KNOWN);
     }
 }
 
 const tw_remote_info *tw_remote_info_of(tw_remote *remote) {
-    tw_stream *stream = remote->stream;
+    tw_cluster_device *row = remote->row;
     tw_error error;
     if (!remote->is_ready) {
         tw_stop_if_forked();
-        if (!tw_link_wait(stream->link, &stream->ready, 1, &error)) {
+        if (!tw_cluster_await_start(row, &error)) {
             tw_stop_for_lost_worker(&error);
         }
         if (!atomic_exchange(&remote->is_ready, true)) {
-            warn_about_unchecked_releases(stream);
+            warn_about_unchecked_releases(row);
         }
     }
-    return &stream->info;
+    return tw_cluster_info(row);
 }
 
 static const char *get_name(ggml_backend_dev_t device) {
@@ -41,7 +41,7 @@ static const char *get_name(ggml_backend_dev_t device) {
 }
 
 static const char *get_description(ggml_backend_dev_t device) {
-    return ((tw_remote *)device)->stream->link->address.text;
+    return tw_cluster_address(((tw_remote *)device)->row);
 }
 
 // A lost worker keeps its last figures. With none, llama.cpp would quietly run the model without it, and it also asks
@@ -51,7 +51,7 @@ static void refresh_memory(tw_remote *remote) {
     tw_answer answer;
     tw_error error;
     const bool answered =
-        tw_stream_ask(remote->stream, &TW_COMMAND(MEMORY, memory, &(Tw__Nothing)TW__NOTHING__INIT), &answer, &error);
+        tw_cluster_ask(remote->row, &TW_COMMAND(MEMORY, memory, &(Tw__Nothing)TW__NOTHING__INIT), &answer, &error);
     if (answered || !remote->total_bytes) {
         remote->free_bytes = answered ? answer.free_bytes : info->free_bytes;
         remote->total_bytes = answered ? answer.total_bytes : info->total_bytes;
@@ -95,17 +95,17 @@ static bool supports_buffer_type(ggml_backend_dev_t device, ggml_backend_buffer_
     return type == get_buffer_type(device);
 }
 
-tw_remote *tw_remote_new(tw_stream *stream, size_t number, ggml_backend_reg_t registry) {
+tw_remote *tw_remote_new(tw_cluster_device *row, size_t number, ggml_backend_reg_t registry) {
     tw_remote *remote = tw_new(tw_remote);
-    if (!remote || !(remote->read_ahead = tw_read_ahead_new(stream))) {
+    if (!remote || !(remote->read_ahead = tw_read_ahead_new(row))) {
         free(remote);
         return NULL;
     }
-    remote->stream = stream;
+    remote->row = row;
     pthread_mutex_init(&remote->lock, NULL);
     tw_format(remote->name, sizeof remote->name, "RPC%zu", number);
-    tw_format(remote->buffer_type_name, sizeof remote->buffer_type_name, "RPC%u[%s]", stream->device,
-              stream->link->address.text);
+    tw_format(remote->buffer_type_name, sizeof remote->buffer_type_name, "RPC%u[%s]", tw_cluster_index(row),
+              tw_cluster_address(row));
     static const tw_ggml_device_calls calls = {
         .get_name = get_name,
         .get_description = get_description,

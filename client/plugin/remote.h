@@ -3,7 +3,7 @@
 
 #include "backends/ggml/bridge/dialect.h"
 #include "backends/ggml/bridge/objects.h"
-#include "client/link/stream.h"
+#include "client/cluster/commands.h"
 #include "client/plugin/abilities.h"
 #include "client/plugin/programs.h"
 #include "client/plugin/read_ahead.h"
@@ -12,7 +12,7 @@
 typedef struct tw_remote {
     tw_ggml_object device;
     tw_ggml_object buffer_type;
-    tw_stream *stream;
+    tw_cluster_device *row; // of the cluster's device table
     tw_read_ahead *read_ahead;
     char name[16];                           // "RPC3"
     char buffer_type_name[TW_MAX_HOST + 24]; // "RPC0[host:port]"
@@ -23,10 +23,10 @@ typedef struct tw_remote {
     _Atomic uint64_t total_bytes;
     _Atomic uint64_t held_bytes; // in our buffers
 
-    // Guards what follows. May be held while calling the stream, and never taken by a pump.
+    // Guards what follows. It may be held while submitting requests, and no I/O thread ever takes it.
     pthread_mutex_t lock;
     uint64_t handles_in_use[TW_MAX_BUFFERS / 64];
-    tw_map words; // this and the next are for words.c
+    tw_map op_map; // This and the next belong to op_map.c.
     bool has_been_advised;
     tw_abilities abilities;
     tw_programs programs;
@@ -47,7 +47,7 @@ static inline ggml_backend_dev_t tw_device_of(tw_remote *remote) {
 #define TW_FAKE_BASE ((uintptr_t)1 << 40)
 
 // `number` counts across all workers. NULL when memory runs out.
-TW_MUST_CHECK tw_remote *tw_remote_new(tw_stream *stream, size_t number, ggml_backend_reg_t registry);
+TW_MUST_CHECK tw_remote *tw_remote_new(tw_cluster_device *row, size_t number, ggml_backend_reg_t registry);
 
 // Waits for the device to have started, which all workers do side by side. Ends the process if it cannot.
 const tw_remote_info *tw_remote_info_of(tw_remote *remote);

@@ -2,14 +2,14 @@
 
 #include <string.h>
 
-#include "client/link/copy.h"
+#include "client/cluster/copy.h"
 #include "client/plugin/buffer.h"
 #include "client/plugin/fatal.h"
 #include "core/memory.h"
 #include "proto/convert.h"
 
 // Bytes of a view are named as bytes of the tensor that it views, which is the one that the device has initialised.
-// Returns the device; or NULL, with the link failed.
+// Returns the device; or NULL, with its session failed.
 static tw_remote *locate(tw_region *region, const struct ggml_tensor *tensor, size_t offset, size_t size) {
     ggml_backend_buffer_t buffer = tw_buffer_of(tensor);
     tw_remote *remote = tw_own_buffer(buffer)->remote;
@@ -28,13 +28,13 @@ static tw_remote *locate(tw_region *region, const struct ggml_tensor *tensor, si
     const bool described = tw_describe_shape(remote, &region->tensor, tensor, &error);
     pthread_mutex_unlock(&remote->lock);
     if (!described) {
-        tw_link_fail(remote->stream->link, &error);
+        tw_session_fail(tw_cluster_session(remote->row), &error);
     }
     return described ? remote : NULL;
 }
 
-static tw_stream *stream_of(const struct ggml_tensor *tensor) {
-    return tw_own_buffer(tw_buffer_of(tensor))->remote->stream;
+static tw_cluster_device *row_of(const struct ggml_tensor *tensor) {
+    return tw_own_buffer(tw_buffer_of(tensor))->remote->row;
 }
 
 // ---- Changing
@@ -45,7 +45,7 @@ void tw_write_rows(const struct ggml_tensor *tensor, const void *data, size_t of
     tw_remote *remote = row_size ? locate(&region, tensor, offset, rows * row_size) : NULL;
     if (remote) {
         const bool contiguous = rows == 1 || data_stride == row_size;
-        tw_stream_write(remote->stream, &region, data, contiguous ? 1 : rows, contiguous ? 0 : data_stride);
+        tw_cluster_write(remote->row, &region, data, contiguous ? 1 : rows, contiguous ? 0 : data_stride);
         tw_read_ahead_drop(remote->read_ahead);
     }
 }
@@ -58,7 +58,7 @@ void tw_fill_tensor(const struct ggml_tensor *tensor, uint8_t value, size_t offs
         Tw__Fill fill = TW__FILL__INIT;
         fill.region = tw_region_to_message(&storage, &region);
         fill.value = value;
-        tw_stream_command(remote->stream, &TW_COMMAND(FILL, fill, &fill), NULL, 0);
+        tw_cluster_command(remote->row, &TW_COMMAND(FILL, fill, &fill));
         tw_read_ahead_drop(remote->read_ahead);
     }
 }
@@ -73,7 +73,7 @@ bool tw_copy_tensor(const struct ggml_tensor *from, const struct ggml_tensor *to
     tw_remote *sender = locate(&source, from, 0, size);
     tw_remote *receiver = locate(&target, to, 0, size);
     if (sender && receiver) {
-        tw_copy(sender->stream, &source, receiver->stream, &target);
+        tw_cluster_copy(sender->row, &source, receiver->row, &target);
         tw_read_ahead_drop(receiver->read_ahead);
     }
     return sender && receiver;
@@ -84,27 +84,28 @@ bool tw_copy_tensor(const struct ggml_tensor *from, const struct ggml_tensor *to
 uint64_t tw_start_read(tw_reader *reader, const struct ggml_tensor *tensor, void *data, size_t offset, size_t size) {
     tw_region region;
     tw_remote *remote = locate(&region, tensor, offset, size);
-    return remote ? tw_stream_read(remote->stream, reader, &region, data) : TW_LOST_READ;
+    return remote ? tw_cluster_read(remote->row, reader, &region, data) : TW_LOST_READ;
 }
 
 void tw_read_tensor(const struct ggml_tensor *tensor, void *data, size_t offset, size_t size) {
     tw_region region;
     tw_remote *remote = locate(&region, tensor, offset, size);
     uint64_t span;
-    if (!remote || !tw_tensor_span(&region.tensor, &remote->stream->info.vocabulary.types[region.tensor.type], &span)) {
-        tw_await_read(stream_of(tensor), NULL, TW_LOST_READ);
+    if (!remote ||
+        !tw_tensor_span(&region.tensor, &tw_cluster_info(remote->row)->vocabulary.types[region.tensor.type], &span)) {
+        tw_await_read(row_of(tensor), NULL, TW_LOST_READ);
     } else if (!tw_read_ahead_get(remote->read_ahead, &region, span, tw_own_buffer(tw_buffer_of(tensor))->size, data)) {
-        tw_await_read(remote->stream, NULL, tw_stream_read(remote->stream, NULL, &region, data));
+        tw_await_read(remote->row, NULL, tw_cluster_read(remote->row, NULL, &region, data));
     }
 }
 
 void tw_read_rows(const struct ggml_tensor *tensor, void *data, size_t offset, size_t row_size, size_t rows,
                   size_t tensor_stride, size_t data_stride) {
-    uint64_t ticket = 0;
+    uint64_t number = 0;
     for (size_t row = 0; row < rows; row++) {
-        ticket = tw_start_read(NULL, tensor, (char *)data + row * data_stride, offset + row * tensor_stride, row_size);
+        number = tw_start_read(NULL, tensor, (char *)data + row * data_stride, offset + row * tensor_stride, row_size);
     }
-    tw_await_read(stream_of(tensor), NULL, ticket);
+    tw_await_read(row_of(tensor), NULL, number);
 }
 
 // Reads that follow each other closely in one tensor, and are fetched as one.
@@ -144,21 +145,21 @@ static size_t read_some(const tw_reads *reads, size_t first) {
         group = group_at(reads, end);
         size += staged_size(group);
     }
-    tw_stream *stream = stream_of(reads->tensors[first]);
+    tw_cluster_device *row = row_of(reads->tensors[first]);
     uint8_t *staging = tw_alloc(size);
     if (!staging) {
-        tw_link_fail_for_memory(stream->link);
-        tw_await_read(stream, NULL, TW_LOST_READ);
+        tw_session_fail_for_memory(tw_cluster_session(row));
+        tw_await_read(row, NULL, TW_LOST_READ);
         return end;
     }
-    uint64_t ticket = 0;
+    uint64_t number = 0;
     read_group group;
     for (size_t at = first, staged = 0; at < end; at = group.end, staged += staged_size(group)) {
         group = group_at(reads, at);
         void *into = staged_size(group) ? staging + staged : reads->data[at];
-        ticket = group.span ? tw_start_read(NULL, reads->tensors[at], into, reads->offsets[at], group.span) : ticket;
+        number = group.span ? tw_start_read(NULL, reads->tensors[at], into, reads->offsets[at], group.span) : number;
     }
-    tw_await_read(stream, NULL, ticket);
+    tw_await_read(row, NULL, number);
     for (size_t at = first, staged = 0; at < end; at = group.end, staged += staged_size(group)) {
         group = group_at(reads, at);
         scatter(reads, group, staging + staged);

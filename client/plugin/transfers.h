@@ -2,7 +2,7 @@
 #pragma once
 
 #include "backends/ggml/bridge/api.h"
-#include "client/link/reads.h"
+#include "client/cluster/commands.h"
 
 // These wait for nothing. The rows are `data_stride` apart in `data`, and follow each other in the tensor.
 void tw_write_rows(const struct ggml_tensor *tensor, const void *data, size_t offset, size_t row_size, size_t rows,
@@ -16,7 +16,7 @@ static inline void tw_write_tensor(const struct ggml_tensor *tensor, const void 
 // False, with nothing done, unless both tensors are remote.
 bool tw_copy_tensor(const struct ggml_tensor *from, const struct ggml_tensor *to);
 
-// Returns a ticket for tw_await_read().
+// Returns the read's number, for tw_await_read().
 uint64_t tw_start_read(tw_reader *reader, const struct ggml_tensor *tensor, void *data, size_t offset, size_t size);
 
 // Reads from tensors of one device.

@@ -3,314 +3,231 @@
 #include <assert.h>
 #include <inttypes.h>
 
-#include "client/recovery/journal.h"
-#include "client/recovery/mirror.h"
-#include "client/recovery/origins.h"
+#include "client/recovery/fetcher.h"
 #include "core/log.h"
-#include "proto/convert.h"
 
-#define RUNS_PER_CAPTURE 2048
-#define RUNS_PER_ROUND (1 << 17)
-
-// Rounds are not replayed, so if they are what ends an executor, each rebuild succeeds and the next round ends it
-// again.
+// Rounds are not replayed. So if a round is what ends an executor, each rebuild succeeds and the next round ends it
+// again. We give up when this much suspicion has added up without a complete checkpoint.
 #define MOST_SUSPICION 12
 #define SUSPICION_OF_CRASH 4
 
-// While the program is at work, fetching takes a tenth of a link's time, in pieces that delay a result by little; and
-// on average as many bytes as cost the client about 2% of a core.
-#define LINK_SHARE 10
-#define SHORTEST_FETCH (5 * TW_MILLISECOND)
-#define LONGEST_FETCH (50 * TW_MILLISECOND)
-#define MOST_CREDIT (500 * TW_MILLISECOND)
-#define SMALLEST_FETCH (64 * TW_KIB)
-#define LARGEST_FETCH (4 * TW_MIB)
+// While the program is at work, all devices together fetch on average as many bytes as cost about 2% of a core.
 #define BYTES_PER_SECOND (8.0 * TW_MIB)
 #define BURST_BYTES (64.0 * TW_MIB)
 #define IDLE_TIME (500 * TW_MILLISECOND)
 
+typedef enum {
+    IDLE,
+    PARTIAL,
+    FULL,
+} round_state;
+
+typedef enum {
+    BEGIN_PARTIAL,
+    BEGIN_FULL,
+    END,
+    ABANDON,
+} round_event;
+
 typedef struct {
-    tw_image *image;
-    tw_run run;
-} piece;
+    tw_fetcher *fetcher;
+    tw_device_state *at_round; // where the round under way began; it holds the buffers of the snapshot
+    tw_device_state *at_checkpoint;
+} device_record;
 
-// One device's part of a round.
-typedef struct tw_transfer {
-    tw_state cut; // holds the images of the pieces
-    tw_bytes pieces;
-    size_t next_piece;
-    uint64_t unfetched;
-    bool is_pending; // even with no bytes: only a reply shows that the device got this far
-
-    uint8_t *bytes; // of the Fetch under way, or NULL
-    uint64_t size;
-    int64_t asked_at;
-    int64_t credit; // link time that it may take without a rest
-    int64_t rests_until;
-    double rate; // of its link, in bytes per nanosecond
-} transfer;
-
-static struct {
-    int64_t interval;
+struct tw_checkpoints {
+    tw_checkpoints_setup setup;
+    round_state state;
+    bool is_behind; // Something has changed that no full round has taken.
     int64_t due;
     int64_t active_at;
-    bool is_behind; // something has happened since the last checkpoint began
-    bool has_round;
-    bool takes_all;
-    int suspicion; // rises with each round that ends in a loss, until a checkpoint is complete
-    double allowance;
+    int suspicion;
+    double allowance; // in bytes
     int64_t allowance_at;
-    uint64_t checkpoints, bytes_fetched;
-} self;
+    tw_checkpoint_counts counts;
+    uint32_t device_count;
+    device_record devices[TW_MAX_REMOTE_DEVICES];
+};
 
-void tw_checkpoint_set_interval(int64_t interval) {
-    self.interval = interval;
-    self.allowance_at = tw_now();
-    self.due = tw_now() + interval;
-    self.allowance = BURST_BYTES;
+static int64_t now(const tw_checkpoints *self) {
+    return self->setup.runtime->now();
 }
 
-void tw_checkpoint_note_activity(void) {
-    self.active_at = tw_now();
-    self.is_behind = true;
-}
-
-bool tw_checkpoint_is_due(void) {
-    return self.is_behind && !self.has_round && tw_now() >= self.due;
-}
-
-// ---- Setting aside
-
-static void capture(tw_mirror *mirror, const piece *pieces, size_t count) {
-    uint64_t runs[2 * RUNS_PER_CAPTURE], end = pieces[0].run.start;
-    for (size_t i = 0; i < count; i++) {
-        runs[2 * i] = pieces[i].run.start - end;
-        runs[2 * i + 1] = pieces[i].run.size;
-        end = pieces[i].run.start + pieces[i].run.size;
-    }
-    const tw_region region =
-        tw_mirror_region(mirror, pieces[0].image, (tw_run){pieces[0].run.start, end - pieces[0].run.start});
-    tw_region_message storage;
-    Tw__Capture command = TW__CAPTURE__INIT;
-    command.region = tw_region_to_message(&storage, &region);
-    command.runs = runs;
-    command.n_runs = 2 * count;
-    tw_request *request =
-        tw_request_new(mirror->stream, TW_REQUEST_COMMAND, &TW_COMMAND(CAPTURE, capture, &command), 0);
-    if (request) {
-        tw_stream_push(mirror->stream, request);
-    }
-}
-
-// Clears `takes_all` if the round has no room for all of the image's changes.
-static bool stage(tw_mirror *mirror, tw_image *image) {
-    transfer *own = mirror->transfer;
-    const size_t first = own->pieces.size / sizeof(piece);
-    size_t count = first;
-    for (tw_run run;; count++) {
-        const uint64_t room = TW_CAPTURE_BYTES - own->unfetched;
-        if (room < TW_BLOCK_BYTES || count == RUNS_PER_ROUND) {
-            self.takes_all = false;
-            break;
+static void transition(tw_checkpoints *self, round_event event) {
+    switch (event) {
+    case BEGIN_PARTIAL:
+    case BEGIN_FULL:
+        assert(self->state == IDLE);
+        self->state = event == BEGIN_FULL ? FULL : PARTIAL;
+        self->is_behind = event == BEGIN_PARTIAL;
+        self->due = event == BEGIN_FULL ? now(self) + self->setup.interval : 0;
+        break;
+    case END:
+    case ABANDON:
+        self->state = IDLE;
+        self->is_behind |= event == ABANDON;
+        for (uint32_t device = 0; device < self->device_count; device++) {
+            tw_device_state_free(self->devices[device].at_round);
+            self->devices[device].at_round = NULL;
         }
-        if (!tw_image_stage(image, room, &run)) {
-            break;
-        }
-        if (!tw_bytes_append(&own->pieces, &(piece){image, run}, sizeof(piece))) {
-            return false;
-        }
-        own->unfetched += run.size;
+        break;
     }
-    for (size_t at = first; at < count; at += RUNS_PER_CAPTURE) {
-        capture(mirror, (const piece *)own->pieces.data + at, TW_MIN(count - at, RUNS_PER_CAPTURE));
-    }
-    return true;
 }
 
-static bool begin_transfer(tw_mirror *mirror) {
-    if (!(mirror->transfer || (mirror->transfer = tw_new(transfer))) ||
-        !tw_state_copy(&mirror->transfer->cut, &mirror->now)) {
-        return false;
+tw_checkpoints *tw_checkpoints_new(const tw_checkpoints_setup *setup) {
+    tw_checkpoints *self = tw_new(tw_checkpoints);
+    if (self) {
+        self->setup = *setup;
+        self->allowance = BURST_BYTES;
+        self->allowance_at = now(self);
+        self->due = now(self) + setup->interval;
     }
-    mirror->transfer->is_pending = true;
-    for (size_t handle = 0; handle < mirror->now.buffer_capacity; handle++) {
-        tw_image *image = mirror->now.buffers[handle].image;
-        if (image && !stage(mirror, image)) {
-            return false;
-        }
-    }
-    return true;
+    return self;
 }
 
-bool tw_checkpoint_begin(tw_error *error) {
-    assert(!self.has_round);
-    if (self.suspicion >= MOST_SUSPICION) {
+void tw_checkpoints_clear(tw_checkpoints *self) {
+    transition(self, END);
+    for (uint32_t device = 0; device < self->device_count; device++) {
+        tw_device_state_free(self->devices[device].at_checkpoint);
+        self->devices[device].at_checkpoint = NULL;
+    }
+}
+
+void tw_checkpoints_free(tw_checkpoints *self) {
+    if (self) {
+        tw_checkpoints_clear(self);
+        for (uint32_t device = 0; device < self->device_count; device++) {
+            tw_fetcher_free(self->devices[device].fetcher);
+        }
+        free(self);
+    }
+}
+
+void tw_checkpoints_note_activity(tw_checkpoints *self) {
+    self->active_at = now(self);
+    self->is_behind = true;
+}
+
+bool tw_checkpoints_are_due(const tw_checkpoints *self) {
+    return self->is_behind && self->state == IDLE && now(self) >= self->due;
+}
+
+const tw_device_state *tw_checkpoints_last(const tw_checkpoints *self, uint32_t device) {
+    return self->devices[device].at_checkpoint;
+}
+
+tw_checkpoint_counts tw_checkpoints_counts(const tw_checkpoints *self) {
+    return self->counts;
+}
+
+// ---- Beginning a round
+
+static bool begin_device(tw_checkpoints *self, uint32_t device, const tw_device_state *state, bool *took_all) {
+    const tw_checkpoints_setup *setup = &self->setup;
+    device_record *record = &self->devices[device];
+    if (!record->fetcher) {
+        record->fetcher =
+            tw_fetcher_new(&(tw_fetcher_setup){setup->runtime, setup->devices, device, setup->wake, setup->context});
+    }
+    return record->fetcher && (record->at_round = tw_device_state_copy(state)) &&
+           tw_fetcher_take_snapshot(record->fetcher, setup->shadow, took_all);
+}
+
+bool tw_checkpoints_begin(tw_checkpoints *self, tw_error *error) {
+    if (self->suspicion >= MOST_SUSPICION) {
         return tw_fail(error, TW_UNAVAILABLE, "workers keep failing while checkpoints are taken");
     }
-    if (!tw_mirrors_are_at_rest()) {
-        self.due = tw_now() + TW_MIN(self.interval, 10 * TW_MILLISECOND);
+    if (!tw_shadow_is_at_rest(self->setup.shadow)) {
+        self->due = now(self) + TW_MIN(self->setup.interval, 10 * TW_MILLISECOND);
         return true;
     }
-    self.has_round = self.takes_all = true;
-    for (tw_mirror *mirror = NULL; (mirror = tw_mirror_after(mirror));) {
-        if (!begin_transfer(mirror)) {
+    bool took_all = true;
+    self->device_count = tw_device_table_count(self->setup.devices);
+    for (uint32_t device = 0; device < self->device_count; device++) {
+        const tw_device_state *state = tw_shadow_state(self->setup.shadow, device);
+        if (state && !begin_device(self, device, state, &took_all)) {
             return tw_fail_memory(error);
         }
     }
-    self.is_behind = !self.takes_all;
-    self.due = self.takes_all ? tw_now() + self.interval : 0;
-    return !self.takes_all || tw_journal_cut(error);
+    transition(self, took_all ? BEGIN_FULL : BEGIN_PARTIAL);
+    return !took_all || tw_journal_cut(self->setup.journal, error);
+}
+
+// ---- Ending it
+
+static void for_each_buffer(const tw_device_state *state, void (*act)(tw_shadow_buffer *)) {
+    for (uint32_t handle = 0; handle < tw_device_state_buffer_limit(state); handle++) {
+        if (tw_device_state_buffer(state, handle)) {
+            act(tw_device_state_buffer(state, handle));
+        }
+    }
+}
+
+static void commit(tw_checkpoints *self) {
+    for (device_record *record = self->devices; record < self->devices + self->device_count; record++) {
+        for_each_buffer(record->at_round, tw_shadow_buffer_commit);
+        tw_device_state_free(record->at_checkpoint);
+        record->at_checkpoint = record->at_round;
+        record->at_round = NULL;
+    }
+    tw_journal_commit(self->setup.journal);
+    self->suspicion = 0;
+    self->counts.completed++;
+    tw_log(TW_LOG_DEBUG, "checkpoint %" PRIu64 " is complete", self->counts.completed);
+}
+
+void tw_checkpoints_abandon(tw_checkpoints *self, bool after_crash) {
+    self->suspicion += self->state == IDLE ? 0 : after_crash ? SUSPICION_OF_CRASH : 1;
+    for (uint32_t device = 0; device < self->device_count; device++) {
+        for_each_buffer(tw_shadow_state(self->setup.shadow, device), tw_shadow_buffer_unstage);
+        if (self->devices[device].fetcher) {
+            tw_fetcher_abandon(self->devices[device].fetcher);
+        }
+    }
+    transition(self, ABANDON);
 }
 
 // ---- Fetching
 
-static bool start_fetch(tw_stream *stream, transfer *own, bool is_idle, tw_error *error) {
-    const int64_t now = tw_now();
-    const int64_t duration = is_idle ? LONGEST_FETCH : TW_MIN(TW_MAX(own->credit, SHORTEST_FETCH), LONGEST_FETCH);
-    const uint64_t size = (uint64_t)TW_MIN(own->rate * (double)duration, LARGEST_FETCH);
-    Tw__Fetch fetch = TW__FETCH__INIT;
-    fetch.size = own->size = TW_MIN(TW_MAX(size, SMALLEST_FETCH), own->unfetched);
-    if (!(own->bytes = tw_alloc(own->size))) {
-        return tw_fail_memory(error);
-    }
-    own->asked_at = now;
-    own->unfetched -= own->size;
-    self.allowance -= is_idle ? 0 : (double)own->size;
-    stream->fetch_ended = 0;
-    tw_request *request = tw_request_new(stream, TW_REQUEST_FETCH, &TW_COMMAND(FETCH, fetch, &fetch), 0);
-    if (request) {
-        request->read.into = own->bytes;
-        request->read.size = request->read.left = own->size;
-        tw_stream_push(stream, request);
-    }
-    return true;
-}
-
-static bool finish_fetch(const tw_stream *stream, transfer *own, tw_error *error) {
-    for (uint64_t done = 0; done < own->size;) {
-        piece *next = (piece *)own->pieces.data + own->next_piece;
-        const tw_run part = {next->run.start, TW_MIN(next->run.size, own->size - done)};
-        if (!tw_image_store(next->image, part, own->bytes + done, error)) {
-            return false;
-        }
-        done += part.size;
-        next->run = (tw_run){part.start + part.size, next->run.size - part.size};
-        own->next_piece += next->run.size == 0;
-    }
-    // Bytes that came in one burst say little about the link, so the estimate rises only step by step.
-    const int64_t duration = TW_MAX(stream->fetch_ended - stream->fetch_began, 1);
-    if (own->size >= SMALLEST_FETCH) {
-        own->rate = TW_MIN((double)own->size / (double)duration, 4.0 * (double)own->size / SHORTEST_FETCH);
-    }
-    // Waiting behind a prompt earns a share too, so that its checkpoint follows it closely.
-    own->credit += (stream->fetch_ended - own->asked_at) / LINK_SHARE - TW_MIN(duration, 2 * LONGEST_FETCH);
-    own->rests_until = stream->fetch_ended + LINK_SHARE * TW_MAX(-own->credit, 0);
-    own->credit = TW_MIN(TW_MAX(own->credit, 0), MOST_CREDIT);
-    own->is_pending = own->unfetched != 0;
-    self.bytes_fetched += own->size;
-    free(own->bytes);
-    own->bytes = NULL;
-    return true;
-}
-
-static bool advance_transfer(tw_stream *stream, transfer *own, int64_t *due, tw_error *error) {
-    if (own->bytes && stream->fetch_ended && !finish_fetch(stream, own, error)) {
+static bool advance_device(tw_checkpoints *self, tw_fetcher *fetcher, int64_t *due, tw_error *error) {
+    if (!tw_fetcher_store(fetcher, &self->counts.bytes_fetched, error)) {
         return false;
     }
-    if (own->bytes || !own->is_pending) {
+    if (tw_fetcher_ready_at(fetcher) == TW_NEVER) {
         return true;
     }
-    const int64_t now = tw_now(), idle_at = self.active_at + IDLE_TIME;
-    const int64_t solvent_at = now + (int64_t)(TW_MAX(-self.allowance, 0) / BYTES_PER_SECOND * (double)TW_SECOND);
-    const int64_t start = TW_MIN(TW_MAX(own->rests_until, solvent_at), idle_at);
-    if (start > now) {
+    const int64_t present = now(self), idle_at = self->active_at + IDLE_TIME;
+    const int64_t allowed_at = present + (int64_t)(TW_MAX(-self->allowance, 0) / BYTES_PER_SECOND * (double)TW_SECOND);
+    const int64_t start = TW_MIN(TW_MAX(tw_fetcher_ready_at(fetcher), allowed_at), idle_at);
+    if (start > present) {
         *due = TW_MIN(*due, start);
         return true;
     }
-    return start_fetch(stream, own, now >= idle_at, error);
+    uint64_t size;
+    const bool is_idle = present >= idle_at, is_fetching = tw_fetcher_fetch(fetcher, is_idle, &size, error);
+    self->allowance -= is_idle ? 0 : (double)size;
+    return is_fetching;
 }
 
-static void end_transfer(transfer *own) {
-    tw_state_free(&own->cut);
-    tw_bytes_free(&own->pieces);
-    free(own->bytes);
-    *own = (transfer){.rests_until = own->rests_until, .rate = own->rate};
-}
-
-static void commit(tw_mirror *mirror) {
-    tw_state *cut = &mirror->transfer->cut;
-    for (size_t handle = 0; handle < cut->buffer_capacity; handle++) {
-        if (cut->buffers[handle].image) {
-            tw_image_commit(cut->buffers[handle].image);
-        }
-    }
-    tw_state_free(&mirror->checkpoint);
-    mirror->checkpoint = *cut;
-    *cut = (tw_state){0};
-}
-
-static void end_round(void) {
-    for (tw_mirror *mirror = NULL; (mirror = tw_mirror_after(mirror));) {
-        if (mirror->transfer) {
-            assert(!mirror->transfer->is_pending && !mirror->transfer->unfetched);
-            if (self.takes_all) {
-                commit(mirror);
-            }
-            end_transfer(mirror->transfer);
-        }
-    }
-    if (self.takes_all) {
-        tw_journal_commit();
-        tw_origins_forget(false);
-        self.suspicion = 0;
-        tw_log(TW_LOG_DEBUG, "checkpoint %" PRIu64 " is complete", ++self.checkpoints);
-    }
-    self.has_round = false;
-}
-
-bool tw_checkpoint_advance(int64_t *due, tw_error *error) {
-    const int64_t now = tw_now();
-    self.allowance =
-        TW_MIN(self.allowance + (double)(now - self.allowance_at) / (double)TW_SECOND * BYTES_PER_SECOND, BURST_BYTES);
-    self.allowance_at = now;
-    bool is_pending = false;
-    for (tw_mirror *mirror = NULL; self.has_round && (mirror = tw_mirror_after(mirror));) {
-        if (mirror->transfer && !advance_transfer(mirror->stream, mirror->transfer, due, error)) {
+bool tw_checkpoints_advance(tw_checkpoints *self, int64_t *due, tw_error *error) {
+    const int64_t present = now(self);
+    const double earned = (double)(present - self->allowance_at) / (double)TW_SECOND * BYTES_PER_SECOND;
+    self->allowance = TW_MIN(self->allowance + earned, BURST_BYTES);
+    self->allowance_at = present;
+    bool is_done = self->state != IDLE;
+    for (uint32_t device = 0; self->state != IDLE && device < self->device_count; device++) {
+        tw_fetcher *fetcher = self->devices[device].fetcher;
+        if (fetcher && !advance_device(self, fetcher, due, error)) {
             return false;
         }
-        is_pending |= mirror->transfer && mirror->transfer->is_pending;
+        is_done &= !fetcher || tw_fetcher_is_done(fetcher);
     }
-    if (self.has_round && !is_pending) {
-        end_round();
+    if (is_done) {
+        if (self->state == FULL) {
+            commit(self);
+        }
+        transition(self, END);
     }
-    *due = self.is_behind && !self.has_round ? TW_MIN(*due, self.due) : *due;
+    *due = self->is_behind && self->state == IDLE ? TW_MIN(*due, self->due) : *due;
     return true;
-}
-
-void tw_checkpoint_abandon(bool after_crash) {
-    self.suspicion += !self.has_round ? 0 : after_crash ? SUSPICION_OF_CRASH : 1;
-    for (tw_mirror *mirror = NULL; (mirror = tw_mirror_after(mirror));) {
-        for (size_t handle = 0; handle < mirror->now.buffer_capacity; handle++) {
-            if (mirror->now.buffers[handle].image) {
-                tw_image_unstage(mirror->now.buffers[handle].image);
-            }
-        }
-        if (mirror->transfer) {
-            end_transfer(mirror->transfer);
-        }
-    }
-    self.has_round = false;
-    self.is_behind = true;
-}
-
-void tw_checkpoint_close(void) {
-    for (tw_mirror *mirror = NULL; (mirror = tw_mirror_after(mirror));) {
-        if (mirror->transfer) {
-            tw_state_free(&mirror->transfer->cut);
-        }
-    }
-}
-
-void tw_checkpoint_log_counts(void) {
-    tw_log(TW_LOG_INFO, "recovery: checkpoints=%" PRIu64 " fetched=%" PRIu64, self.checkpoints, self.bytes_fetched);
 }

@@ -1,24 +1,24 @@
-// What recovery keeps of a request.
+// An entry is what recovery keeps of a request.
 #pragma once
 
-#include "client/link/stream.h"
+#include "client/session/request.h"
 
 typedef struct {
-    uint64_t serial;
-    tw_stream *stream;
+    uint64_t serial; // its place in the program's order, across all devices, from 1
+    uint32_t device;
     tw_request_kind kind;
     uint64_t delivery_cost;
     size_t command_size;
     size_t payload_size;
     const uint8_t *bytes; // the command, then the payload
-    tw_upload upload;     // last, since most entries have none
+    tw_upload upload;     // This comes last, because most entries have none and are stored without it.
 } tw_entry;
 
 // The entry points into the request.
 static inline tw_entry tw_entry_of(const tw_request *request) {
     return (tw_entry){
-        .serial = request->serial,
-        .stream = request->stream,
+        .serial = request->label.serial,
+        .device = request->label.device,
         .kind = request->kind,
         .delivery_cost = request->kind == TW_REQUEST_RECEIVE ? request->delivery_cost : 0,
         .command_size = request->command_size,

@@ -6,14 +6,14 @@
 
 #define LARGEST (64 * TW_MIB)
 
-static size_t width_of(const tw_stream *stream, uint32_t type) {
-    const char *name = stream->info.vocabulary.types[type].name;
+static size_t width_of(const tw_vocabulary *vocabulary, uint32_t type) {
+    const char *name = vocabulary->types[type].name;
     return strcmp(name, "i32") == 0 ? sizeof(int32_t) : strcmp(name, "i64") == 0 ? sizeof(int64_t) : 0;
 }
 
-void tw_indices_learn(tw_indices *indices, const tw_entry *entry) {
+void tw_indices_learn(tw_indices *indices, const tw_vocabulary *vocabulary, const tw_entry *entry) {
     const tw_region *whole = &entry->upload.whole;
-    const size_t width = width_of(entry->stream, whole->tensor.type);
+    const size_t width = width_of(vocabulary, whole->tensor.type);
     if (!width || whole->size > LARGEST || whole->start % width) {
         return;
     }
@@ -49,12 +49,12 @@ void tw_indices_free(tw_indices *indices) {
     *indices = (tw_indices){0};
 }
 
-static bool add_run(tw_bytes *runs, uint64_t start, uint64_t end) {
-    return tw_bytes_append(runs, &(tw_run){start, end - start}, sizeof(tw_run));
+static bool add_range(tw_bytes *ranges, uint64_t start, uint64_t end) {
+    return tw_bytes_append(ranges, &(tw_range){start, end - start}, sizeof(tw_range));
 }
 
 // A transposed cache has an index for each element, in no useful order. Marking blocks sorts and merges them.
-static bool merge_rows(const uint8_t *values, size_t width, const tw_effect *effect, tw_bytes *runs) {
+static bool merge_rows(const uint8_t *values, size_t width, const tw_effect *effect, tw_bytes *ranges) {
     const uint64_t size = effect->target.size, blocks = (size + TW_BLOCK_BYTES - 1) / TW_BLOCK_BYTES;
     const uint64_t last_row = (size - 1) / effect->stride;
     uint64_t *bits = tw_alloc_zeroed(tw_bit_words(blocks), sizeof *bits);
@@ -71,22 +71,22 @@ static bool merge_rows(const uint8_t *values, size_t width, const tw_effect *eff
     bool added = true;
     for (uint64_t from = 0, to; added && (from = tw_bits_find(bits, from, blocks, true)) < blocks; from = to) {
         to = tw_bits_find(bits, from, blocks, false);
-        added = add_run(runs, from * TW_BLOCK_BYTES, TW_MIN(to * TW_BLOCK_BYTES, size));
+        added = add_range(ranges, from * TW_BLOCK_BYTES, TW_MIN(to * TW_BLOCK_BYTES, size));
     }
     free(bits);
     return added;
 }
 
-bool tw_indices_resolve(const tw_indices *indices, const tw_effect *effect, tw_bytes *runs) {
+bool tw_indices_resolve(const tw_indices *indices, const tw_effect *effect, tw_bytes *ranges) {
     const tw_extent *wanted = &effect->indices;
-    runs->size = 0;
+    ranges->size = 0;
     for (size_t i = 0; effect->stride && effect->target.size && i < TW_COUNT(indices->tensors); i++) {
         const tw_extent *known = &indices->tensors[i].extent;
         const size_t width = indices->tensors[i].width;
         if (known->size && known->buffer == wanted->buffer && known->start == wanted->start &&
             known->size >= wanted->size && width == effect->index_width) {
-            return merge_rows(indices->tensors[i].values.data, width, effect, runs);
+            return merge_rows(indices->tensors[i].values.data, width, effect, ranges);
         }
     }
-    return add_run(runs, 0, effect->target.size);
+    return add_range(ranges, 0, effect->target.size);
 }

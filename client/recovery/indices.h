@@ -4,7 +4,7 @@
 
 #include "client/recovery/effects.h"
 #include "client/recovery/entry.h"
-#include "client/recovery/image.h"
+#include "client/recovery/shadow_buffer.h"
 
 // Starts zeroed.
 typedef struct {
@@ -16,13 +16,14 @@ typedef struct {
     size_t next;
 } tw_indices;
 
-// For an upload, after tw_indices_forget() for the same bytes. A tensor that cannot be kept is merely not known.
-void tw_indices_learn(tw_indices *indices, const tw_entry *entry);
+// Call this for an upload, after tw_indices_forget() for the same bytes. A tensor that cannot be kept is merely not
+// known.
+void tw_indices_learn(tw_indices *indices, const tw_vocabulary *vocabulary, const tw_entry *entry);
 
-// Those that overlap the extent.
+// Forgets those that overlap the extent.
 void tw_indices_forget(tw_indices *indices, tw_extent changed);
 void tw_indices_free(tw_indices *indices);
 
-// Fills `runs` with the tw_run that cover what the effect changes, from the start of its target. False when memory runs
-// out.
-TW_MUST_CHECK bool tw_indices_resolve(const tw_indices *indices, const tw_effect *effect, tw_bytes *runs);
+// Fills `ranges` with the tw_range that cover what the effect changes, from the start of its target. False when memory
+// ranges out.
+TW_MUST_CHECK bool tw_indices_resolve(const tw_indices *indices, const tw_effect *effect, tw_bytes *ranges);

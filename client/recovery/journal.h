@@ -1,23 +1,36 @@
-// Every request that has changed a device since the last checkpoint, in the program's order, on disk.
+// The journal holds, on disk and in the program's order, every entry that has changed a device since the last
+// checkpoint.
+//
+// It is cut into segments. A new segment begins where a checkpoint begins, and the earlier ones are dropped only when
+// that checkpoint is complete. So the first segment always starts at the last complete checkpoint, unless the journal
+// has passed its limit:
+//
+//   WHOLE       It reaches back to the last checkpoint, and can be replayed.
+//   TRUNCATED   Old segments have been dropped. It is whole again once the checkpoint under way is complete.
+//   EMPTY       The last segment has been dropped too, so entries are not kept until the next cut.
 #pragma once
 
+#include "client/disk.h"
 #include "client/recovery/entry.h"
 
-void tw_journal_open(uint64_t limit);
+typedef struct tw_journal tw_journal;
 
-// Lets go of everything.
-void tw_journal_close(void);
+// NULL when memory runs out. Freeing accepts NULL.
+TW_MUST_CHECK tw_journal *tw_journal_new(const tw_disk *disk, uint64_t limit);
+void tw_journal_free(tw_journal *self);
 
-// Past the limit, the oldest entries are dropped.
-TW_MUST_CHECK bool tw_journal_append(const tw_entry *entry, tw_error *error);
+// Drops all entries, and leaves it EMPTY.
+void tw_journal_clear(tw_journal *self);
 
-// A checkpoint begins here; and the one that began last is complete, so what came before it can go.
-TW_MUST_CHECK bool tw_journal_cut(tw_error *error);
-void tw_journal_commit(void);
+// Past the limit, the oldest entries are dropped with a warning.
+TW_MUST_CHECK bool tw_journal_append(tw_journal *self, const tw_entry *entry, tw_error *error);
 
-// Whether it reaches back to the last checkpoint.
-bool tw_journal_is_whole(void);
+// The first says that a checkpoint begins here. The second says that it is complete.
+TW_MUST_CHECK bool tw_journal_cut(tw_journal *self, tw_error *error);
+void tw_journal_commit(tw_journal *self);
 
-// False stops the replay. `error` has no code if that was the visitor's doing.
+bool tw_journal_is_whole(const tw_journal *self);
+
+// A visitor returns false to stop the replay, and `error` then has no code.
 typedef bool tw_journal_visitor(void *context, const tw_entry *entry);
-TW_MUST_CHECK bool tw_journal_replay(tw_journal_visitor *visit, void *context, tw_error *error);
+TW_MUST_CHECK bool tw_journal_replay(tw_journal *self, tw_journal_visitor *visit, void *context, tw_error *error);

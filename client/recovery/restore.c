@@ -3,203 +3,232 @@
 #include <assert.h>
 #include <string.h>
 
-#include "client/recovery/journal.h"
-#include "client/recovery/mirror.h"
-#include "proto/convert.h"
 #include "proto/definition.h"
 
-#define MOST_RETAINED 16384 // fits in an envelope
+#define MOST_RETAINED 16384 // This many handles fit in an envelope.
 
-// A pump may still write an answer after the wait for it was given up.
-static tw_answer answer;
+struct tw_restore {
+    tw_restore_sources sources;
+    tw_restore_report report;
+    tw_list *unanswered;
+    uint64_t delivery_cost; // of the replay since all devices were last waited for
+    tw_answer answer;       // An I/O thread may still write this after the wait for it has been given up.
 
-// `request` may be NULL, for a link that has failed.
-static bool push(tw_stream *stream, tw_request *request) {
-    return request && tw_link_wait_unless_halted(stream->link, &stream->bytes_freed, tw_stream_push(stream, request));
-}
+    // Of each device's untouched buffers, those with a lower handle than this have been retained.
+    uint32_t retained_below[TW_MAX_REMOTE_DEVICES];
+    uint32_t handles[MOST_RETAINED];
+};
 
-static bool push_command(tw_stream *stream, const Tw__Command *command, const uint8_t *payload, size_t size) {
-    tw_request *request = tw_request_new(stream, TW_REQUEST_COMMAND, command, size);
-    if (request && size) {
-        memcpy(request->bytes + request->command_size, payload, size);
+tw_restore *tw_restore_new(const tw_restore_sources *sources) {
+    tw_restore *self = tw_new(tw_restore);
+    if (self) {
+        self->sources = *sources;
     }
-    return push(stream, request);
+    return self;
 }
 
-static bool ask(tw_stream *stream, tw_request *question) {
-    answer = (tw_answer){0};
+void tw_restore_begin(tw_restore *self) {
+    self->report = (tw_restore_report){0};
+    self->delivery_cost = 0;
+}
+
+const tw_restore_report *tw_restore_last_report(const tw_restore *self) {
+    return &self->report;
+}
+
+static uint32_t device_count(const tw_restore *self) {
+    return tw_device_table_count(self->sources.devices);
+}
+
+// ---- Sending. These return false if the device's session has been halted or has failed.
+
+static bool await(tw_restore *self, uint32_t device, tw_fence fence) {
+    tw_queue *queue = tw_device_table_queue(self->sources.devices, device);
+    if (!tw_queue_has_reached(queue, fence)) {
+        tw_device_table_flush(self->sources.devices);
+    }
+    return tw_queue_wait_unless_halted(queue, fence);
+}
+
+static bool push(tw_restore *self, uint32_t device, tw_request *request) {
+    return await(self, device, tw_device_table_push(self->sources.devices, device, request).room);
+}
+
+static bool push_command(tw_restore *self, uint32_t device, const Tw__Command *command) {
+    return push(self, device, tw_request_new(TW_REQUEST_COMMAND, command, NULL, 0));
+}
+
+static bool ask(tw_restore *self, uint32_t device, tw_request *question) {
+    self->answer = (tw_answer){0};
     if (question) {
-        question->answer = &answer;
+        question->answer = &self->answer;
     }
-    return push(stream, question) && tw_link_wait_unless_halted(stream->link, &answer.arrived, 1);
+    return push(self, device, question) && await(self, device, (tw_fence){TW_FENCE_ANSWER, 0, &self->answer});
 }
 
-static bool allocate(tw_restoration *self, tw_stream *stream, tw_request *question) {
-    if (!ask(stream, question)) {
+static bool allocate(tw_restore *self, uint32_t device, tw_request *question) {
+    if (!ask(self, device, question)) {
         return false;
     }
-    self->refuser = answer.refusal[0] ? stream->link : NULL;
-    return !self->refuser || tw_fail(&self->error, TW_EXHAUSTED, "%s", answer.refusal);
+    self->report.refuser = self->answer.refusal[0] ? tw_device_table_row(self->sources.devices, device).session : NULL;
+    return !self->report.refuser || tw_fail(&self->report.error, TW_EXHAUSTED, "%s", self->answer.refusal);
 }
 
-static bool wait_for_all(void) {
-    tw_link *link;
-    for (uint32_t number = 1; (link = tw_link_by_number(number)); number++) {
-        for (size_t device = 0; device < link->stream_count; device++) {
-            const Tw__Command any_question = TW_COMMAND(MEMORY, memory, &(Tw__Nothing)TW__NOTHING__INIT);
-            if (!ask(link->streams[device],
-                     tw_request_new(link->streams[device], TW_REQUEST_QUESTION, &any_question, 0))) {
-                return false;
-            }
-        }
+static bool await_all_devices(tw_restore *self) {
+    const Tw__Command any_question = TW_COMMAND(MEMORY, memory, &(Tw__Nothing)TW__NOTHING__INIT);
+    bool going = true;
+    for (uint32_t device = 0; going && device < device_count(self); device++) {
+        going = ask(self, device, tw_request_new(TW_REQUEST_QUESTION, &any_question, NULL, 0));
     }
-    return true;
+    return going;
 }
 
 // ---- The checkpoint
 
-// Whether nothing since the checkpoint can have touched the buffer, however far the device got.
-static bool is_untouched(const tw_mirror *mirror, const tw_known_buffer *buffer) {
-    const tw_image *image = buffer->image;
-    return image->usage != TW_USAGE_COMPUTE && image == tw_state_image(&mirror->now, image->handle) &&
-           image->upload_count == buffer->upload_count && tw_image_is_saved(image);
+static const tw_device_state *checkpoint_of(const tw_restore *self, uint32_t device) {
+    return tw_checkpoints_last(self->sources.checkpoints, device);
 }
 
-static bool restore_device(tw_restoration *self, tw_stream *stream, bool has_buffers) {
-    static uint32_t handles[MOST_RETAINED];
-    tw_mirror *mirror = stream->mirror;
-    const size_t capacity = mirror ? mirror->checkpoint.buffer_capacity : 0;
-    Tw__Retain retain = TW__RETAIN__INIT;
-    retain.buffers = handles;
-    for (uint32_t handle = 0; handle < capacity; handle++) {
-        tw_known_buffer *buffer = &mirror->checkpoint.buffers[handle];
-        buffer->is_retained =
-            buffer->image && has_buffers && retain.n_buffers < MOST_RETAINED && is_untouched(mirror, buffer);
-        if (buffer->is_retained) {
-            handles[retain.n_buffers++] = handle;
-        }
+// Whether the checkpoint has this buffer, and nothing since can have touched it, however far the device got. A compute
+// buffer never counts, because its dirty map leaves out what no later command can see.
+static bool is_untouched(const tw_restore *self, uint32_t device, uint32_t handle) {
+    const tw_shadow_buffer *buffer = tw_device_state_buffer(checkpoint_of(self, device), handle);
+    if (!buffer || buffer != tw_device_state_buffer(tw_shadow_state(self->sources.shadow, device), handle)) {
+        return false;
     }
-    bool going = push_command(stream, &TW_COMMAND(RETAIN, retain, &retain), NULL, 0);
-    for (uint32_t handle = 0; going && handle < capacity; handle++) {
-        const tw_known_buffer *buffer = &mirror->checkpoint.buffers[handle];
-        if (buffer->image && !buffer->is_retained) {
-            Tw__Allocate command = TW__ALLOCATE__INIT;
-            command.buffer = handle;
-            command.size = buffer->image->size;
-            going = allocate(self, stream,
-                             tw_request_new(stream, TW_REQUEST_QUESTION, &TW_COMMAND(ALLOCATE, allocate, &command), 0));
-        }
-    }
-    return going;
+    const tw_buffer_facts facts = tw_shadow_buffer_facts(buffer);
+    return facts.usage != TW_USAGE_COMPUTE && tw_shadow_buffer_is_saved(buffer) &&
+           facts.upload_count == tw_device_state_upload_count(checkpoint_of(self, device), handle);
 }
 
-bool tw_restore_buffers(tw_restoration *restoration, tw_link *link, bool has_buffers) {
+typedef bool buffer_action(tw_restore *self, uint32_t device, const tw_shadow_buffer *buffer);
+
+// Acts on the checkpoint's buffers that the device has not retained.
+static bool for_each_missing(tw_restore *self, uint32_t device, buffer_action *act) {
+    const tw_device_state *checkpoint = checkpoint_of(self, device);
     bool going = true;
-    for (size_t device = 0; going && device < link->stream_count; device++) {
-        going = restore_device(restoration, link->streams[device], has_buffers);
+    for (uint32_t handle = 0; going && handle < tw_device_state_buffer_limit(checkpoint); handle++) {
+        const tw_shadow_buffer *buffer = tw_device_state_buffer(checkpoint, handle);
+        const bool is_retained = handle < self->retained_below[device] && is_untouched(self, device, handle);
+        going = !buffer || is_retained || act(self, device, buffer);
     }
     return going;
 }
 
-static bool restore_uploads(tw_restoration *self, const tw_mirror *mirror, const tw_known_buffer *buffer) {
+static bool retain_untouched(tw_restore *self, uint32_t device, bool has_buffers) {
+    const uint32_t limit = has_buffers ? tw_device_state_buffer_limit(checkpoint_of(self, device)) : 0;
+    Tw__Retain retain = TW__RETAIN__INIT;
+    retain.buffers = self->handles;
+    uint32_t handle = 0;
+    for (; handle < limit && retain.n_buffers < MOST_RETAINED; handle++) {
+        if (is_untouched(self, device, handle)) {
+            self->handles[retain.n_buffers++] = handle;
+        }
+    }
+    self->retained_below[device] = handle;
+    return push_command(self, device, &TW_COMMAND(RETAIN, retain, &retain));
+}
+
+static bool restore_allocation(tw_restore *self, uint32_t device, const tw_shadow_buffer *buffer) {
+    Tw__Allocate command = TW__ALLOCATE__INIT;
+    command.buffer = tw_shadow_buffer_facts(buffer).handle;
+    command.size = tw_shadow_buffer_facts(buffer).size;
+    return allocate(self, device,
+                    tw_request_new(TW_REQUEST_QUESTION, &TW_COMMAND(ALLOCATE, allocate, &command), NULL, 0));
+}
+
+bool tw_restore_buffers(tw_restore *self, const tw_session *session, bool has_buffers) {
+    bool going = true;
+    for (uint32_t device = 0; going && device < device_count(self); device++) {
+        going = tw_device_table_row(self->sources.devices, device).session != session ||
+                (retain_untouched(self, device, has_buffers) && for_each_missing(self, device, restore_allocation));
+    }
+    return going;
+}
+
+static bool restore_uploads(tw_restore *self, uint32_t device, const tw_shadow_buffer *buffer) {
+    const tw_buffer_facts facts = tw_shadow_buffer_facts(buffer);
     Tw__Clear clear = TW__CLEAR__INIT;
-    clear.buffer = buffer->image->handle;
-    clear.value = (uint32_t)buffer->image->background;
-    bool going = buffer->image->background == TW_NOT_CLEARED ||
-                 push_command(mirror->stream, &TW_COMMAND(CLEAR, clear, &clear), NULL, 0);
-    for (size_t i = 0; going && i < buffer->upload_count; i++) {
-        const tw_upload *upload = &buffer->image->uploads[i];
-        self->weight_bytes += upload->end - upload->first;
-        going = push(mirror->stream, tw_request_new_upload(mirror->stream, upload));
+    clear.buffer = facts.handle;
+    clear.value = (uint32_t)facts.background;
+    bool going = facts.background == TW_NOT_CLEARED || push_command(self, device, &TW_COMMAND(CLEAR, clear, &clear));
+    for (size_t i = 0; going && i < tw_device_state_upload_count(checkpoint_of(self, device), facts.handle); i++) {
+        self->report.weight_bytes += facts.uploads[i].end - facts.uploads[i].first;
+        going = push(self, device, tw_request_new_upload(&facts.uploads[i]));
     }
     return going;
 }
 
-static bool restore_blocks(tw_restoration *self, const tw_mirror *mirror, const tw_known_buffer *buffer) {
-    for (tw_run run = {0}; tw_image_next_saved(buffer->image, &run);) {
-        const tw_upload upload = {.whole = tw_mirror_region(mirror, buffer->image, run), .end = run.size};
-        tw_request *request = tw_request_new_upload(mirror->stream, &upload);
-        if (request && !tw_image_load(buffer->image, run, request->bytes, &self->error)) {
+static bool restore_blocks(tw_restore *self, uint32_t device, const tw_shadow_buffer *buffer) {
+    for (tw_range range = {0}; tw_shadow_buffer_next_saved(buffer, &range);) {
+        const tw_upload upload = {.whole = tw_shadow_region(self->sources.shadow, device, buffer, range),
+                                  .end = range.size};
+        tw_request *request = tw_request_new_upload(&upload);
+        if (request && !tw_shadow_buffer_load(buffer, range, request->bytes, &self->report.error)) {
             tw_request_release(request);
             return false;
         }
-        if (!push(mirror->stream, request)) {
+        if (!push(self, device, request)) {
             return false;
         }
-        self->state_bytes += run.size;
+        self->report.state_bytes += range.size;
     }
     return true;
 }
 
-static bool restore_each(tw_restoration *self,
-                         bool (*restore)(tw_restoration *, const tw_mirror *, const tw_known_buffer *)) {
-    for (const tw_mirror *mirror = NULL; (mirror = tw_mirror_after(mirror));) {
-        for (size_t handle = 0; handle < mirror->checkpoint.buffer_capacity; handle++) {
-            const tw_known_buffer *buffer = &mirror->checkpoint.buffers[handle];
-            if (buffer->image && !buffer->is_retained && !restore(self, mirror, buffer)) {
-                return false;
-            }
-        }
-    }
-    return true;
-}
-
-static bool restore_programs(const tw_mirror *mirror) {
-    for (uint32_t number = 0; number < mirror->checkpoint.program_capacity; number++) {
-        const tw_known_program *program = mirror->checkpoint.programs[number];
+static bool restore_programs(tw_restore *self, uint32_t device) {
+    const tw_device_state *checkpoint = checkpoint_of(self, device);
+    bool going = true;
+    for (uint32_t number = 0; number < tw_device_state_program_limit(checkpoint); number++) {
+        const tw_program_record *program = tw_device_state_program(checkpoint, number);
         Tw__Define define = TW__DEFINE__INIT;
         define.program = number;
-        for (size_t sent = 0; program && sent < program->definition.size;) {
+        for (size_t sent = 0; going && program && sent < program->definition.size;) {
             const uint8_t *part = tw_definition_next_part(&program->definition, &sent, &define);
-            if (!push_command(mirror->stream, &TW_COMMAND(DEFINE, define, &define), part, define.payload_size)) {
-                return false;
-            }
+            going = push(
+                self, device,
+                tw_request_new(TW_REQUEST_COMMAND, &TW_COMMAND(DEFINE, define, &define), part, define.payload_size));
         }
     }
-    return true;
+    return going;
 }
 
 // ---- The journal
 
-typedef struct {
-    tw_restoration *restoration;
-    uint64_t delivery_cost; // since all devices were last waited for
-} replay;
-
-static bool ask_again_before(tw_restoration *self, uint64_t serial) {
-    for (tw_request *request; (request = tw_list_first(self->owed)) && request->serial < serial;) {
+static bool ask_again_before(tw_restore *self, uint64_t serial) {
+    for (tw_request *request; (request = tw_list_first(self->unanswered)) && request->label.serial < serial;) {
         if (request->kind == TW_REQUEST_READ) {
             request->read.repeated = request->read.size - request->read.left;
         }
-        tw_list_pop(self->owed);
-        if (!push(request->stream, request)) {
+        tw_list_pop(self->unanswered);
+        if (!push(self, request->label.device, request)) {
             return false;
         }
     }
     return true;
 }
 
-static bool replay_entry(void *context, const tw_entry *entry) {
-    replay *self = context;
-    tw_restoration *restoration = self->restoration;
-    if (!ask_again_before(restoration, entry->serial)) {
-        return false;
-    }
-    const bool allocates = entry->kind == TW_REQUEST_QUESTION;
+// A replayed Receive goes as a plain command, because its queue counted its cost when it was first submitted.
+static tw_request *request_for(const tw_entry *entry) {
     const size_t size = entry->command_size + entry->payload_size;
+    const tw_request_kind kind = entry->kind == TW_REQUEST_RECEIVE ? TW_REQUEST_COMMAND : entry->kind;
     tw_request *request =
-        entry->kind == TW_REQUEST_UPLOAD
-            ? tw_request_new_upload(entry->stream, &entry->upload)
-            : tw_request_new(entry->stream, entry->kind == TW_REQUEST_RECEIVE ? TW_REQUEST_COMMAND : entry->kind, NULL,
-                             size);
+        kind == TW_REQUEST_UPLOAD ? tw_request_new_upload(&entry->upload) : tw_request_new(kind, NULL, NULL, size);
     if (request) {
         request->command_size = entry->command_size;
         request->payload_size = entry->payload_size;
         memcpy(request->bytes, entry->bytes, size);
     }
-    restoration->runs += entry->kind == TW_REQUEST_RUN;
-    restoration->weight_bytes += entry->upload.is_weights ? entry->upload.end - entry->upload.first : 0;
-    if (!(allocates ? allocate(restoration, entry->stream, request) : push(entry->stream, request))) {
+    return request;
+}
+
+static bool replay_entry(void *context, const tw_entry *entry) {
+    tw_restore *self = context;
+    self->report.runs += entry->kind == TW_REQUEST_RUN;
+    self->report.weight_bytes += entry->upload.is_weights ? entry->upload.end - entry->upload.first : 0;
+    // The only questions in the journal are allocations.
+    if (!ask_again_before(self, entry->serial) ||
+        !(entry->kind == TW_REQUEST_QUESTION ? allocate : push)(self, entry->device, request_for(entry))) {
         return false;
     }
     // A worker holds only so many deliveries that have come early.
@@ -208,17 +237,21 @@ static bool replay_entry(void *context, const tw_entry *entry) {
         return true;
     }
     self->delivery_cost = 0;
-    return wait_for_all();
+    return await_all_devices(self);
 }
 
-bool tw_restore_contents(tw_restoration *restoration) {
-    // Uploads from files take no room in a queue, so all workers load at once.
-    bool going = restore_each(restoration, restore_uploads) && restore_each(restoration, restore_blocks);
-    for (const tw_mirror *mirror = NULL; going && (mirror = tw_mirror_after(mirror));) {
-        going = restore_programs(mirror);
+bool tw_restore_contents(tw_restore *self, tw_list *unanswered) {
+    bool going = true;
+    // Uploads from files take no room in a queue. They go first, so that all workers load at once.
+    for (uint32_t device = 0; going && device < device_count(self); device++) {
+        going = for_each_missing(self, device, restore_uploads);
     }
-    going = going && tw_journal_replay(replay_entry, &(replay){restoration, 0}, &restoration->error) &&
-            ask_again_before(restoration, UINT64_MAX) && wait_for_all();
-    assert(!going || restoration->owed->count == 0);
+    for (uint32_t device = 0; going && device < device_count(self); device++) {
+        going = for_each_missing(self, device, restore_blocks) && restore_programs(self, device);
+    }
+    self->unanswered = unanswered;
+    going = going && tw_journal_replay(self->sources.journal, replay_entry, self, &self->report.error) &&
+            ask_again_before(self, UINT64_MAX) && await_all_devices(self);
+    assert(!going || unanswered->count == 0);
     return going;
 }

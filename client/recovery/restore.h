@@ -1,22 +1,40 @@
-// Brings new and rewound sessions to the last checkpoint, and from there to where the program is.
+// Brings the devices of restarted sessions to the last checkpoint, and replays the journal from there to where the
+// program is. recovery.h says why that gives the same bytes.
 #pragma once
 
-#include "client/link/link.h"
+#include "client/recovery/checkpoint.h"
+
+typedef struct tw_restore tw_restore;
 
 typedef struct {
-    // Reads and questions of the program that are still to be answered, in its order. Those that are queued again
-    // leave.
-    tw_list *owed;
+    tw_device_table *devices;
+    const tw_shadow *shadow;
+    const tw_checkpoints *checkpoints;
+    tw_journal *journal;
+} tw_restore_sources;
 
-    uint64_t weight_bytes, state_bytes, runs;
+typedef struct {
+    uint64_t weight_bytes;
+    uint64_t state_bytes;
+    uint64_t runs;
 
-    // Why it stopped, unless that was a link halted or failed.
-    tw_link *refuser; // of an allocation
+    // Why the attempt stopped, unless a session was halted or failed. `refuser` is set if a worker lacked the memory.
     tw_error error;
-} tw_restoration;
+    tw_session *refuser;
+} tw_restore_report;
 
-// First for each link. `has_buffers` says that its session is the one that took part in the checkpoint.
-TW_MUST_CHECK bool tw_restore_buffers(tw_restoration *restoration, tw_link *link, bool has_buffers);
+// NULL when memory runs out. Release it with free(), once the sessions have been closed.
+TW_MUST_CHECK tw_restore *tw_restore_new(const tw_restore_sources *sources);
 
-// Returns once the devices have done it all.
-TW_MUST_CHECK bool tw_restore_contents(tw_restoration *restoration);
+// Begins an attempt, and clears the report. The next two functions then return false if it must be given up.
+void tw_restore_begin(tw_restore *self);
+
+// Call this for each session, once its devices are announced. `has_buffers` says that the worker still has the session
+// that it had before the loss, so its buffers are still there.
+TW_MUST_CHECK bool tw_restore_buffers(tw_restore *self, const tw_session *session, bool has_buffers);
+
+// Fills the buffers and replays the journal, and returns once the devices have done it all. `unanswered` holds the
+// program's reads and questions in its order. Each is taken out and queued again at its place in the replay.
+TW_MUST_CHECK bool tw_restore_contents(tw_restore *self, tw_list *unanswered);
+
+const tw_restore_report *tw_restore_last_report(const tw_restore *self);

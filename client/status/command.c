@@ -6,7 +6,6 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "client/link/greeting.h"
 #include "client/status/inquiry.h"
 #include "client/status/print.h"
 #include "core/log.h"
@@ -122,7 +121,7 @@ static int perform(board *self) {
     if (self->settings->insecure) {
         tw_log(TW_LOG_WARN, "--insecure: the workers' answers are plain text, and anyone could have sent them");
     }
-    if (!tw_load_client_keys(&self->keyring, self->settings, &error)) {
+    if (!tw_settings_load_keys(self->settings, &self->keyring, &error)) {
         return complain(&error, TW_EXIT_BAD_SETUP);
     }
     // A terminal then gets each table at once, and does not flicker.

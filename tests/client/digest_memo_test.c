@@ -1,4 +1,4 @@
-#include "client/link/digest_memo.h"
+#include "client/weights/digest_memo.h"
 
 #include <unistd.h>
 

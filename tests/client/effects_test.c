@@ -8,7 +8,7 @@ enum {
     CACHE = 2
 };
 
-static tw_stream stream;
+static tw_vocabulary vocabulary;
 static tw_tensor tensors[8];
 static tw_graph graph = {.tensors = tensors};
 static tw_effects effects;
@@ -45,9 +45,9 @@ static unsigned analyse(void) {
     for (tw_op op = 0; op < TW_KNOWN_OPS; op++) {
         ops[op] = op;
     }
-    tw_vocabulary_init(&stream.info.vocabulary);
+    tw_vocabulary_init(&vocabulary);
     tw_effects_free(&effects);
-    TW_REQUIRE(tw_effects_find(&effects, &graph, &stream.info.vocabulary, ops));
+    TW_REQUIRE(tw_effects_find(&effects, &graph, &vocabulary, ops));
     unsigned changed = 0;
     for (size_t i = 0; i < effects.count; i++) {
         changed |= 1u << effects.all[i].target.start / TW_MIB;
@@ -74,11 +74,11 @@ static void views_pass_it_on(void) {
     CU_ASSERT_EQUAL(analyse(), 1u << input | 1u << viewed);
 }
 
-static bool changes(const tw_indices *indices, const tw_run *expected, size_t count) {
-    tw_bytes runs = {0};
-    const bool same = tw_indices_resolve(indices, &effects.all[0], &runs) && runs.size == count * sizeof *expected &&
-                      memcmp(runs.data, expected, runs.size) == 0;
-    tw_bytes_free(&runs);
+static bool changes(const tw_indices *indices, const tw_range *expected, size_t count) {
+    tw_bytes ranges = {0};
+    const bool same = tw_indices_resolve(indices, &effects.all[0], &ranges) &&
+                      ranges.size == count * sizeof *expected && memcmp(ranges.data, expected, ranges.size) == 0;
+    tw_bytes_free(&ranges);
     return same;
 }
 
@@ -86,18 +86,17 @@ static void set_rows_changes_the_rows_of_known_indices_and_else_all(void) {
     const int32_t rows[64] = {7, 8, 99, -1, 100};
     const int32_t cache = leaf(CACHE, 100), ids = leaf(SCRATCH, 1);
     tensors[ids].type = TW_TYPE_I32;
-    const tw_entry upload = {.stream = &stream,
-                             .payload_size = sizeof rows,
+    const tw_entry upload = {.payload_size = sizeof rows,
                              .bytes = (const uint8_t *)rows,
                              .upload = {.whole = {tensors[ids], 0, sizeof rows}, .end = sizeof rows}};
     in_place_of(cache, add(TW_OP_SET_ROWS, CACHE, 100, leaf(SCRATCH, 64), ids, 0));
     CU_ASSERT_EQUAL(analyse(), 1u << cache);
 
     tw_indices indices = {0};
-    tw_indices_learn(&indices, &upload);
-    CU_ASSERT(changes(&indices, (tw_run[]){{0, 256}, {7 * 256, 512}, {99 * 256, 256}}, 3));
+    tw_indices_learn(&indices, &vocabulary, &upload);
+    CU_ASSERT(changes(&indices, (tw_range[]){{0, 256}, {7 * 256, 512}, {99 * 256, 256}}, 3));
     tw_indices_forget(&indices, (tw_extent){SCRATCH, tensors[ids].offset + 255, 1, 0});
-    CU_ASSERT(changes(&indices, &(tw_run){0, 100 * 256}, 1));
+    CU_ASSERT(changes(&indices, &(tw_range){0, 100 * 256}, 1));
     tw_indices_free(&indices);
 }
 

@@ -1,4 +1,4 @@
-#include "client/link/trace.h"
+#include "client/session/trace.h"
 
 #include <fcntl.h>
 #include <jansson.h>

@@ -7,7 +7,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include "client/link/digest_memo.h"
+#include "client/weights/digest_memo.h"
 #include "core/log.h"
 #include "core/text.h"
 #include "tests/core/scratch.h"

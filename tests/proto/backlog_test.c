@@ -22,7 +22,8 @@ static void each_envelope_arrives_once_and_in_order(void) {
             TW_REQUIRE(tw_backlog_add(&backlog, "", 0, &added, sizeof added, &error));
             added++;
         } else if (dice < 9 && backlog.unsent_count) {
-            TW_REQUIRE(tw_backlog_send(&backlog, near, 0));
+            TW_REQUIRE(tw_frames_send(tw_backlog_next(&backlog), near, 0));
+            tw_backlog_mark_sent(&backlog);
         } else if (dice < 14 && tw_frames_receive(&frames, far)) {
             TW_REQUIRE(memcmp(zmq_msg_data(&frames.payload), &received, sizeof received) == 0);
             received++;

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "proto/listener.h"
+#include "proto/transport.h"
 #include "tests/suite.h"
 
 #define PATIENCE_MS 30000
@@ -23,9 +23,10 @@ static void the_last_message_outlives_its_connection(void) {
     Tw__Failure failure = TW__FAILURE__INIT;
     failure.message = "the reason";
     tw_peer peer;
-    TW_REQUIRE(tw_send(connection.socket, &TW_ENVELOPE(FAILURE, failure, &failure), NULL, 0) &&
-               becomes_readable(tw_listener_socket(listener)) && tw_listener_receive_from(listener, &peer) &&
-               tw_listener_tell(listener, &peer, &TW_ENVELOPE(FAILURE, failure, &failure)));
+    TW_REQUIRE(
+        tw_send(connection.socket, &TW_ENVELOPE(FAILURE, failure, &failure), NULL, 0) &&
+        becomes_readable(tw_listener_socket(listener)) && tw_listener_receive_from(listener, &peer) &&
+        tw_port_tell(&(tw_port){&tw_zeromq_transport, listener}, &peer, &TW_ENVELOPE(FAILURE, failure, &failure)));
     tw_listener_close(listener);
     TW_REQUIRE(becomes_readable(connection.monitor) && tw_connection_ended(&connection));
     // ZeroMQ reports the end before it acts on it. The pause can only make a loss more likely.

@@ -1,5 +1,6 @@
 #include "worker/front/launcher.h"
 
+#include <signal.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -24,7 +25,7 @@ void tw_launcher_close(tw_launcher *launcher) {
     }
 }
 
-bool tw_launcher_survey(tw_launcher *launcher, tw_error *error) {
+bool tw_launcher_survey(tw_launcher *launcher, tw_survey *survey, tw_error *error) {
     pid_t surveyor;
     int status;
     if (!tw_spawn_executor(launcher->path, launcher->arguments, "survey", &launcher->usage_table_fd, 1, &surveyor,
@@ -38,14 +39,18 @@ bool tw_launcher_survey(tw_launcher *launcher, tw_error *error) {
         tw_describe_exit(status, error);
         return tw_fail_within(error, "while looking for devices");
     }
-    launcher->survey = launcher->usage_table->survey;
-    return (status == 0 && launcher->survey.device_count) ||
-           tw_fail(error, TW_UNAVAILABLE, "there is no device to offer");
+    *survey = launcher->usage_table->survey;
+    return (status == 0 && survey->device_count) || tw_fail(error, TW_UNAVAILABLE, "there is no device to offer");
 }
 
-bool tw_launcher_start(const tw_launcher *launcher, const tw_channel *channel, pid_t *executor, tw_error *error) {
+static bool start(void *context, const tw_channel *channel, pid_t *executor, tw_error *error) {
+    const tw_launcher *launcher = context;
     const int fds[] = {launcher->usage_table_fd, channel->memory_fd, channel->wake_fd};
     return tw_spawn_executor(launcher->path, launcher->arguments, "serve", fds, TW_COUNT(fds), executor, error);
+}
+
+tw_process_calls tw_launcher_calls(tw_launcher *launcher) {
+    return (tw_process_calls){start, waitpid, kill, launcher};
 }
 
 void tw_become_executor(char **arguments, tw_error *error) {

@@ -4,7 +4,7 @@
 #include <sys/types.h>
 
 #include "core/file.h"
-#include "worker/channel.h"
+#include "worker/front/context.h"
 #include "worker/spawn.h"
 #include "worker/usage_table.h"
 
@@ -13,18 +13,18 @@ typedef struct {
     char **arguments;
     int usage_table_fd;
     tw_usage_table *usage_table;
-    tw_survey survey; // a private copy, since executors can write to the usage table
 } tw_launcher;
 
 // Close the launcher even if this fails.
 TW_MUST_CHECK bool tw_launcher_open(tw_launcher *launcher, char **arguments, tw_error *error);
 void tw_launcher_close(tw_launcher *launcher);
 
-// Has a short-lived executor log the devices to be offered, and counts them.
-TW_MUST_CHECK bool tw_launcher_survey(tw_launcher *launcher, tw_error *error);
+// Has a short-lived executor log the devices to be offered. `survey` gets a private copy of the list, because executors
+// can write to the usage table.
+TW_MUST_CHECK bool tw_launcher_survey(tw_launcher *launcher, tw_survey *survey, tw_error *error);
 
-TW_MUST_CHECK bool tw_launcher_start(const tw_launcher *launcher, const tw_channel *channel, pid_t *executor,
-                                     tw_error *error);
+// For starting the clients' executors.
+tw_process_calls tw_launcher_calls(tw_launcher *launcher);
 
 // Replaces this process with an executor that lists or tests the devices. Returns only on failure.
 void tw_become_executor(char **arguments, tw_error *error);

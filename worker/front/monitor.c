@@ -6,7 +6,6 @@
 #include "worker/front/systemd.h"
 
 // All that a Status can hold: the vitals' texts, and numbers that take less room than those.
-#define STATUS_BYTES (2 * sizeof(tw_vitals))
 
 struct tw_monitor {
     tw_vitals vitals;
@@ -59,11 +58,8 @@ int64_t tw_monitor_turn(tw_monitor *monitor, uint32_t clients, bool stopping) {
     return monitor->server ? TW_MIN(due, now + TW_STALL_TIME / 5) : due;
 }
 
-void tw_monitor_answer(tw_monitor *monitor, tw_listener *listener, const tw_peer *peer) {
+void tw_monitor_answer(void *monitor, const tw_port *port, const tw_peer *peer) {
     tw_report report;
-    tw_vitals_report(&monitor->vitals, &report);
-    uint8_t packed[STATUS_BYTES];
-    const size_t size = tw__envelope__pack(&TW_ENVELOPE(STATUS, status, &report.status), packed);
-    (void)(tw_listener_send_to(listener, peer) &&
-           tw_send_frames(tw_listener_socket(listener), packed, size, NULL, 0, 0));
+    tw_vitals_report(&((tw_monitor *)monitor)->vitals, &report);
+    tw_port_tell(port, peer, &TW_ENVELOPE(STATUS, status, &report.status));
 }

@@ -1,7 +1,7 @@
 // All the ways in which the front shows how it is doing: status messages, HTTP, and systemd's notifications.
 #pragma once
 
-#include "proto/listener.h"
+#include "proto/transport.h"
 #include "worker/front/vitals.h"
 #include "worker/options.h"
 
@@ -21,4 +21,4 @@ void tw_monitor_ready(tw_monitor *monitor, const tw_usage_table *usage_table);
 int64_t tw_monitor_turn(tw_monitor *monitor, uint32_t clients, bool stopping);
 
 // Answers a status request. A peer that does not read misses the answer.
-void tw_monitor_answer(tw_monitor *monitor, tw_listener *listener, const tw_peer *peer);
+void tw_monitor_answer(void *monitor, const tw_port *port, const tw_peer *peer);

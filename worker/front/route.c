@@ -1,8 +1,6 @@
 #include "worker/front/route.h"
 
 #include <assert.h>
-#include <errno.h>
-#include <pthread.h>
 #include <stdatomic.h>
 #include <string.h>
 #include <sys/eventfd.h>
@@ -16,8 +14,8 @@
 
 struct tw_route {
     tw_item item;
-    void *context;
-    const tw_keyring *keyring;
+    const tw_front_context *context;
+    const tw_transport *transport;
     int wake_fd;
     tw_address address;
     uint8_t token[TW_TOKEN_BYTES];
@@ -40,7 +38,33 @@ struct tw_route {
     tw_error refusal;
 };
 
+typedef enum {
+    CONNECT,
+    FAIL_TO_CONNECT,
+    DISCONNECT,
+    BREAK,
+} route_event;
+
+static void transition(tw_route *route, route_event event) {
+    const bool is_final = event == BREAK || (event == FAIL_TO_CONNECT && route->state == TW_ROUTE_DIALLING) ||
+                          (event == DISCONNECT && !route->sender);
+    route->state = route->state == TW_ROUTE_BROKEN || is_final ? TW_ROUTE_BROKEN
+                   : event == CONNECT                          ? TW_ROUTE_OPEN
+                                                               : TW_ROUTE_MENDING;
+}
+
 // ---- Dialling
+
+static bool await_answer(tw_route *route, tw_frames *frames) {
+    const tw_runtime *runtime = route->context->runtime;
+    const tw_transport *transport = route->transport;
+    for (const int64_t deadline = runtime->now() + DIAL_TIMEOUT; !transport->has_input(&route->connection) &&
+                                                                 !transport->has_ended(&route->connection) &&
+                                                                 runtime->now() < deadline;) {
+        transport->wait(&route->connection, NULL, deadline);
+    }
+    return transport->receive(&route->connection, frames);
+}
 
 // The address may lead to some other worker from here, as "localhost" does; only the right one knows the token.
 static bool find_session(tw_route *route, tw_error *error) {
@@ -48,13 +72,10 @@ static bool find_session(tw_route *route, tw_error *error) {
     probe.token = (ProtobufCBinaryData){TW_TOKEN_BYTES, route->token};
     probe.sender = route->sender;
     probe.attempt = ++route->attempt;
-    zmq_pollitem_t items[] = {{.socket = route->connection.socket, .events = ZMQ_POLLIN},
-                              {.socket = route->connection.monitor, .events = ZMQ_POLLIN}};
     tw_frames frames;
     tw_frames_init(&frames);
-    const bool answered = tw_send(route->connection.socket, &TW_ENVELOPE(PROBE, probe, &probe), NULL, 0) &&
-                          zmq_poll(items, TW_COUNT(items), DIAL_TIMEOUT / TW_MILLISECOND) > 0 &&
-                          tw_frames_receive(&frames, route->connection.socket);
+    const bool answered = tw_transport_tell(route->transport, &route->connection, &TW_ENVELOPE(PROBE, probe, &probe)) &&
+                          await_answer(route, &frames);
     const Tw__Envelope *echo = answered ? tw_frames_decode(&frames, &route->arena, error) : NULL;
     tw_frames_close(&frames);
     if (echo && echo->body_case == TW__ENVELOPE__BODY_PROBE) {
@@ -67,25 +88,24 @@ static bool find_session(tw_route *route, tw_error *error) {
 
 static void *dial(void *argument) {
     tw_route *route = argument;
-    if (!tw_connection_open(&route->connection, route->context, &route->address, route->keyring, QUEUED_MESSAGES,
-                            DIAL_TIMEOUT, &route->refusal) ||
+    if (!route->transport->connect(&route->connection, route->context->route_context, &route->address,
+                                   &route->context->keyring, QUEUED_MESSAGES, DIAL_TIMEOUT, &route->refusal) ||
         !find_session(route, &route->refusal)) {
-        tw_connection_close(&route->connection);
+        route->transport->disconnect(&route->connection);
     }
     route->dialled = true;
     eventfd_write(route->wake_fd, 1);
     return NULL;
 }
 
-static bool start_dialling(tw_route *route) {
+static bool start_dialling(tw_route *route, tw_error *error) {
     route->dialled = false;
-    errno = pthread_create(&route->dialler, NULL, dial, route);
-    route->has_dialler = errno == 0;
+    route->has_dialler = route->context->runtime->start(&route->dialler, "route-dialler", dial, route, error);
     return route->has_dialler;
 }
 
 static void finish_dialling(tw_route *route) {
-    pthread_join(route->dialler, NULL);
+    route->context->runtime->join(route->dialler, NULL);
     route->has_dialler = false;
     if (route->state == TW_ROUTE_BROKEN) {
         return;
@@ -94,18 +114,19 @@ static void finish_dialling(tw_route *route) {
         if (route->state == TW_ROUTE_MENDING) {
             tw_log(TW_LOG_INFO, "reconnected to worker %s", route->address.text);
         }
-        route->state = TW_ROUTE_OPEN;
         route->silence = 0;
-    } else if (route->state == TW_ROUTE_DIALLING) {
+        transition(route, CONNECT);
+        return;
+    }
+    if (route->state == TW_ROUTE_DIALLING) {
         route->problem = route->refusal;
         tw_error_prefix(&route->problem, "%s", route->address.text);
-        route->state = TW_ROUTE_BROKEN;
-    } else if (route->refusal.code == TW_INVALID) {
-        route->state = TW_ROUTE_BROKEN; // the session there is gone
     }
+    // An answer that is not the echo means that the session there is gone.
+    transition(route, route->refusal.code == TW_INVALID ? BREAK : FAIL_TO_CONNECT);
 }
 
-bool tw_route_start(tw_route **route, void *context, const tw_keyring *keyring, const Tw__Route *request, int wake_fd,
+bool tw_route_start(tw_route **route, const tw_front_context *context, const Tw__Route *request, int wake_fd,
                     tw_error *error) {
     tw_address address;
     if (!tw_address_parse(&address, request->address, TW_DEFAULT_PORT, error)) {
@@ -118,13 +139,13 @@ bool tw_route_start(tw_route **route, void *context, const tw_keyring *keyring, 
     if (!self) {
         return tw_fail_memory(error);
     }
-    *self = (tw_route){.context = context, .keyring = keyring, .wake_fd = wake_fd, .address = address};
+    *self =
+        (tw_route){.context = context, .transport = context->port.transport, .wake_fd = wake_fd, .address = address};
     self->sender = request->sender;
     self->backlog.keeps = request->sender != 0;
     self->timeout = request->timeout_ms * TW_MILLISECOND;
     memcpy(self->token, request->token.data, TW_TOKEN_BYTES);
-    if (!start_dialling(self)) {
-        tw_error_set_errno(error, "cannot start a thread");
+    if (!start_dialling(self, error)) {
         free(self);
         return false;
     }
@@ -139,9 +160,9 @@ bool tw_route_is_busy(const tw_route *route) {
 void tw_route_free(tw_route *route) {
     assert(!tw_route_is_busy(route));
     if (route->has_dialler) {
-        pthread_join(route->dialler, NULL);
+        route->context->runtime->join(route->dialler, NULL);
     }
-    tw_connection_close(&route->connection);
+    route->transport->disconnect(&route->connection);
     tw_backlog_clear(&route->backlog);
     tw_arena_free(&route->arena);
     free(route);
@@ -150,8 +171,9 @@ void tw_route_free(tw_route *route) {
 // ---- Carrying
 
 static void flush(tw_route *route) {
-    while (route->state == TW_ROUTE_OPEN && route->backlog.unsent_count &&
-           tw_backlog_send(&route->backlog, route->connection.socket, 0)) {
+    for (tw_frames *frames; route->state == TW_ROUTE_OPEN && (frames = tw_backlog_next(&route->backlog)) &&
+                            route->transport->send(&route->connection, frames, false);) {
+        tw_backlog_mark_sent(&route->backlog);
     }
 }
 
@@ -167,14 +189,14 @@ static void take_heartbeats(tw_route *route) {
     tw_frames frames;
     tw_frames_init(&frames);
     for (int taken = 0; taken < QUEUED_MESSAGES && route->state == TW_ROUTE_OPEN &&
-                        tw_frames_receive(&frames, route->connection.socket);
+                        route->transport->receive(&route->connection, &frames);
          taken++) {
         route->silence = 0;
         const Tw__Envelope *envelope = route->sender ? tw_frames_decode(&frames, &route->arena, &route->problem) : NULL;
         if (envelope && envelope->body_case == TW__ENVELOPE__BODY_HEARTBEAT &&
             !tw_backlog_acknowledge(&route->backlog, envelope->heartbeat->received, &route->problem)) {
             tw_error_prefix(&route->problem, "worker %s", route->address.text);
-            route->state = TW_ROUTE_BROKEN;
+            transition(route, BREAK);
         }
     }
     tw_frames_close(&frames);
@@ -182,8 +204,8 @@ static void take_heartbeats(tw_route *route) {
 
 static void lose_connection(tw_route *route) {
     tw_error_set(&route->problem, TW_UNAVAILABLE, "lost its connection to worker %s", route->address.text);
-    tw_connection_close(&route->connection);
-    route->state = route->sender ? TW_ROUTE_MENDING : TW_ROUTE_BROKEN;
+    route->transport->disconnect(&route->connection);
+    transition(route, DISCONNECT);
     if (route->sender) {
         tw_log(TW_LOG_INFO, "%s; dialling again", route->problem.message);
     }
@@ -197,17 +219,18 @@ void tw_route_check(tw_route *route) {
     }
     route->silence += TW_HEARTBEAT_INTERVAL;
     take_heartbeats(route);
-    if (route->state == TW_ROUTE_OPEN &&
-        (tw_connection_ended(&route->connection) || (route->sender && route->silence >= tw_patience(route->timeout)))) {
+    if (route->state == TW_ROUTE_OPEN && (route->transport->has_ended(&route->connection) ||
+                                          (route->sender && route->silence >= tw_patience(route->timeout)))) {
         lose_connection(route);
     }
     if (route->state != TW_ROUTE_BROKEN && route->timeout && route->silence >= route->timeout) {
         tw_error_set(&route->problem, TW_UNAVAILABLE, "has not heard from worker %s for %g s (TENSORWIRE_TIMEOUT)",
                      route->address.text, (double)route->timeout / (double)TW_SECOND);
-        route->state = TW_ROUTE_BROKEN;
+        transition(route, BREAK);
     }
     if (route->state == TW_ROUTE_MENDING && !route->has_dialler) {
-        start_dialling(route);
+        tw_error tried_again_at_the_next_check;
+        start_dialling(route, &tried_again_at_the_next_check);
     }
 }
 
@@ -224,7 +247,7 @@ bool tw_route_send(tw_route *route, const void *envelope, size_t envelope_size, 
         return false;
     }
     if (!tw_backlog_add(&route->backlog, envelope, envelope_size, payload, payload_size, &route->problem)) {
-        route->state = TW_ROUTE_BROKEN;
+        transition(route, BREAK);
         return false;
     }
     flush(route);

@@ -1,10 +1,14 @@
 // A connection from this worker to another, for one client's activations.
 //
-//   DIALLING --> OPEN <--> MENDING      A thread of its own dials, since name lookups and handshakes block.
-//       `---------`-----------`--> BROKEN      Only a route with a sender's number is mended.
+// States, which only transition() in route.c decides:
+//
+//   DIALLING   A thread of its own connects and looks for the session there, because lookups and handshakes block.
+//   OPEN       Deliveries are being sent.
+//   MENDING    The connection broke. It dials again, to carry on where that one ended (proto/backlog.h).
+//   BROKEN     It could not be opened or mended, for good. A route without a sender's number is never mended.
 #pragma once
 
-#include "proto/connection.h"
+#include "worker/front/context.h"
 
 typedef struct tw_route tw_route; // starts with a tw_item
 
@@ -15,8 +19,8 @@ typedef enum {
     TW_ROUTE_BROKEN,
 } tw_route_state;
 
-// Writes to the eventfd `wake_fd` when it wants to be tended. It, the context and the keyring must outlive the route.
-TW_MUST_CHECK bool tw_route_start(tw_route **route, void *context, const tw_keyring *keyring, const Tw__Route *request,
+// The route writes to the eventfd `wake_fd` when it wants to be tended. That and the context must outlive the route.
+TW_MUST_CHECK bool tw_route_start(tw_route **route, const tw_front_context *context, const Tw__Route *request,
                                   int wake_fd, tw_error *error);
 
 // A route can be freed only while its thread is not at work.

@@ -1,31 +1,38 @@
-// A session's routes to other workers, and what its client has been told about them.
+// A session's routes to other workers, and what its client has been told about each:
+//
+//   UNDECIDED --(it opens)--> CARRIES --(it breaks)--> BROKE
+//       `-----(it cannot)---> NEVER_OPENED
+//
+// Each arrow is one RouteState message to the client.
 #pragma once
 
-#include "worker/front/line.h"
-#include "worker/front/route.h"
+#include "worker/front/client_connection.h"
 
-typedef struct {
-    tw_route *route;
-    enum {
-        TW_UNDECIDED,
-        TW_CARRIES,
-        TW_NEVER_OPENED,
-        TW_BROKE
-    } reported;
-} tw_route_entry;
+typedef struct tw_routes tw_routes;
 
-// Starts zeroed.
-typedef struct {
-    tw_route_entry entries[TW_MAX_WORKERS + 1];
-    tw_list dropped; // still dialling
-} tw_routes;
+// A route writes to `wake_fd` when it wants to be tended. NULL when memory runs out. Release it with free(), once all
+// routes have been dropped and none is busy.
+TW_MUST_CHECK tw_routes *tw_routes_new(const tw_front_context *context, tw_client_connection *client, int wake_fd);
 
-TW_MUST_CHECK bool tw_routes_open(tw_routes *routes, void *context, const tw_keyring *keyring, const Tw__Route *request,
-                                  int wake_fd, tw_error *error);
+TW_MUST_CHECK bool tw_routes_open(tw_routes *self, const Tw__Route *request, tw_error *error);
 
-// Adds news for the client to the line. Fails if a route broke and the client cannot recover from that. `tick` is set
-// once per heartbeat interval, and `blocked` says whether deliveries wait for room.
-TW_MUST_CHECK bool tw_routes_tend(tw_routes *routes, tw_line *line, bool tick, bool *blocked, tw_error *error);
+// Sends what has waited, and tells the client what is new. `tick` is set once per heartbeat interval. This fails if a
+// route broke and the client cannot recover from that.
+TW_MUST_CHECK bool tw_routes_tend(tw_routes *self, bool tick, tw_error *error);
 
-// Returns whether none is left. Otherwise call it again when the wake fd is readable.
-bool tw_routes_drop(tw_routes *routes);
+// Whether deliveries wait for room on an open connection.
+bool tw_routes_are_blocked(const tw_routes *self);
+
+typedef enum {
+    TW_ROUTED,
+    TW_MUST_WAIT,
+    TW_MUST_RELAY, // The route could not be opened, so the delivery has to go through the client.
+    TW_NO_ROUTE,
+} tw_routing;
+
+tw_routing tw_routes_send(tw_routes *self, uint32_t number, const void *envelope, size_t envelope_size,
+                          const void *payload, size_t payload_size);
+
+// Gives up all routes. One that is dialling stays busy until a later tw_routes_tend() finds that it has finished.
+void tw_routes_drop(tw_routes *self);
+bool tw_routes_are_busy(const tw_routes *self);

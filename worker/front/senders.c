@@ -2,51 +2,96 @@
 
 #include <openssl/crypto.h>
 
-bool tw_senders_reset(tw_senders *senders, tw_listener *listener, tw_error *error) {
-    senders->listener = listener;
-    senders->count = 0;
-    return tw_random_bytes(senders->token, TW_TOKEN_BYTES, error);
+#include "core/memory.h"
+#include "proto/backlog.h"
+
+typedef struct {
+    tw_peer peer;
+    uint32_t number; // 0 if its route ends with its connection
+    uint64_t attempt;
+    tw_receipts receipts;
+} sender;
+
+struct tw_senders {
+    const tw_port *port;
+    uint8_t token[TW_TOKEN_BYTES];
+    sender all[TW_MAX_WORKERS];
+    size_t count;
+};
+
+tw_senders *tw_senders_new(const tw_port *port) {
+    tw_senders *self = tw_new(tw_senders);
+    if (self) {
+        self->port = port;
+    }
+    return self;
 }
 
-static tw_sender *find_or_add(tw_senders *senders, uint32_t number) {
-    for (size_t i = 0; number && i < senders->count; i++) {
-        if (senders->all[i].number == number) {
-            return &senders->all[i];
+bool tw_senders_reset(tw_senders *self, tw_error *error) {
+    self->count = 0;
+    return tw_random_bytes(self->token, TW_TOKEN_BYTES, error);
+}
+
+ProtobufCBinaryData tw_senders_token(tw_senders *self) {
+    return (ProtobufCBinaryData){TW_TOKEN_BYTES, self->token};
+}
+
+static sender *find_or_add(tw_senders *self, uint32_t number) {
+    for (size_t i = 0; number && i < self->count; i++) {
+        if (self->all[i].number == number) {
+            return &self->all[i];
         }
     }
-    if (senders->count == TW_COUNT(senders->all)) {
+    if (self->count == TW_COUNT(self->all)) {
         return NULL;
     }
-    senders->all[senders->count] = (tw_sender){.number = number};
-    return &senders->all[senders->count++];
+    self->all[self->count] = (sender){.number = number};
+    return &self->all[self->count++];
 }
 
-bool tw_senders_admit(tw_senders *senders, const tw_peer *peer, const Tw__Probe *probe) {
+bool tw_senders_admit(tw_senders *self, const tw_peer *peer, const Tw__Probe *probe) {
     const bool knows_token =
-        probe->token.len == TW_TOKEN_BYTES && CRYPTO_memcmp(probe->token.data, senders->token, TW_TOKEN_BYTES) == 0;
-    tw_sender *sender = knows_token ? find_or_add(senders, probe->sender) : NULL;
-    if (!sender || probe->attempt < sender->attempt) {
+        probe->token.len == TW_TOKEN_BYTES && CRYPTO_memcmp(probe->token.data, self->token, TW_TOKEN_BYTES) == 0;
+    sender *admitted = knows_token ? find_or_add(self, probe->sender) : NULL;
+    if (!admitted || probe->attempt < admitted->attempt) {
         return false;
     }
-    sender->peer = *peer;
-    sender->attempt = probe->attempt;
+    admitted->peer = *peer;
+    admitted->attempt = probe->attempt;
     Tw__Probe echo = TW__PROBE__INIT;
     echo.token = probe->token;
-    echo.received = sender->receipts.count;
-    tw_listener_tell(senders->listener, peer, &TW_ENVELOPE(PROBE, probe, &echo));
+    echo.received = admitted->receipts.count;
+    tw_port_tell(self->port, peer, &TW_ENVELOPE(PROBE, probe, &echo));
     return true;
 }
 
-tw_sender *tw_senders_find(tw_senders *senders, const tw_peer *peer) {
-    for (size_t i = 0; i < senders->count; i++) {
-        if (tw_peer_equals(&senders->all[i].peer, peer)) {
-            return &senders->all[i];
+static sender *find(tw_senders *self, const tw_peer *peer) {
+    for (size_t i = 0; i < self->count; i++) {
+        if (tw_peer_equals(&self->all[i].peer, peer)) {
+            return &self->all[i];
         }
     }
     return NULL;
 }
 
-void tw_senders_beat(tw_senders *senders, tw_sender *sender) {
-    Tw__Heartbeat heartbeat = tw_receipts_acknowledge(&sender->receipts);
-    tw_listener_tell(senders->listener, &sender->peer, &TW_ENVELOPE(HEARTBEAT, heartbeat, &heartbeat));
+bool tw_senders_has(tw_senders *self, const tw_peer *peer) {
+    return find(self, peer) != NULL;
+}
+
+static void beat(const tw_senders *self, sender *to) {
+    Tw__Heartbeat heartbeat = tw_receipts_acknowledge(&to->receipts);
+    tw_port_tell(self->port, &to->peer, &TW_ENVELOPE(HEARTBEAT, heartbeat, &heartbeat));
+}
+
+void tw_senders_note_receipt(tw_senders *self, const tw_peer *peer, const Tw__Envelope *envelope, tw_frames *frames) {
+    sender *from = find(self, peer);
+    if (from && tw_receipts_note(&from->receipts, envelope, frames) && from->number) {
+        beat(self, from);
+    }
+}
+
+void tw_senders_beat(tw_senders *self) {
+    for (size_t i = 0; i < self->count; i++) {
+        beat(self, &self->all[i]);
+    }
 }

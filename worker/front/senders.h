@@ -1,30 +1,24 @@
-// The other workers that may deliver to a session, because they have shown its token.
+// The other workers that may deliver to a session, because they have shown its session token.
 #pragma once
 
-#include "proto/backlog.h"
-#include "proto/listener.h"
+#include "proto/transport.h"
 
-typedef struct {
-    tw_peer peer;
-    uint32_t number; // 0 if its route ends with its connection
-    uint64_t attempt;
-    tw_receipts receipts;
-} tw_sender;
+typedef struct tw_senders tw_senders;
 
-typedef struct {
-    tw_listener *listener;
-    uint8_t token[TW_TOKEN_BYTES];
-    tw_sender all[TW_MAX_WORKERS];
-    size_t count;
-} tw_senders;
+// NULL when memory runs out. Release it with free(). Reset it before its first use.
+TW_MUST_CHECK tw_senders *tw_senders_new(const tw_port *port);
 
-// Forgets them all, and makes a new token.
-TW_MUST_CHECK bool tw_senders_reset(tw_senders *senders, tw_listener *listener, tw_error *error);
+// Forgets them all, and makes a new token. Deliveries that are still under way are therefore turned down.
+TW_MUST_CHECK bool tw_senders_reset(tw_senders *self, tw_error *error);
+ProtobufCBinaryData tw_senders_token(tw_senders *self);
 
 // Echoes the probe, or returns false if it is not for this session.
-bool tw_senders_admit(tw_senders *senders, const tw_peer *peer, const Tw__Probe *probe);
+bool tw_senders_admit(tw_senders *self, const tw_peer *peer, const Tw__Probe *probe);
 
-// NULL for a stranger.
-tw_sender *tw_senders_find(tw_senders *senders, const tw_peer *peer);
+bool tw_senders_has(tw_senders *self, const tw_peer *peer);
 
-void tw_senders_beat(tw_senders *senders, tw_sender *sender);
+// Counts an envelope from one of them, and acknowledges it if the sender would otherwise have to wait.
+void tw_senders_note_receipt(tw_senders *self, const tw_peer *peer, const Tw__Envelope *envelope, tw_frames *frames);
+
+// Sends each a heartbeat.
+void tw_senders_beat(tw_senders *self);

@@ -1,0 +1,94 @@
+#include "client/session/handshake.h"
+
+#include <string.h>
+
+#include "core/clock.h"
+#include "core/forms.h"
+#include "core/text.h"
+#include "proto/convert.h"
+
+#define MAX_ALIGNMENT TW_MIB
+
+bool tw_check_welcome(const Tw__Welcome *welcome, tw_error *error) {
+    return tw_check_protocols(TW_PROTOCOL, TW_VERSION, welcome->protocol, welcome->release, error) &&
+           ((welcome->devices > 0 && welcome->devices <= TW_MAX_DEVICES && welcome->token.len == TW_TOKEN_BYTES &&
+             welcome->instance.len == TW_TOKEN_BYTES) ||
+            tw_broke_protocol(error, "a malformed welcome"));
+}
+
+bool tw_read_welcome(tw_worker_info *info, const Tw__Welcome *welcome, const tw_address *place, int64_t sent_at,
+                     tw_error *error) {
+    *info = (tw_worker_info){
+        .session_id = welcome->session,
+        .address_for_peers = *place,
+        .has_cache = welcome->keeps_weights,
+        .device_count = welcome->devices,
+        .clock_offset = tw_shift_clock(welcome->clock, sent_at, -1),
+    };
+    memcpy(info->delivery_token, welcome->token.data, TW_TOKEN_BYTES);
+    memcpy(info->instance, welcome->instance.data, TW_TOKEN_BYTES);
+    return !*welcome->advertised ||
+           tw_address_parse(&info->address_for_peers, welcome->advertised, TW_DEFAULT_PORT, error);
+}
+
+bool tw_read_ready(tw_remote_info *info, const Tw__Ready *ready, tw_error *error) {
+    if (__builtin_popcountll(ready->alignment) != 1 || ready->alignment > MAX_ALIGNMENT || ready->max_buffer == 0) {
+        return tw_broke_protocol(error, "a malformed description of a device");
+    }
+    tw_escape(info->name, sizeof info->name, ready->name);
+    tw_escape(info->description, sizeof info->description, ready->description);
+    tw_escape(info->ggml, sizeof info->ggml, ready->ggml);
+    info->alignment = ready->alignment;
+    info->max_buffer = ready->max_buffer;
+    info->exact_sizes = ready->exact_sizes;
+    info->opaque_weights = ready->opaque_weights;
+    info->free_bytes = ready->free_bytes;
+    info->total_bytes = ready->total_bytes;
+    return tw_vocabulary_from_message(&info->vocabulary, ready, error);
+}
+
+// The commands that will be replayed name ops and types by number.
+static bool understands(const tw_vocabulary *had, const tw_vocabulary *has, tw_error *error) {
+    for (uint32_t i = 0; i < had->op_count; i++) {
+        const tw_op_info *old = &had->ops[i], *new = &has->ops[i];
+        if (old->revision && (i >= has->op_count || strcmp(old->name, new->name) != 0 ||
+                              old->revision != new->revision || old->params > new->params)) {
+            return tw_fail(error, TW_UNSUPPORTED, "its engine lacks %s, or has another revision of it than before",
+                           old->name);
+        }
+    }
+    for (uint32_t i = 0; i < had->type_count; i++) {
+        const tw_type_info *old = &had->types[i], *new = &has->types[i];
+        if (old->block_elements &&
+            (i >= has->type_count || strcmp(old->name, new->name) != 0 || old->block_bytes != new->block_bytes ||
+             old->block_elements != new->block_elements)) {
+            return tw_fail(error, TW_UNSUPPORTED, "it lacks the type %s", old->name);
+        }
+    }
+    const uint32_t lacking = had->forms & ~has->forms & TW_ALL_FORMS;
+    return !lacking || tw_fail(error, TW_UNSUPPORTED, "it lacks ops %s", tw_form_text(lacking));
+}
+
+bool tw_computes_alike(const tw_remote_info *a, const tw_remote_info *b) {
+    return strcmp(a->description, b->description) == 0 && strcmp(a->ggml, b->ggml) == 0;
+}
+
+bool tw_check_successor(const tw_remote_info *earlier, const tw_remote_info *successor, tw_error *error) {
+    const bool pads_alike = successor->exact_sizes || (!earlier->exact_sizes && tw_computes_alike(earlier, successor));
+    if (successor->alignment > earlier->alignment || !pads_alike ||
+        successor->opaque_weights > earlier->opaque_weights) {
+        return tw_fail(error, TW_UNSUPPORTED, "its %s lays tensors out in another way", successor->name);
+    }
+    return understands(&earlier->vocabulary, &successor->vocabulary, error);
+}
+
+// The native engines of the first release have no type of one byte. ggml pads its buffers to an even size.
+tw_tensor tw_whole_buffer(const tw_remote_info *info, uint32_t buffer, uint64_t size, uint32_t usage) {
+    const int bytes = tw_vocabulary_find_type(&info->vocabulary, "i8");
+    const bool has_bytes = bytes >= 0 && info->vocabulary.types[bytes].block_elements;
+    const int type = has_bytes ? bytes : tw_vocabulary_find_type(&info->vocabulary, "f16");
+    tw_tensor tensor;
+    tw_tensor_init_flat(&tensor, buffer, (uint32_t)type, has_bytes ? 1 : 2, size);
+    tensor.usage = usage;
+    return tensor;
+}

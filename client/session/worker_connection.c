@@ -1,0 +1,246 @@
+#include "client/session/worker_connection.h"
+
+#include <string.h>
+
+#include "core/memory.h"
+#include "proto/backlog.h"
+
+#define GOODBYE_TIME (200 * TW_MILLISECOND)
+#define MESSAGES_PER_TURN 64
+#define NOT_DIALLED UINT64_MAX
+
+struct tw_worker_connection {
+    const tw_runtime *runtime;
+    const tw_transport *transport;
+    const tw_settings *settings;
+    tw_counts *counts;
+    void *context;
+    uint8_t resume_token[TW_TOKEN_BYTES];
+    uint64_t attempt;
+
+    tw_address place;
+    tw_connection connection;
+    bool is_spent; // The connection has ended, and all that came through it has been received.
+    tw_backlog backlog;
+    tw_receipts receipts;
+    tw_arena arena;
+
+    int64_t silence;
+    bool is_executor_suspended;
+    int64_t patience; // the silence on one connection after which another is tried
+    int64_t silence_when_dialled;
+    uint64_t receipts_when_dialled;
+};
+
+bool tw_worker_connection_new(tw_worker_connection **created, tw_platform platform, const tw_settings *settings,
+                              tw_counts *counts, tw_error *error) {
+    tw_worker_connection *self = *created = tw_new(tw_worker_connection);
+    if (!self) {
+        return tw_fail_memory(error);
+    }
+    self->runtime = platform.runtime;
+    self->transport = platform.transport;
+    self->settings = settings;
+    self->counts = counts;
+    tw_worker_connection_reset(self);
+    return tw_random_bytes(self->resume_token, sizeof self->resume_token, error) &&
+           self->transport->open_context(&self->context, error);
+}
+
+void tw_worker_connection_free(tw_worker_connection *self) {
+    if (self) {
+        self->transport->disconnect(&self->connection);
+        self->transport->close_context(self->context);
+        tw_backlog_clear(&self->backlog);
+        tw_arena_free(&self->arena);
+        free(self);
+    }
+}
+
+// ---- Connecting
+
+bool tw_worker_connection_dial(tw_worker_connection *self, const tw_address *place, int64_t timeout, tw_error *error) {
+    tw_keyring keyring;
+    tw_connection connection;
+    if (!tw_settings_load_keys(self->settings, &keyring, error) ||
+        !self->transport->connect(&connection, self->context, place, &keyring, 0, timeout, error)) {
+        return false;
+    }
+    self->transport->disconnect(&self->connection);
+    self->connection = connection;
+    self->is_spent = false;
+    memmove(&self->place, place, sizeof *place);
+    return true;
+}
+
+bool tw_worker_connection_redial(tw_worker_connection *self, int64_t pause, tw_error *error) {
+    const int64_t start = self->runtime->now(), left = tw_longest_absence(self->settings) - self->silence;
+    self->runtime->sleep(pause);
+    const bool dialled = tw_worker_connection_dial(self, &self->place, TW_MIN(left, TW_REDIAL_TIMEOUT), error);
+    self->silence += TW_MIN(self->runtime->now() - start, 2 * TW_REDIAL_TIMEOUT);
+    self->silence_when_dialled = self->silence;
+    self->receipts_when_dialled = self->receipts.count;
+    return dialled;
+}
+
+const tw_address *tw_worker_connection_place(const tw_worker_connection *self) {
+    return &self->place;
+}
+
+int64_t tw_worker_connection_say_hello(tw_worker_connection *self, tw_hello_kind kind, const char *ggml) {
+    Tw__Hello hello = TW__HELLO__INIT;
+    hello.protocol = TW_PROTOCOL;
+    hello.release = TW_VERSION;
+    hello.ggml = (char *)ggml;
+    if (kind != TW_HELLO_PLAIN) {
+        hello.ticket = (ProtobufCBinaryData){TW_TOKEN_BYTES, self->resume_token};
+        hello.attempt = ++self->attempt;
+        hello.grace_ms = (uint32_t)((self->settings->timeout + TW_REDIAL_TIMEOUT) / TW_MILLISECOND);
+        hello.resume = kind == TW_HELLO_RESUME;
+        hello.received = self->receipts.count;
+    }
+    const int64_t now = self->runtime->now();
+    self->counts->messages += tw_transport_tell(self->transport, &self->connection, &TW_ENVELOPE(HELLO, hello, &hello));
+    return now;
+}
+
+void tw_worker_connection_set_resumable(tw_worker_connection *self, bool resumable) {
+    self->backlog.keeps = resumable;
+}
+
+bool tw_worker_connection_resume(tw_worker_connection *self, uint64_t received, tw_error *error) {
+    return tw_backlog_resume(&self->backlog, received, error);
+}
+
+void tw_worker_connection_reset(tw_worker_connection *self) {
+    tw_backlog_clear(&self->backlog);
+    self->receipts = (tw_receipts){0};
+    self->is_executor_suspended = false;
+    self->patience = tw_patience(self->settings->timeout);
+    self->silence_when_dialled = 0;
+    self->receipts_when_dialled = NOT_DIALLED;
+}
+
+void tw_worker_connection_say_goodbye(tw_worker_connection *self) {
+    const Tw__Envelope goodbye = TW_ENVELOPE(GOODBYE, goodbye, &(Tw__Nothing)TW__NOTHING__INIT);
+    if (self->connection.socket && tw_transport_tell(self->transport, &self->connection, &goodbye)) {
+        self->transport->linger(&self->connection, GOODBYE_TIME);
+    }
+    self->transport->disconnect(&self->connection);
+}
+
+// ---- Messages
+
+bool tw_worker_connection_add(tw_worker_connection *self, tw_packed_message message, tw_error *error) {
+    self->counts->bytes_sent += message.envelope_size + message.payload_size;
+    return tw_backlog_add(&self->backlog, message.envelope, message.envelope_size, message.payload,
+                          message.payload_size, error);
+}
+
+// A send fails only once the connection has ended, and the worker's last message may then tell why. So this leaves it
+// to the receiving side to report the end.
+void tw_worker_connection_flush(tw_worker_connection *self, size_t together) {
+    for (tw_frames *frames; (frames = tw_backlog_next(&self->backlog)); tw_backlog_mark_sent(&self->backlog)) {
+        const bool more = self->backlog.unsent_count > 1 && self->backlog.unsent_count <= together;
+        if (!self->transport->send(&self->connection, frames, more)) {
+            return;
+        }
+        self->counts->messages += !more;
+    }
+}
+
+uint64_t tw_worker_connection_acknowledge(tw_worker_connection *self) {
+    return self->backlog.keeps ? tw_receipts_acknowledge(&self->receipts).received : 0;
+}
+
+bool tw_worker_connection_has_input(tw_worker_connection *self) {
+    return self->transport->has_input(&self->connection);
+}
+
+bool tw_worker_connection_wait(tw_worker_connection *self, tw_alarm *alarm, tw_mutex *lock) {
+    if (tw_worker_connection_has_input(self) || self->transport->has_ended(&self->connection)) {
+        return false;
+    }
+    const int64_t start = self->runtime->now();
+    const int64_t nap = TW_MIN(TW_HEARTBEAT_INTERVAL, TW_MAX(self->settings->timeout - self->silence, 0));
+    tw_unlock(lock);
+    const bool has_timer_expired = self->transport->wait(&self->connection, alarm, start + nap);
+    tw_lock(lock);
+    // If the sleep took longer than it should have, this process was suspended or the machine slept.
+    self->silence += TW_MIN(self->runtime->now() - start, nap + TW_MILLISECOND);
+    return has_timer_expired;
+}
+
+// A heartbeat that is lost with its connection does no harm, because the next Hello has the same count.
+static void note_receipt(tw_worker_connection *self, const Tw__Envelope *envelope, tw_frames *frames) {
+    const bool is_heartbeat = envelope->body_case == TW__ENVELOPE__BODY_HEARTBEAT;
+    self->is_executor_suspended = is_heartbeat && envelope->heartbeat->suspended;
+    self->silence = self->is_executor_suspended ? self->silence : 0;
+    self->silence_when_dialled = 0;
+    if (tw_receipts_note(&self->receipts, envelope, frames) || (is_heartbeat && self->receipts.unacknowledged_cost)) {
+        Tw__Heartbeat heartbeat = tw_receipts_acknowledge(&self->receipts);
+        if (self->backlog.keeps) {
+            tw_transport_tell(self->transport, &self->connection, &TW_ENVELOPE(HEARTBEAT, heartbeat, &heartbeat));
+        }
+    }
+}
+
+bool tw_worker_connection_receive(tw_worker_connection *self, tw_envelope_handler *handle, void *context,
+                                  tw_error *error) {
+    tw_frames frames;
+    tw_frames_init(&frames);
+    bool going = true;
+    size_t taken = 0;
+    for (; going && taken < MESSAGES_PER_TURN && self->transport->receive(&self->connection, &frames); taken++) {
+        const size_t payload_size = zmq_msg_size(&frames.payload);
+        self->counts->bytes_received += zmq_msg_size(&frames.envelope) + payload_size;
+        const Tw__Envelope *envelope = tw_frames_decode(&frames, &self->arena, error);
+        if (envelope && envelope->body_case == TW__ENVELOPE__BODY_HEARTBEAT) {
+            going =
+                !self->backlog.keeps || tw_backlog_acknowledge(&self->backlog, envelope->heartbeat->received, error);
+        } else {
+            going = envelope && handle(context, envelope, zmq_msg_data(&frames.payload), payload_size, error);
+        }
+        if (going) {
+            note_receipt(self, envelope, &frames);
+        }
+    }
+    tw_frames_close(&frames);
+    // The end is looked at first, because a last message may arrive between the two questions.
+    self->is_spent = !taken && self->transport->has_ended(&self->connection) && !tw_worker_connection_has_input(self);
+    return going;
+}
+
+// ---- Silence
+
+tw_connection_health tw_worker_connection_check(tw_worker_connection *self, int64_t limit, bool can_redial,
+                                                tw_error *trouble) {
+    const bool is_late = self->silence >= limit;
+    if (self->is_spent) {
+        tw_error_set(trouble, TW_UNAVAILABLE, "the connection was lost: the worker was stopped, or the network failed");
+        return TW_CONNECTION_BROKEN;
+    }
+    if (can_redial && !self->is_executor_suspended &&
+        (is_late || self->silence - self->silence_when_dialled >= self->patience)) {
+        // A link that is merely slow looks silent while a large frame crosses it. So the patience grows with each new
+        // connection through which nothing has arrived.
+        self->patience *= self->receipts.count == self->receipts_when_dialled ? 2 : 1;
+        tw_error_set(trouble, TW_UNAVAILABLE, "the connection has fallen silent");
+        return TW_CONNECTION_BROKEN;
+    }
+    if (is_late) {
+        tw_error_set(trouble, TW_UNAVAILABLE, "%s for %g s (TENSORWIRE_TIMEOUT)",
+                     self->is_executor_suspended ? "its executor has been suspended" : "no sign of life",
+                     (double)limit / (double)TW_SECOND);
+        return TW_CONNECTION_TIMED_OUT;
+    }
+    return TW_CONNECTION_ALIVE;
+}
+
+int64_t tw_worker_connection_silence(const tw_worker_connection *self) {
+    return self->silence;
+}
+
+void tw_worker_connection_set_silence(tw_worker_connection *self, int64_t silence) {
+    self->silence = self->silence_when_dialled = silence;
+}

@@ -1,0 +1,30 @@
+// What all sessions of a worker share. The network, the clock and the way to start executors are passed in, so that the
+// simulation can replace them.
+#pragma once
+
+#include <sys/types.h>
+
+#include "core/runtime.h"
+#include "proto/transport.h"
+#include "worker/channel.h"
+#include "worker/front/vitals.h"
+
+// How executor processes are started and watched. The last two are like waitpid() and kill().
+typedef struct {
+    bool (*start)(void *launcher, const tw_channel *channel, pid_t *process, tw_error *error);
+    pid_t (*wait)(pid_t process, int *status, int options);
+    int (*kill)(pid_t process, int signal);
+    void *launcher;
+} tw_process_calls;
+
+typedef struct {
+    const tw_runtime *runtime;
+    tw_port port;
+    void *route_context; // the transport's context for connections to other workers
+    tw_keyring keyring;
+    tw_process_calls processes;
+
+    tw_survey survey;
+    tw_usage_table *usage_table;
+    tw_tally tally;
+} tw_front_context;

@@ -1,0 +1,210 @@
+#include "worker/front/executor.h"
+
+#include <inttypes.h>
+#include <signal.h>
+#include <sys/wait.h>
+
+#include "core/memory.h"
+#include "worker/front/inlet.h"
+#include "worker/spawn.h"
+
+#define RECORDS_PER_TURN 4 // so that one session's output does not hold up the others
+
+typedef struct {
+    uint64_t next_sequence;
+    tw_inlet batches;
+    tw_inlet deliveries;
+} device_input;
+
+struct tw_executor {
+    const tw_front_context *context;
+    uint32_t client_slot;
+    pid_t process;
+    tw_executor_state state;
+    tw_channel channel;
+    uint32_t epoch;
+    device_input inputs[TW_MAX_DEVICES];
+};
+
+static void clear_inputs(tw_executor *self) {
+    for (size_t device = 0; device < self->channel.device_count; device++) {
+        tw_inlet_clear(&self->inputs[device].batches);
+        tw_inlet_clear(&self->inputs[device].deliveries);
+        self->inputs[device] = (device_input){
+            .next_sequence = 1,
+            .batches = {.ring = &self->channel.rings[device][TW_RING_BATCHES], .limit = TW_WINDOW_BYTES},
+            .deliveries = {.ring = &self->channel.rings[device][TW_RING_DELIVERIES], .limit = TW_DELIVERY_BYTES},
+        };
+    }
+}
+
+bool tw_executor_new(tw_executor **executor, const tw_front_context *context, const tw_briefing *briefing,
+                     tw_error *error) {
+    tw_executor *self = *executor = tw_new(tw_executor);
+    if (!self) {
+        return tw_fail_memory(error);
+    }
+    self->context = context;
+    self->client_slot = briefing->client_slot;
+    const bool created = tw_channel_create(&self->channel, briefing, error);
+    clear_inputs(self);
+    return created;
+}
+
+bool tw_executor_start(tw_executor *self, pid_t *process, tw_error *error) {
+    const tw_process_calls *processes = &self->context->processes;
+    const bool started = processes->start(processes->launcher, &self->channel, &self->process, error);
+    *process = self->process;
+    return started;
+}
+
+void tw_executor_free(tw_executor *self) {
+    if (self) {
+        clear_inputs(self);
+        tw_channel_close(&self->channel);
+        free(self);
+    }
+}
+
+int tw_executor_wake_fd(const tw_executor *self) {
+    return self->channel.wake_fd;
+}
+
+// ---- The process
+
+static tw_executor_state state_after(int wait_status) {
+    return WIFSTOPPED(wait_status)     ? TW_EXECUTOR_SUSPENDED
+           : WIFCONTINUED(wait_status) ? TW_EXECUTOR_RUNNING
+                                       : TW_EXECUTOR_EXITED;
+}
+
+bool tw_executor_reap(tw_executor *self, tw_error *cause, bool *was_killed) {
+    int status;
+    if (self->state == TW_EXECUTOR_EXITED ||
+        self->context->processes.wait(self->process, &status, WNOHANG | WUNTRACED | WCONTINUED) != self->process) {
+        return false;
+    }
+    self->state = state_after(status);
+    if (self->state != TW_EXECUTOR_EXITED) {
+        return false;
+    }
+    tw_usage_table_vacate(self->context->usage_table, self->client_slot);
+    const bool has_reason = tw_executor_has_given_up(self, cause);
+    if (!has_reason) {
+        tw_describe_exit(status, cause);
+    }
+    *was_killed = !has_reason && WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL;
+    return true;
+}
+
+tw_executor_state tw_executor_get_state(const tw_executor *self) {
+    return self->state;
+}
+
+bool tw_executor_has_given_up(const tw_executor *self, tw_error *reason) {
+    return tw_channel_exit_reason(&self->channel, reason);
+}
+
+void tw_executor_rewind(tw_executor *self) {
+    clear_inputs(self);
+    self->epoch = tw_channel_rewind(&self->channel);
+}
+
+void tw_executor_stop(tw_executor *self) {
+    tw_channel_end(&self->channel);
+    tw_channel_wake_front(&self->channel);
+    clear_inputs(self);
+}
+
+void tw_executor_kill(tw_executor *self) {
+    if (self->state != TW_EXECUTOR_EXITED) {
+        self->context->processes.kill(self->process, SIGKILL);
+    }
+}
+
+// ---- Messages
+
+static device_input *find_input(tw_executor *self, uint32_t device, tw_error *error) {
+    if (device >= self->channel.device_count) {
+        tw_error_set(error, TW_INVALID, "there is no device %" PRIu32, device);
+        return NULL;
+    }
+    return &self->inputs[device];
+}
+
+bool tw_executor_put_batch(tw_executor *self, const Tw__Batch *batch, tw_frames *frames, tw_error *error) {
+    device_input *input = find_input(self, batch->device, error);
+    if (!input) {
+        return false;
+    }
+    if (batch->sequence != input->next_sequence) {
+        return tw_fail(error, TW_INVALID, "command %" PRIu64 " came where %" PRIu64 " was due", batch->sequence,
+                       input->next_sequence);
+    }
+    input->next_sequence += batch->count;
+    if (!tw_inlet_put(&input->batches, zmq_msg_data(&frames->envelope), zmq_msg_size(&frames->envelope),
+                      zmq_msg_data(&frames->payload), zmq_msg_size(&frames->payload), error)) {
+        return false;
+    }
+    tw_channel_wake_queue(&self->channel, batch->device);
+    return true;
+}
+
+bool tw_executor_put_delivery(tw_executor *self, uint32_t device, const void *envelope, size_t envelope_size,
+                              const void *payload, size_t payload_size, tw_error *error) {
+    device_input *input = find_input(self, device, error);
+    if (!input || !tw_inlet_put(&input->deliveries, envelope, envelope_size, payload, payload_size, error)) {
+        return false;
+    }
+    tw_channel_wake_queue(&self->channel, device);
+    return true;
+}
+
+// Output from before the last rewind is dropped.
+static tw_transfer_result transfer_for(tw_executor *self, size_t device, tw_forwarder *forward, void *context) {
+    bool wake = tw_inlet_advance(&self->inputs[device].batches);
+    wake |= tw_inlet_advance(&self->inputs[device].deliveries);
+
+    tw_ring *output = &self->channel.rings[device][TW_RING_OUTPUT];
+    tw_transfer_result result = TW_UNFINISHED;
+    for (int turn = 0; turn < RECORDS_PER_TURN && result == TW_UNFINISHED; turn++) {
+        tw_record record;
+        const uint8_t *payload = tw_ring_peek(output, &record);
+        if (!payload) {
+            result = TW_DRAINED;
+        } else if (record.epoch == self->epoch && !forward(context, &record, payload)) {
+            result = TW_BLOCKED;
+        } else {
+            wake |= tw_ring_consume(output, &record);
+        }
+    }
+    if (wake) {
+        tw_channel_wake_queue(&self->channel, device);
+    }
+    return result;
+}
+
+tw_transfer_result tw_executor_transfer(tw_executor *self, tw_forwarder *forward, void *context) {
+    tw_transfer_result worst = TW_DRAINED;
+    for (size_t device = 0; device < self->channel.device_count; device++) {
+        const tw_transfer_result result = transfer_for(self, device, forward, context);
+        worst = TW_MAX(worst, result);
+    }
+    return worst;
+}
+
+bool tw_executor_has_work(const tw_executor *self) {
+    bool any = false;
+    for (size_t device = 0; device < self->channel.device_count; device++) {
+        any |= self->inputs[device].batches.waiting.count || !tw_ring_is_empty(self->inputs[device].batches.ring);
+    }
+    return any;
+}
+
+bool tw_executor_has_output(const tw_executor *self) {
+    bool any = false;
+    for (size_t device = 0; device < self->channel.device_count; device++) {
+        any |= !tw_ring_is_empty(&self->channel.rings[device][TW_RING_OUTPUT]);
+    }
+    return any;
+}
