@@ -10,6 +10,7 @@ target_link_options(real_ggml INTERFACE LINKER:--allow-shlib-undefined,--disable
 
 add_subdirectory(backends)
 add_subdirectory(ggml)
+add_subdirectory(simulation)
 if(TW_SANITIZE AND NOT TW_FUZZ AND CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
     add_subdirectory(emulation)
 endif()

@@ -1,0 +1,12 @@
+// The client's disk, in memory.
+#pragma once
+
+#include "client/disk.h"
+
+extern const tw_disk tw_sim_disk;
+
+// Empties the disk, and gives it room again. All its files must have been closed.
+void tw_sim_disk_reset(void);
+
+// From now on, every write fails.
+void tw_sim_disk_fill(void);

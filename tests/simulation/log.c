@@ -1,0 +1,56 @@
+#include "tests/simulation/log.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "core/log.h"
+#include "tests/simulation/scheduler.h"
+
+static bool is_printing;
+
+static struct {
+    const char *name;
+    const char *text;
+    size_t count;
+} events[] = {
+    {.name = "sessions resumed", .text = "by resuming"},
+    {.name = "routes resumed", .text = "reconnected to worker"},
+    {.name = "rebuilds", .text = "replayed runs"},
+    {.name = "  of them from a checkpoint", .text = "KiB of a checkpoint"},
+    {.name = "  of them on a spare", .text = "on the spare"},
+    {.name = "routes relayed", .text = "activations are relayed"},
+    {.name = "checkpoints", .text = "is complete"},
+    {.name = "full disks", .text = "from now on: cannot write"},
+    {.name = "full journals", .text = "(TENSORWIRE_JOURNAL), so"},
+};
+
+void tw_sim_log_set_printing(bool printing) {
+    is_printing = printing;
+}
+
+void log_line(tw_log_level level, const char *format, ...) __asm__("__wrap_tw_log") TW_PRINTF(2);
+
+void log_line(tw_log_level level, const char *format, ...) {
+    char line[1024];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(line, sizeof line, format, arguments);
+    va_end(arguments);
+    for (size_t i = 0; i < TW_COUNT(events); i++) {
+        events[i].count += strstr(line, events[i].text) != NULL;
+    }
+    if (is_printing) {
+        printf("%11.6f host%u %s%s\n", (double)tw_sim_now() / (double)TW_SECOND, tw_sim_current_host()->number,
+               level == TW_LOG_ERROR ? "error: " : "", line);
+    }
+}
+
+bool tw_sim_log_report(void) {
+    bool has_all = true;
+    for (size_t i = 0; i < TW_COUNT(events); i++) {
+        printf("%8zu %s\n", events[i].count, events[i].name);
+        has_all &= events[i].count != 0;
+    }
+    return has_all;
+}

@@ -1,0 +1,10 @@
+// The linker sends the product's log here. Lines are printed with their simulated time and host, if at all. Those that
+// report a recovery are counted, so that a simulation which exercised nothing cannot pass.
+#pragma once
+
+#include "core/base.h"
+
+void tw_sim_log_set_printing(bool printing);
+
+// Prints how often each kind of recovery has happened, and returns whether all have.
+bool tw_sim_log_report(void);

@@ -1,0 +1,253 @@
+// tw-simulation drives the real client and the real sessions of several workers through seeded faults, in simulated
+// time.
+//
+// Each seed chooses a cluster and a workload, and runs it twice: once undisturbed, and once with faults. It checks that
+// every read gives the same bytes both times, that no request is stuck, and that the client fails only after a fault
+// that it cannot survive.
+#include <fcntl.h>
+#include <ftw.h>
+#include <inttypes.h>
+#include <sys/mman.h>
+
+#include "core/map.h"
+#include "core/memory.h"
+#include "core/random.h"
+#include "core/text.h"
+#include "tests/core/checks.h"
+#include "tests/core/scratch.h"
+#include "tests/simulation/disk.h"
+#include "tests/simulation/faults.h"
+#include "tests/simulation/log.h"
+#include "tests/simulation/workload.h"
+
+#define STEPS 200
+#define REPEATED_SEEDS 16 // One seed in this many runs a third time, to show that it replays exactly.
+
+static const char USAGE[] =
+    "Usage: tw-simulation --faults N [--from SEED]   runs seeds until N faults have been injected\n"
+    "       tw-simulation --seed SEED                replays one seed, with its log\n";
+
+static const uint8_t *model;
+
+static struct {
+    uint64_t seed;
+    tw_sim_site site;
+    tw_settings settings;
+    tw_address spare;
+    tw_path caches[TW_SIM_HOSTS];
+    tw_bytes expected; // a hash of each read of the undisturbed run
+} scenario;
+
+static struct run {
+    bool has_faults;
+    bool is_loaded;
+    bool is_over;
+    bool wants_round_trip;
+    size_t steps;
+    size_t reads;
+    size_t faults;
+    bool has_failed;
+    bool is_disturbing;
+} run;
+
+// ---- The scenario
+
+static void choose_scenario(uint64_t seed) {
+    uint64_t random = seed * 3;
+    scenario.seed = seed;
+    scenario.expected.size = 0;
+    tw_sim_site *site = &scenario.site;
+    site->worker_count = 2 + (uint32_t)(tw_random(&random) % 3);
+    site->has_spare = tw_random(&random) % 3 == 0;
+    site->timeout = tw_random(&random) % 2 ? 30 * TW_SECOND : 60 * TW_SECOND;
+    site->may_be_fatal = tw_random(&random) % 4 == 0;
+    for (uint32_t host = 1; host < TW_SIM_HOSTS; host++) {
+        char name[32];
+        tw_format(name, sizeof name, "caches/%u", host);
+        scenario.caches[host] = tw_scratch(name);
+        const uint32_t devices = host > site->worker_count || tw_random(&random) % 3 == 0 ? 2 : 1;
+        site->workers[host] = (tw_sim_worker_setup){
+            host, devices, (tw_sim_cache)(tw_random(&random) % TW_SIM_CACHE_KINDS), scenario.caches[host].text};
+    }
+    scenario.spare = tw_sim_address(site->worker_count + 1);
+    scenario.settings = (tw_settings){
+        .timeout = site->timeout,
+        .insecure = true,
+        .recovery = true,
+        .spares = site->has_spare ? scenario.spare.text : NULL,
+        .checkpoint_interval = (10 * TW_MILLISECOND) << tw_random(&random) % 9,
+        .journal_limit = site->may_be_fatal && tw_random(&random) % 4 == 0 ? 16 * TW_KIB : 4 * TW_GIB,
+    };
+}
+
+static bool may_fail(void) {
+    return run.has_faults && (tw_sim_had_fatal_fault() || scenario.settings.journal_limit < TW_GIB);
+}
+
+// ---- The program
+
+static void check_read(const void *bytes, size_t size) {
+    const uint64_t hash = tw_hash(0, bytes, size);
+    if (!run.has_faults) {
+        TW_INSIST(tw_bytes_append(&scenario.expected, &hash, sizeof hash));
+    } else if (((const uint64_t *)scenario.expected.data)[run.reads] != hash) {
+        tw_sim_fail("read %zu, of %zu bytes, differs from that of the undisturbed run", run.reads, size);
+    }
+    run.reads++;
+}
+
+static bool list_no_model(const char *path, tw_model_visitor *visit, void *context) {
+    (void)path, (void)visit, (void)context;
+    return false;
+}
+
+static bool work(tw_workload *workload, tw_error *error) {
+    run.is_loaded = true;
+    bool going = tw_workload_load(workload, error);
+    for (; going && run.steps < STEPS; run.steps++) {
+        const bool synchronizes = run.wants_round_trip;
+        going = (!synchronizes || tw_workload_synchronize(workload, error)) && tw_workload_step(workload, error);
+        run.wants_round_trip &= !synchronizes;
+    }
+    return going && tw_workload_finish(workload, error);
+}
+
+static void *run_program(void *argument) {
+    const tw_cluster_setup setup = {
+        &scenario.settings, {&tw_sim_runtime, &tw_sim_transport, &tw_sim_disk}, "", true, list_no_model};
+    tw_cluster *cluster;
+    tw_error error;
+    TW_INSIST(tw_cluster_new(&cluster, &setup, &error));
+    for (uint32_t host = 1; host <= scenario.site.worker_count; host++) {
+        const tw_address address = tw_sim_address(host);
+        TW_INSIST(tw_cluster_add_worker(cluster, &address, &(tw_session *){0}, &error));
+    }
+    tw_workload *workload = tw_workload_new(&(tw_workload_setup){scenario.seed, cluster, model, check_read});
+    run.has_failed = !work(workload, &error);
+    if (run.has_failed && (!may_fail() || !strstr(error.message, "worker host"))) {
+        tw_sim_fail("the client has failed: %s", error.message);
+    }
+    tw_cluster_close(cluster);
+    tw_workload_free(workload);
+    tw_cluster_free(cluster);
+    run.is_over = true;
+    return argument;
+}
+
+// ---- The disturber and the watchman
+
+static bool has_made_steps(const void *steps) {
+    return run.is_over || (run.is_loaded && !run.wants_round_trip && run.steps >= *(const size_t *)steps);
+}
+
+// The round trip between two bursts shows that the recovery from the first is over.
+static void *disturb(void *argument) {
+    for (size_t steps = 0; tw_sim_block(has_made_steps, &steps, TW_NEVER) && !run.is_over;) {
+        run.faults += tw_sim_inject_faults();
+        run.wants_round_trip = true;
+        steps = run.steps + tw_sim_random(6);
+    }
+    run.is_disturbing = false;
+    return argument;
+}
+
+static bool has_moved_on(const void *steps) {
+    return run.is_over || run.steps != *(const size_t *)steps;
+}
+
+static bool is_quiet(const void *unused) {
+    (void)unused;
+    return !run.is_disturbing;
+}
+
+static void *direct(void *argument) {
+    tw_sim_network_start();
+    tw_sim_site_start(&scenario.site);
+    tw_sim_spawn(tw_sim_current_host(), "program", run_program, NULL);
+    if ((run.is_disturbing = run.has_faults)) {
+        tw_sim_spawn(tw_sim_current_host(), "disturber", disturb, NULL);
+    }
+    while (!run.is_over) {
+        if (!tw_sim_block(has_moved_on, &(size_t){run.steps}, tw_sim_now() + 10 * scenario.site.timeout)) {
+            tw_sim_fail("a request is stuck, in step %zu", run.steps);
+        }
+    }
+    tw_sim_block(is_quiet, NULL, TW_NEVER);
+    tw_sim_site_stop();
+    return argument;
+}
+
+static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *place) {
+    (void)status, (void)kind, (void)place;
+    return remove(path);
+}
+
+static uint64_t simulate(bool has_faults) {
+    run = (struct run){.has_faults = has_faults};
+    const uint64_t trace = tw_sim_run(scenario.seed, &(tw_sim_host){0}, direct, NULL);
+    tw_sim_network_stop();
+    tw_sim_workers_free();
+    tw_sim_disk_reset();
+    nftw(tw_scratch("caches").text, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
+    return trace;
+}
+
+// ---- Main
+
+static void map_model(void) {
+    uint64_t *values = tw_alloc(TW_SIM_MODEL_BYTES), random = 1;
+    for (size_t i = 0; i < TW_SIM_MODEL_BYTES / sizeof *values; i++) {
+        values[i] = tw_random(&random);
+    }
+    tw_scratch_write("model", values, TW_SIM_MODEL_BYTES);
+    free(values);
+    model = mmap(NULL, TW_SIM_MODEL_BYTES, PROT_READ, MAP_SHARED, open(tw_scratch("model").text, O_RDONLY), 0);
+    TW_INSIST(model != MAP_FAILED);
+    // Digests that one run remembers would change how the next one packs its batches.
+    setenv("XDG_CACHE_HOME", "/dev/null", 1);
+}
+
+static int replay(uint64_t seed) {
+    choose_scenario(seed);
+    simulate(false);
+    tw_sim_log_set_printing(true);
+    const uint64_t trace = simulate(true);
+    printf("seed %" PRIu64 " passes %zu faults, with the trace %016" PRIx64 "\n", seed, run.faults, trace);
+    return EXIT_SUCCESS;
+}
+
+static int run_seeds(uint64_t first, uint64_t wanted) {
+    uint64_t seed = first, faults = 0, reads = 0, failures = 0;
+    for (; faults < wanted; seed++) {
+        choose_scenario(seed);
+        simulate(false);
+        const uint64_t trace = simulate(true);
+        faults += run.faults;
+        reads += run.reads;
+        failures += run.has_failed;
+        if (seed % REPEATED_SEEDS == 0 && simulate(true) != trace) {
+            tw_sim_fail("it does not replay exactly");
+        }
+    }
+    printf("%8" PRIu64 " seeds\n%8" PRIu64 " faults\n%8" PRIu64 " reads that were checked\n%8" PRIu64
+           " clean failures after a fatal fault\n",
+           seed - first, faults, reads, failures);
+    if (!tw_sim_log_report() && wanted >= 10000) {
+        puts("Some kind of recovery never happened, so the simulation does not test it.");
+        return EXIT_FAILURE;
+    }
+    return EXIT_SUCCESS;
+}
+
+int main(int argc, char **argv) {
+    uint64_t number, first = 1;
+    const bool replays = argc == 3 && strcmp(argv[1], "--seed") == 0;
+    const bool has_first = argc == 5 && strcmp(argv[3], "--from") == 0 && tw_parse_number(argv[4], INT64_MAX, &first);
+    if (!(replays || ((argc == 3 || has_first) && strcmp(argv[1], "--faults") == 0)) ||
+        !tw_parse_number(argv[2], INT64_MAX, &number)) {
+        fputs(USAGE, stderr);
+        return 2;
+    }
+    map_model();
+    return replays ? replay(number) : run_seeds(first, number);
+}
