@@ -12,7 +12,8 @@ FN void add_eights(Eight first, Eight second, Row inputs, uint count, uint start
 }
 
 FN void add_products(Row first, Row second, Row inputs, uint count) {
-    if (is_float(first.type)) {
+    // A device with integer dot products brings quantized weights here only with one row of inputs.
+    if ((ALWAYS_HAS_DOTS && VARIANT > 1) || is_float(first.type)) {
         for (uint start = 8 * thread_group_rank(); start < depth(); start += 8 * args.row_threads) {
             add_eights(eight_floats(first, start, depth()), eight_floats(second, start, depth()), inputs, count, start);
         }

@@ -174,7 +174,11 @@ static uint32_t threads_for_streaming(const tw_gpu_traits *traits, const matmul 
 
 static void add_streamed(tw_builder *builder, tw_gpu_kernel kernel, const matmul *job) {
     const tw_tensor inputs = prepare_inputs(builder, kernel, job->inputs, false), *node = job->node;
-    const uint32_t together = job->ids ? 1 : tw_thread_group_size(node->ne[1], MOST_STREAMED);
+    // Decoding quantized weights into floats beside the sums of several rows takes more registers than AMD's GPUs have.
+    // With integer dot products, only a node that asks for precise inputs comes to that.
+    const bool decodes_to_floats =
+        builder->traits->has_dots && kernel == TW_KERNEL_MATVEC_FLOATS && tw_is_quantized(job->weights);
+    const uint32_t together = job->ids || decodes_to_floats ? 1 : tw_thread_group_size(node->ne[1], MOST_STREAMED);
     const int64_t thread_groups = tw_parts(node->ne[0], job->gates ? 1 : 2);
     const int64_t batches = tw_parts(node->ne[1], together) * node->ne[2] * node->ne[3];
     const uint32_t row_threads = TW_MAX(threads_for_streaming(builder->traits, job, thread_groups * batches), together);

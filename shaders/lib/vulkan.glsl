@@ -38,6 +38,8 @@ layout(constant_id = 7) const uint FRAGMENT_RIGHT = 16;
 layout(constant_id = 8) const uint FRAGMENT_LEFT = 16;
 layout(constant_id = 9) const uint FRAGMENT_DEPTH = 16;
 
+const bool ALWAYS_HAS_DOTS = false;
+
 layout(local_size_x_id = 0) in;
 
 layout(std430, binding = 0) uniform Arguments {

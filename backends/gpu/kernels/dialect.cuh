@@ -25,6 +25,7 @@ struct dialect : glsl {
     const uint first_workgroup;
     const uint OP = args.op;
 
+    CONSTANT bool ALWAYS_HAS_DOTS = true;
     CONSTANT uint FRAGMENT_RIGHT = 16, FRAGMENT_LEFT = 16, FRAGMENT_DEPTH = 16;
 
     FN dialect(const tw_kernel_arguments &arguments, uint first) : args(arguments), first_workgroup(first) {
