@@ -1,4 +1,4 @@
-// What an engine module offers to the executor. Everything passed in has been through core/validate.h.
+// What an engine module offers to the executor. Everything passed in has been through core/rules/validate.h.
 //
 // An engine is loaded once per process. Each device is used by one thread, and its calls take effect in the order in
 // which they were made; `run` may return before its work is done.

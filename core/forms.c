@@ -2,8 +2,8 @@
 
 #include <string.h>
 
-#include "core/rules/parameters.h"
-#include "core/rules/shape.h"
+#include "core/parameters.h"
+#include "core/shape.h"
 
 static const char *const TEXTS[] = {
     "with kv_rows",

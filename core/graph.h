@@ -64,6 +64,12 @@ typedef struct {
     uint64_t size;
 } tw_region;
 
+// The buffers that a client owns on one device.
+typedef struct {
+    const uint64_t *sizes; // by handle; 0 where there is no buffer
+    size_t count;
+} tw_buffer_sizes;
+
 // A leaf with no sources, no buffer and no shape.
 void tw_tensor_init(tw_tensor *tensor);
 

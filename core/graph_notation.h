@@ -2,7 +2,7 @@
 // their tables of small graphs.
 #pragma once
 
-#include "core/validate.h"
+#include "core/graph.h"
 
 #define TW_NOTATION_BUFFER 1
 

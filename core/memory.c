@@ -3,7 +3,7 @@
 #include <string.h>
 
 #ifdef TW_FAULT_INJECTION
-#include "tests/tools/allocation_faults.h"
+bool tw_allocation_must_fail(void); // The sanitizer build links it from tests/tools/allocation_faults.c.
 #else
 #define tw_allocation_must_fail() false
 #endif

@@ -1,7 +1,7 @@
 // Prints the enums that kernels need as GLSL, which has none.
 #include <stdio.h>
 
-#include "core/rules/parameters.h"
+#include "core/parameters.h"
 #include "core/vocabulary.h"
 
 #define PRINT(name) printf("const uint %s = %d;\n", #name, name);

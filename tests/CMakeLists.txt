@@ -10,7 +10,9 @@ target_link_options(real_ggml INTERFACE LINKER:--allow-shlib-undefined,--disable
 
 add_subdirectory(backends)
 add_subdirectory(ggml)
-add_subdirectory(simulation)
+if(NOT TW_SANITIZE_THREADS) # The simulation has only one real thread.
+    add_subdirectory(simulation)
+endif()
 if(TW_SANITIZE AND NOT TW_FUZZ AND CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
     add_subdirectory(emulation)
 endif()
@@ -89,10 +91,14 @@ add_custom_command(OUTPUT installed.stamp
 add_custom_target(installed ALL DEPENDS installed.stamp)
 
 # The sanitizer build runs the suites that feed it bad input or share a worker; llama.cpp's own runs need the fast one.
-# Every suite that is not named here runs on the fast build.
+# ThreadSanitizer likewise runs those whose clients are our own programs. Every suite that is not named here
+# runs on the fast build.
 set(only_sanitized allocation_faults guards resuming sharing)
 if(TW_SANITIZE)
     set(suites ${only_sanitized} kernel_trace keys plugin)
+elseif(TW_SANITIZE_THREADS)
+    set(suites guards plugin resuming sharing)
+    add_custom_target(threads-tests DEPENDS installed unit-tests tw-mutants tw-plugin-test tw-relay tw-workload mock-backend)
 else()
     file(GLOB suites CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/e2e e2e/test_*.py)
     list(TRANSFORM suites REPLACE "^test_(.*)\\.py$" "\\1")
@@ -106,7 +112,7 @@ foreach(suite IN LISTS suites)
 endforeach()
 
 # tests/run --quick adds these to the unit tests.
-if(NOT TW_SANITIZE)
+if(NOT TW_SANITIZE AND NOT TW_SANITIZE_THREADS)
     set_property(TEST e2e/commands e2e/plugin e2e/programs e2e/recovery e2e/releases_mixed e2e/speed
         APPEND PROPERTY LABELS quick)
 endif()
@@ -115,7 +121,7 @@ endif()
 if(TW_SANITIZE)
     set(suite emulated_gpu)
     set(setups 32_forwards 32_backwards 64_forwards 64_backwards worker)
-else()
+elseif(NOT TW_SANITIZE_THREADS)
     set(suite lavapipe)
     set(setups 4_lanes 8_lanes 16_lanes matrices)
 endif()

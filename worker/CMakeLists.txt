@@ -19,7 +19,7 @@ add_executable(rpc-executor executor/main.c)
 target_link_libraries(rpc-executor PRIVATE tw_executor)
 set_target_properties(rpc-executor PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${TW_PRIVATE_DIRECTORY})
 
-add_executable(rpc-worker main.c)
+add_executable(rpc-worker front/main.c)
 target_link_libraries(rpc-worker PRIVATE tw_front)
 add_dependencies(rpc-worker rpc-executor engine-native-cpu engine-reference)
 foreach(engine ggml native-cuda native-hip native-vulkan)

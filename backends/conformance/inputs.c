@@ -1,8 +1,8 @@
 #include "backends/conformance/inputs.h"
 
+#include "core/parameters.h"
 #include "core/random.h"
-#include "core/rules/parameters.h"
-#include "core/rules/shape.h"
+#include "core/shape.h"
 
 #define BLOCKS_DRAWN 61 // then a tensor repeats them in a random order, since drawing one takes many tries
 

@@ -5,7 +5,7 @@
 #include "core/forms.h"
 #include "core/memory.h"
 #include "core/passes/excerpt.h"
-#include "core/rules/shape.h"
+#include "core/shape.h"
 #include "core/text.h"
 
 #define GUARD 256   // bytes around each tensor, and their alignment

@@ -5,8 +5,8 @@
 #include <stdatomic.h>
 
 #include "backends/cpu/row.h"
+#include "core/parameters.h"
 #include "core/passes/plan.h"
-#include "core/rules/parameters.h"
 
 // A tensor of the graph, with addresses in place of handles and indices.
 typedef struct tw_operand {

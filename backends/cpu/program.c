@@ -7,7 +7,7 @@
 #include "backends/cpu/weights.h"
 #include "core/memory.h"
 #include "core/passes/passes.h"
-#include "core/rules/shape.h"
+#include "core/shape.h"
 
 #define WORTH_WAKING 65536 // elements of operands, below which threads would cost more than they save
 #define SCRATCH_ALIGNMENT 64

@@ -4,9 +4,9 @@
 #include <string.h>
 
 #include "backends/lowering/lower.h"
+#include "core/parameters.h"
 #include "core/passes/plan.h"
-#include "core/rules/parameters.h"
-#include "core/rules/shape.h"
+#include "core/shape.h"
 
 typedef struct {
     const tw_graph *graph;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "core/graph.h"
-#include "shaders/arguments.h"
+#include "shaders/lib/arguments.h"
 
 #define TW_SCRATCH UINT64_MAX // in place of a buffer's handle
 #define TW_GPU_ALIGNMENT 64   // of buffers, whose sizes are also rounded up to it: kernels load whole units of 16 bytes

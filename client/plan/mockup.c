@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "core/rules/parameters.h"
+#include "core/parameters.h"
 #include "core/text.h"
 
 #define ALIGNMENT 256

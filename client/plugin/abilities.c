@@ -18,12 +18,23 @@
 #define OPERANDS (TW_MAX_SOURCES + 1)
 #define MAX_SLACK (UINT64_C(1) << 48)
 
-typedef struct tw_ability {
+typedef struct {
     Tw__Support support;
     uint64_t slack;
     int64_t extents[OPERANDS][TW_MAX_DIMS];
     size_t next; // the next answer with this key, or 0
 } ability;
+
+struct tw_abilities {
+    ability *answers;
+    size_t count;
+    size_t capacity;
+    tw_map first_by_key;
+};
+
+tw_abilities *tw_abilities_new(void) {
+    return tw_new(tw_abilities);
+}
 
 // A node with its sources as leaves, the node last.
 typedef struct {
@@ -177,7 +188,7 @@ static const ability *ask(tw_remote *remote, question *asked) {
         tw_log(TW_LOG_DEBUG, "worker %s declines %s", tw_cluster_address(remote->row), given.refusal);
         return &malformed;
     }
-    const ability *answer = answered ? file_answer(&remote->abilities, asked, &given) : NULL;
+    const ability *answer = answered ? file_answer(remote->abilities, asked, &given) : NULL;
     if (!answer) {
         tw_session_fail_for_memory(session); // unless it has failed already
     }
@@ -185,7 +196,7 @@ static const ability *ask(tw_remote *remote, question *asked) {
 }
 
 static const ability *recall_or_ask(tw_remote *remote, question *asked, bool about_size) {
-    const ability *answer = recall(&remote->abilities, asked, about_size);
+    const ability *answer = recall(remote->abilities, asked, about_size);
     return answer ? answer : ask(remote, asked);
 }
 
@@ -323,6 +334,6 @@ uint64_t tw_remote_slack(tw_remote *remote, const struct ggml_tensor *tensor) {
 uint64_t tw_remote_known_slack(tw_remote *remote, const struct ggml_tensor *node) {
     question asked;
     const ability *answer =
-        may_need_slack(remote, node) && pose(remote, &asked, node) ? recall(&remote->abilities, &asked, true) : NULL;
+        may_need_slack(remote, node) && pose(remote, &asked, node) ? recall(remote->abilities, &asked, true) : NULL;
     return answer ? answer->slack : 0;
 }

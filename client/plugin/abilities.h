@@ -3,14 +3,11 @@
 #pragma once
 
 #include "client/plugin/op_map.h"
-#include "core/map.h"
 
-typedef struct {
-    struct tw_ability *answers;
-    size_t count;
-    size_t capacity;
-    tw_map first_by_key;
-} tw_abilities;
+typedef struct tw_abilities tw_abilities;
+
+// NULL when memory runs out. Release it with free(), if it has not been used.
+TW_MUST_CHECK tw_abilities *tw_abilities_new(void);
 
 // Whether the worker computes the node. Needs the remote's lock.
 bool tw_worker_supports(tw_remote *remote, const struct ggml_tensor *node);

@@ -162,7 +162,7 @@ static void return_handle(tw_remote *remote, uint32_t handle, bool allocated) {
         Tw__Release release = TW__RELEASE__INIT;
         release.buffer = handle;
         tw_cluster_command(remote->row, &TW_COMMAND(RELEASE, release, &release));
-        tw_programs_drop_users_of(&remote->programs, handle);
+        tw_programs_drop_users_of(remote->programs, handle);
     }
     remote->handles_in_use[(handle - 1) / 64] &= ~(UINT64_C(1) << (handle - 1) % 64);
     pthread_mutex_unlock(&remote->lock);

@@ -97,7 +97,13 @@ static bool supports_buffer_type(ggml_backend_dev_t device, ggml_backend_buffer_
 
 tw_remote *tw_remote_new(tw_cluster_device *row, size_t number, ggml_backend_reg_t registry) {
     tw_remote *remote = tw_new(tw_remote);
-    if (!remote || !(remote->read_ahead = tw_read_ahead_new(row))) {
+    if (!remote) {
+        return NULL;
+    }
+    if (!(remote->abilities = tw_abilities_new()) || !(remote->programs = tw_programs_new()) ||
+        !(remote->read_ahead = tw_read_ahead_new(row))) {
+        free(remote->abilities);
+        free(remote->programs);
         free(remote);
         return NULL;
     }

@@ -28,8 +28,8 @@ typedef struct tw_remote {
     uint64_t handles_in_use[TW_MAX_BUFFERS / 64];
     tw_map op_map; // This and the next belong to op_map.c.
     bool has_been_advised;
-    tw_abilities abilities;
-    tw_programs programs;
+    tw_abilities *abilities;
+    tw_programs *programs;
 } tw_remote;
 
 // A buffer's context.

@@ -27,8 +27,8 @@ struct tw_worker_connection {
 
     int64_t silence;
     bool is_executor_suspended;
-    int64_t patience; // the silence on one connection after which another is tried
-    int64_t silence_when_dialled;
+    int64_t quiet;    // since anything came through this connection, even a heartbeat that is no sign of life
+    int64_t patience; // the quiet after which another connection is tried
     uint64_t receipts_when_dialled;
 };
 
@@ -69,6 +69,7 @@ bool tw_worker_connection_dial(tw_worker_connection *self, const tw_address *pla
     self->transport->disconnect(&self->connection);
     self->connection = connection;
     self->is_spent = false;
+    self->quiet = 0;
     memmove(&self->place, place, sizeof *place);
     return true;
 }
@@ -78,7 +79,6 @@ bool tw_worker_connection_redial(tw_worker_connection *self, int64_t pause, tw_e
     self->runtime->sleep(pause);
     const bool dialled = tw_worker_connection_dial(self, &self->place, TW_MIN(left, TW_REDIAL_TIMEOUT), error);
     self->silence += TW_MIN(self->runtime->now() - start, 2 * TW_REDIAL_TIMEOUT);
-    self->silence_when_dialled = self->silence;
     self->receipts_when_dialled = self->receipts.count;
     return dialled;
 }
@@ -117,7 +117,6 @@ void tw_worker_connection_reset(tw_worker_connection *self) {
     self->receipts = (tw_receipts){0};
     self->is_executor_suspended = false;
     self->patience = tw_patience(self->settings->timeout);
-    self->silence_when_dialled = 0;
     self->receipts_when_dialled = NOT_DIALLED;
 }
 
@@ -167,7 +166,9 @@ bool tw_worker_connection_wait(tw_worker_connection *self, tw_alarm *alarm, tw_m
     const bool has_timer_expired = self->transport->wait(&self->connection, alarm, start + nap);
     tw_lock(lock);
     // If the sleep took longer than it should have, this process was suspended or the machine slept.
-    self->silence += TW_MIN(self->runtime->now() - start, nap + TW_MILLISECOND);
+    const int64_t slept = TW_MIN(self->runtime->now() - start, nap + TW_MILLISECOND);
+    self->silence += slept;
+    self->quiet += slept;
     return has_timer_expired;
 }
 
@@ -176,7 +177,7 @@ static void note_receipt(tw_worker_connection *self, const Tw__Envelope *envelop
     const bool is_heartbeat = envelope->body_case == TW__ENVELOPE__BODY_HEARTBEAT;
     self->is_executor_suspended = is_heartbeat && envelope->heartbeat->suspended;
     self->silence = self->is_executor_suspended ? self->silence : 0;
-    self->silence_when_dialled = 0;
+    self->quiet = 0;
     if (tw_receipts_note(&self->receipts, envelope, frames) || (is_heartbeat && self->receipts.unacknowledged_cost)) {
         Tw__Heartbeat heartbeat = tw_receipts_acknowledge(&self->receipts);
         if (self->backlog.keeps) {
@@ -220,8 +221,7 @@ tw_connection_health tw_worker_connection_check(tw_worker_connection *self, int6
         tw_error_set(trouble, TW_UNAVAILABLE, "the connection was lost: the worker was stopped, or the network failed");
         return TW_CONNECTION_BROKEN;
     }
-    if (can_redial && !self->is_executor_suspended &&
-        (is_late || self->silence - self->silence_when_dialled >= self->patience)) {
+    if (can_redial && (self->quiet >= self->patience || (is_late && !self->is_executor_suspended))) {
         // A link that is merely slow looks silent while a large frame crosses it. So the patience grows with each new
         // connection through which nothing has arrived.
         self->patience *= self->receipts.count == self->receipts_when_dialled ? 2 : 1;
@@ -242,5 +242,5 @@ int64_t tw_worker_connection_silence(const tw_worker_connection *self) {
 }
 
 void tw_worker_connection_set_silence(tw_worker_connection *self, int64_t silence) {
-    self->silence = self->silence_when_dialled = silence;
+    self->silence = silence;
 }

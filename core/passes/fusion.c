@@ -3,9 +3,9 @@
 #include <string.h>
 
 #include "core/memory.h"
+#include "core/parameters.h"
 #include "core/passes/passes.h"
-#include "core/rules/parameters.h"
-#include "core/rules/shape.h"
+#include "core/shape.h"
 
 typedef struct {
     uint32_t readers; // in this graph, whatever `uses` claims

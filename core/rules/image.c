@@ -1,5 +1,5 @@
 // Convolution, pooling and resampling. Kernels skip the part of a window that hangs over the edge of its image.
-#include "core/rules/parameters.h"
+#include "core/parameters.h"
 #include "core/rules/rules.h"
 
 #define WRONG_GEOMETRY "the sizes, strides, paddings and dilations must agree"

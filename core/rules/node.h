@@ -3,7 +3,7 @@
 
 #include "core/graph.h"
 
-// Every tensor up to `index` must have passed the generic checks of core/validate.c.
+// Every tensor up to `index` must have passed the generic checks of core/rules/validate.c.
 TW_MUST_CHECK bool tw_check_node(const tw_graph *graph, int32_t index, const tw_vocabulary *vocabulary, bool is_query,
                                  tw_error *error);
 

@@ -1,8 +1,8 @@
 // What each known op asks of its operands. A signature covers them one by one, and a rule how they fit together.
 #pragma once
 
-#include "core/rules/parameters.h"
-#include "core/rules/shape.h"
+#include "core/parameters.h"
+#include "core/shape.h"
 
 typedef struct {
     const tw_tensor *result;

@@ -16,7 +16,7 @@
 #extension GL_KHR_memory_scope_semantics : require
 #endif
 
-#include "shaders/arguments.h"
+#include "shaders/lib/arguments.h"
 #include "enums.glsl"
 
 #define FN

@@ -6,7 +6,7 @@
 #include "backends/conformance/inputs.h"
 #include "backends/lowering/lower.h"
 #include "core/memory.h"
-#include "core/rules/shape.h"
+#include "core/shape.h"
 #include "tests/backends/engines.h"
 #include "tests/backends/matmul_graph.h"
 #include "tests/suite.h"

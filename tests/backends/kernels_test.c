@@ -1,8 +1,8 @@
 // What a native device does with nodes that the conformance suite cannot put to ggml: bad ones, and newer ones.
 #include "backends/conformance/inputs.h"
 #include "core/memory.h"
-#include "core/rules/parameters.h"
-#include "core/rules/shape.h"
+#include "core/parameters.h"
+#include "core/shape.h"
 #include "core/text.h"
 #include "tests/backends/engines.h"
 #include "tests/core/mutate_graph.h"

@@ -2,7 +2,7 @@
 // every subset of its tensors.
 #include <string.h>
 
-#include "core/rules/shape.h"
+#include "core/shape.h"
 #include "tests/backends/engines.h"
 
 // Sets of types, as bits.

@@ -3,7 +3,7 @@
 #include "core/memory.h"
 #include "core/passes/excerpt.h"
 #include "core/passes/passes.h"
-#include "core/rules/shape.h"
+#include "core/shape.h"
 #include "tests/backends/engines.h"
 #include "tests/backends/fusable_graph.h"
 #include "tests/suite.h"

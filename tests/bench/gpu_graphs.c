@@ -1,6 +1,6 @@
 #include "tests/bench/gpu_graphs.h"
 
-#include "core/rules/shape.h"
+#include "core/shape.h"
 #include "tests/core/long_graph.h"
 
 #define MOST_COPIES 256

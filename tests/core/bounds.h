@@ -1,7 +1,7 @@
 // What the validator promises about memory, worked out again in arithmetic too wide to overflow.
 #pragma once
 
-#include "core/validate.h"
+#include "core/rules/validate.h"
 
 static inline bool tw_tensor_is_in_bounds(const tw_tensor *tensor, const tw_vocabulary *vocabulary,
                                           const tw_buffer_sizes *buffers) {

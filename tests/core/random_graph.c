@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "core/memory.h"
-#include "core/rules/shape.h"
+#include "core/shape.h"
 #include "core/text.h"
 #include "tests/suite.h"
 

@@ -1,7 +1,7 @@
 // Seeded graphs that are valid, and that ggml's CPU backend can run on any F32 data.
 #pragma once
 
-#include "core/validate.h"
+#include "core/rules/validate.h"
 
 #define TW_RANDOM_HANDLES 3 // handle 0 is no buffer
 

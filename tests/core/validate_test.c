@@ -1,4 +1,4 @@
-#include "core/validate.h"
+#include "core/rules/validate.h"
 
 #include <stdio.h>
 #include <string.h>

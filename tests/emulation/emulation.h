@@ -2,7 +2,7 @@
 #pragma once
 
 #include "core/base.h"
-#include "shaders/arguments.h"
+#include "shaders/lib/arguments.h"
 
 #ifdef __cplusplus
 extern "C" {

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "core/memory.h"
-#include "core/validate.h"
+#include "core/rules/validate.h"
 #include "proto/arena.h"
 #include "proto/encoding.h"
 #include "worker/executor/budget.h"

@@ -4,9 +4,9 @@
 #include "core/log.h"
 #include "core/memory.h"
 #include "core/passes/excerpt.h"
-#include "core/rules/shape.h"
+#include "core/rules/validate.h"
+#include "core/shape.h"
 #include "core/text.h"
-#include "core/validate.h"
 
 #define STAGING_HANDLE 1
 #define STAGING_ALIGNMENT 64

@@ -2,7 +2,7 @@
 #include <float.h>
 
 #include "backends/cpu/kernels/kernels.h"
-#include "core/rules/parameters.h"
+#include "core/parameters.h"
 
 // A row of the result is what the kernel sees in one place, channel by channel. The parameters are the strides, the
 // paddings and the dilations of both axes. A one-dimensional image is [width, channels, batch].

@@ -1,7 +1,7 @@
 #include "backends/ggml/bridge/constructors.h"
 
 #include "backends/ggml/bridge/api.h"
-#include "core/rules/parameters.h"
+#include "core/parameters.h"
 
 typedef union {
     int32_t integer;

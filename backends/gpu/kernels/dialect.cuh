@@ -4,7 +4,7 @@
 
 #include "backends/gpu/instances.h"
 #include "backends/gpu/kernels/glsl.cuh"
-#include "core/rules/parameters.h"
+#include "core/parameters.h"
 
 #define CONSTANT static constexpr
 #define UNROLL _Pragma("unroll")

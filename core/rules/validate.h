@@ -4,12 +4,6 @@
 #include "core/error.h"
 #include "core/graph.h"
 
-// The buffers that a client owns on one device.
-typedef struct {
-    const uint64_t *sizes; // by handle; 0 where there is no buffer
-    size_t count;
-} tw_buffer_sizes;
-
 // Checks types, shapes, references and each op's rules. With `buffers`, also that every tensor lies in one of them;
 // without, the graph is only a question about what a device can do. Takes time linear in the number of tensors.
 TW_MUST_CHECK bool tw_validate_graph(const tw_graph *graph, const tw_vocabulary *vocabulary,

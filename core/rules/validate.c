@@ -1,10 +1,10 @@
-#include "core/validate.h"
+#include "core/rules/validate.h"
 
 #include <inttypes.h>
 
 #include "core/forms.h"
 #include "core/rules/node.h"
-#include "core/rules/shape.h"
+#include "core/shape.h"
 
 // Strides that overlap, as in a broadcast, give a tensor more elements than the memory behind it could hold.
 #define MAX_OVERLAPPING_ELEMENTS INT32_MAX
