@@ -2,10 +2,12 @@
 
 import re
 import signal
+import time
+from pathlib import Path
 
 import pytest
 
-from tests.cluster import LLAMA, LLAMA_1, hosting, mock, rpc, seeing
+from tests.cluster import LLAMA, LLAMA_1, hosting, mock, rpc, seeing, wait_for
 from tests.e2e import llama
 from tests.e2e.llama import both_releases
 
@@ -17,13 +19,27 @@ def warnings_of(process):
     return re.findall(r"tensorwire: warning: (.*)", process.log)
 
 
+def interrupt_in_our_wait(client, link):
+    """llama.cpp's handler logs, so it deadlocks by itself if the signal finds the program inside its own logger."""
+    llama.wait_until_generating(client)
+    link.tell("stall")
+
+    def is_waiting():
+        before = client.output
+        time.sleep(0.1)
+        return client.output == before and ") S " in Path(f"/proc/{client.pid}/stat").read_text()
+
+    wait_for(is_waiting, "the program to wait for a token")
+    client.popen.send_signal(signal.SIGINT)
+
+
 @both_releases
 def test_ctrl_c_ends_a_generation(cluster, model):
-    workers = cluster.workers(2)
+    workers = [cluster.worker(), cluster.relay(cluster.worker().port)]
     for _ in range(3):
         client = llama.generate(cluster, model("DEEP"), workers, 4000)
-        llama.wait_until_generating(client)
-        client.popen.send_signal(signal.SIGINT)
+        interrupt_in_our_wait(client, workers[1])
+        workers[1].tell("resume")
         assert client.wait() == INTERRUPTED
 
 
@@ -31,9 +47,7 @@ def test_ctrl_c_ends_a_generation(cluster, model):
 def test_ctrl_c_does_not_wait_for_a_silent_worker(cluster, model):
     link = cluster.relay(cluster.worker().port)
     client = llama.generate(cluster, model("DEEP"), [link], 4000, env={"TENSORWIRE_TIMEOUT": 100_000})
-    llama.wait_until_generating(client)
-    link.tell("stall")
-    client.popen.send_signal(signal.SIGINT)
+    interrupt_in_our_wait(client, link)
     assert client.wait() == INTERRUPTED
 
 
