@@ -30,7 +30,8 @@ static void load(void) {
         tw_format(path, sizeof path, "%s/" TW_PLUGIN_FILE, dirname(resolved));
     }
     void *library = dlopen(path, RTLD_NOW);
-    if (!library || !(entries = dlsym(library, TW_PLUGIN_SYMBOL))) {
+    entries = library ? dlsym(library, TW_PLUGIN_SYMBOL) : NULL;
+    if (entries == NULL) {
         tw_log(TW_LOG_ERROR, "cannot load the plugin: %s", dlerror());
         _exit(TW_EXIT_BAD_SETUP);
     }

@@ -322,7 +322,7 @@ static void a_signal_handler_may_ask_for_memory_during_any_wait(void) {
     TW_REQUIRE(pthread_create(&interrupter, NULL, interrupt, &reader) == 0);
     for (int round = 0; interruptions_answered < 500; round++) {
         ggml_backend_tensor_set(value, &(float){(float)round}, 0, sizeof(float));
-        CU_ASSERT_EQUAL(first_of(value), round);
+        CU_ASSERT_EQUAL(first_of(value), (float)round);
     }
     is_done_reading = true;
     pthread_join(interrupter, NULL);

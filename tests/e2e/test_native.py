@@ -6,7 +6,7 @@ import struct
 import numpy as np
 import pytest
 
-from tests.cluster import LLAMA, ROOT, RPC_WORKER, seeing
+from tests.cluster import LLAMA, LLAMA_1, ROOT, RPC_WORKER, seeing
 from tests.e2e import llama
 from tests.e2e.fake_gpus import fake
 from tests.e2e.wire import Session, SessionEnded
@@ -125,8 +125,8 @@ def test_it_is_the_default_unless_it_has_no_vector_kernels(cluster):
     ("device", "env", "reference"),
     [
         ("native:CPU", NO_GGML, "reference:CPU"),
-        ("ggml:CPU", WITH_GGML, "reference:CPU"),
-        ("reference:CPU", WITH_GGML, "ggml:CPU"),
+        ("ggml:CPU", seeing(LLAMA_1), "reference:CPU"),  # 0.12 lacks some forms of ops.
+        ("reference:CPU", seeing(LLAMA_1), "ggml:CPU"),
         ("reference:CPU", NO_GGML, "reference:CPU without fusion"),
     ],
 )

@@ -118,8 +118,8 @@ static tensor *swiglu_clamp(void) {
 
 static tensor *plain_hc_pre(void) {
     tensor *result = ggml_dsv4_hc_pre(context, reals(8, 4, 3), reals(4, 3, 1));
-    // It then crosses as the node of a client from before there was a scale.
-    GGML_ASSERT(memcmp(result->op_params, &(float){1}, sizeof(float)) == 0);
+    // It then crosses as the node of a client from before there was a scale. These are the bits of 1.0.
+    GGML_ASSERT(result->op_params[0] == 0x3f800000);
     return result;
 }
 
