@@ -5,6 +5,7 @@
 #include "core/forms.h"
 #include "core/memory.h"
 #include "core/passes/excerpt.h"
+#include "core/rules/validate.h"
 #include "core/shape.h"
 #include "core/text.h"
 

@@ -4,6 +4,7 @@
 #include "backends/conformance/inputs.h"
 #include "core/forms.h"
 #include "core/memory.h"
+#include "core/rules/validate.h"
 #include "core/shape.h"
 #include "tests/backends/engines.h"
 #include "tests/suite.h"

@@ -2,6 +2,7 @@
 #include "backends/conformance/inputs.h"
 #include "core/memory.h"
 #include "core/parameters.h"
+#include "core/rules/validate.h"
 #include "core/shape.h"
 #include "core/text.h"
 #include "tests/backends/engines.h"

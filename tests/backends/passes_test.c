@@ -3,6 +3,7 @@
 #include "core/memory.h"
 #include "core/passes/excerpt.h"
 #include "core/passes/passes.h"
+#include "core/rules/validate.h"
 #include "core/shape.h"
 #include "tests/backends/engines.h"
 #include "tests/backends/fusable_graph.h"

@@ -8,6 +8,7 @@
 #include "core/clock.h"
 #include "core/file.h"
 #include "core/memory.h"
+#include "core/rules/validate.h"
 #include "core/shape.h"
 #include "core/text.h"
 #include "tests/bench/cublas.h"

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "core/graph_notation.h"
+#include "core/rules/validate.h"
 #include "tests/suite.h"
 
 #define ATTENTION "8,2,3 < 8,3,2 f16:8,9 f16:8,9 "

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "core/graph_notation.h"
+#include "core/rules/validate.h"
 #include "core/text.h"
 #include "tests/core/bounds.h"
 #include "tests/core/mutate_graph.h"

@@ -1,5 +1,6 @@
 #include "worker/executor/self_test.h"
 
+#include "core/rules/validate.h"
 #include "tests/suite.h"
 
 static size_t count_cases(tw_case_set set) {
