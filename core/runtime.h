@@ -1,8 +1,8 @@
 // The clock, threads, and every way in which a thread can wait for another.
 //
-// The client and the worker's sessions are given a runtime, and use no other. The product gives them the system's. The
-// simulation gives them one that runs a single thread at a time, in an order that its seed decides and in simulated
-// time.
+// The client and the worker's sessions are given a runtime, and wait only through it. The product gives them the
+// system's. The simulation gives them one that runs a single thread at a time, in an order that its seed decides and in
+// simulated time.
 #pragma once
 
 #include <pthread.h>

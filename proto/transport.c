@@ -81,7 +81,7 @@ static void set_timer(tw_alarm *alarm, int64_t delay) {
 }
 
 // This polls ZeroMQ's descriptors and not its sockets, which is what leaves the sockets free for another thread.
-static bool wait_for_news(const tw_connection *connection, tw_alarm *alarm, int64_t deadline) {
+static void wait_for_news(const tw_connection *connection, tw_alarm *alarm, int64_t deadline) {
     struct pollfd sources[] = {
         {alarm ? alarm->event_fd : -1, POLLIN, 0},
         {alarm ? alarm->timer_fd : -1, POLLIN, 0},
@@ -89,11 +89,12 @@ static bool wait_for_news(const tw_connection *connection, tw_alarm *alarm, int6
         {connection->monitor_fd, POLLIN, 0},
     };
     poll(sources, TW_COUNT(sources), tw_poll_timeout(deadline));
-    eventfd_t count;
-    if (sources[0].revents) {
-        eventfd_read(sources[0].fd, &count);
+    // The event and the timer both hold a count of eight bytes, and reading it silences them.
+    for (size_t i = 0; i < 2; i++) {
+        if (sources[i].revents) {
+            eventfd_read(sources[i].fd, &(eventfd_t){0});
+        }
     }
-    return sources[1].revents && read(sources[1].fd, &count, sizeof count) > 0;
 }
 
 const tw_transport tw_zeromq_transport = {

@@ -1,5 +1,5 @@
 // How the client and a worker's sessions reach the network. The product passes them ZeroMQ, and the simulation passes
-// them a network that it can break. Nothing here blocks, except connect() and wait().
+// them a network that it can break. Nothing here blocks, except connect(), wait() and close_context().
 #pragma once
 
 #include "proto/connection.h"
@@ -34,12 +34,12 @@ typedef struct {
     void (*ring)(tw_alarm *alarm);
     void (*set_timer)(tw_alarm *alarm, int64_t delay);
 
-    // Sleeps until the deadline, the alarm (which may be NULL), or something new on the connection, and returns whether
-    // the timer went off. Call it only after has_input() and has_ended() have both said no.
+    // Sleeps until the deadline, the alarm (which may be NULL), or something new on the connection. Call it only after
+    // has_input() and has_ended() have both said no.
     //
     // Another thread may send meanwhile. Sending can use up the signal that new input gives, so that thread must then
     // call has_input(), and ring the alarm if there is any.
-    bool (*wait)(const tw_connection *connection, tw_alarm *alarm, int64_t deadline);
+    void (*wait)(const tw_connection *connection, tw_alarm *alarm, int64_t deadline);
 
     // These are like the functions of proto/listener.h.
     bool (*receive_from)(tw_listener *listener, tw_peer *peer);

@@ -27,7 +27,7 @@ struct tw_cluster {
     tw_cluster_device handles[TW_MAX_REMOTE_DEVICES];
 };
 
-// Whoever holds the submit lock must not wait for anything.
+// Whoever holds the submit lock must never wait for a worker.
 static void begin_submitting(tw_cluster *self) {
     tw_lock(&self->submit_lock);
     if (self->recovery) {
@@ -123,10 +123,9 @@ void tw_cluster_free(tw_cluster *self) {
     free(self);
 }
 
-// A rebuild rewrites what is known of the workers, so this needs the submit lock.
 static tw_session *find_same_worker(const tw_cluster *self, const tw_session *session) {
     TW_FOR_EACH_SESSION(self->devices, other) {
-        if (memcmp(tw_session_worker(other)->instance, tw_session_worker(session)->instance, TW_TOKEN_BYTES) == 0) {
+        if (memcmp(tw_session_instance(other), tw_session_instance(session), TW_TOKEN_BYTES) == 0) {
             return other;
         }
     }

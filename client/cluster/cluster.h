@@ -1,9 +1,9 @@
 // The cluster is the one object behind everything that the client does with workers. It owns the device table with its
 // sessions, the routes between them, the submit lock and recovery, and it connects the sessions' callbacks to those.
 //
-// Every request passes the submit lock, which gives all requests one order. Requests for one device take effect in that
-// order. Submitting never waits for a worker, only for room in a queue or for the end of a rebuild. If a request fails,
-// its device's session fails for good, and that shows at the next wait or check.
+// Every request of the program passes the submit lock, which gives them one order. Requests for one device take effect
+// in that order. Submitting never waits for a worker, only for room in a queue or for the end of a rebuild. If a
+// request fails, its device's session fails for good, and that shows at the next wait or check.
 //
 // Locks are taken in this order: a session's I/O lock, the submit lock, the route table's, a session's, a queue's.
 #pragma once

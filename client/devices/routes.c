@@ -1,5 +1,6 @@
 #include "client/devices/routes.h"
 
+#include "client/session/trace.h"
 #include "core/log.h"
 #include "core/memory.h"
 
@@ -78,12 +79,14 @@ void tw_route_table_request(tw_route_table *self, tw_session *from, tw_session *
 
 bool tw_route_table_wait(tw_route_table *self, tw_session *from, tw_session *to, tw_error *error) {
     if (state_of(self, from, to) == REQUESTED) {
+        const int64_t start = self->lock.runtime->now();
         tw_device_table_flush(self->devices);
         tw_lock(&self->lock);
         while (state_of(self, from, to) == REQUESTED && tw_session_check(from, error)) {
             tw_wait(&self->changed, &self->lock, TW_NEVER);
         }
         tw_unlock(&self->lock);
+        tw_trace_client_wait(tw_session_address(from)->text, start, self->lock.runtime->now());
     }
     return state_of(self, from, to) != REQUESTED;
 }

@@ -21,7 +21,7 @@ typedef struct {
 
 tw_worker_identity tw_identify_worker(const tw_session *session) {
     char instance[2 * TW_TOKEN_BYTES + 1];
-    tw_hex_encode(instance, tw_session_worker(session)->instance, TW_TOKEN_BYTES);
+    tw_hex_encode(instance, tw_session_instance(session), TW_TOKEN_BYTES);
     tw_worker_identity identity;
     tw_format(identity.text, sizeof identity.text, "%s %s", tw_session_address(session)->text, instance);
     return identity;

@@ -26,7 +26,7 @@ typedef struct {
     bool lacked_memory; // It is then not known to have enough until all is restored.
     int crashes;
     int64_t away_since; // 0 while its worker is there and willing
-    int64_t silence;    // how much of the timeout was gone when it was dialled
+    int64_t silence;    // how much of the timeout was gone when it was halted, and then when it was dialled
     tw_error cause;
     size_t dials;
 } session_record;
@@ -168,6 +168,7 @@ void tw_rebuild_take_stock(tw_rebuild *self) {
     bool was_refused = false, has_crashed = false;
     TW_FOR_EACH_SESSION(self->setup.devices, session) {
         const tw_loss loss = reset_session(self, session);
+        record_of(self, session)->silence = loss.silence;
         record_of(self, session)->is_lost = loss.kind != TW_NOT_LOST;
         if (loss.kind != TW_NOT_LOST) {
             note_loss(self, session, &loss);
@@ -253,7 +254,7 @@ static bool find_worker(tw_rebuild *self, tw_session *session, const atomic_bool
     while (!*stopping) {
         const tw_address *place = choose_place(self, session);
         const int64_t share = time_left(self, record) / (int64_t)(self->spares.count + 1);
-        tw_loss loss = {.kind = TW_LOST_CONTACT};
+        tw_loss loss = {.kind = TW_LOST_CONTACT, .silence = record->silence};
         if (tw_session_dial(session, place, TW_MIN(TW_MAX(share, SHORTEST_DIAL), TW_REDIAL_TIMEOUT), &loss.cause)) {
             record->silence = timeout - TW_MAX(time_left(self, record), SHORTEST_DIAL);
             return true;

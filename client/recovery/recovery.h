@@ -4,8 +4,8 @@
 //
 // Why a replay gives the same bytes:
 //
-// 1. There is one order. Every request passes the submit lock, where it gets a serial number and is queued. So each
-//    device executes its commands in the order of their serials, and the journal has them in that order too.
+// 1. There is one order. Every request of the program passes the submit lock, where it gets a serial number and is
+//    queued. So each device executes its commands in the order of their serials, and the journal has that order too.
 // 2. Devices are deterministic. What a device holds depends only on its own commands and on the deliveries that it
 //    receives. Each Receive names the slot that one earlier Send fills, so no result depends on timing. An engine
 //    computes the same bits from the same inputs; if a device comes back with another engine, the user is warned.
@@ -30,8 +30,9 @@
 //   UNPROTECTED   Something prevents any rebuild, such as a full disk. The user has been warned, and a loss is final.
 //   STOPPED       The program is exiting.
 //
-// Invariant: REBUILDING ends only when every device has replayed everything, or every session has failed. Either way no
-// request is left waiting. A loss during a rebuild starts it again from the same checkpoint and journal.
+// Invariant: unless the program exits, REBUILDING ends only when every device has replayed everything, or every session
+// has failed. Either way no request is left waiting. A loss during a rebuild starts it again from the same checkpoint
+// and journal.
 //
 // One thread, the checkpointer, does all the work. The program's threads only hand it their requests.
 #pragma once

@@ -26,7 +26,6 @@ bool tw_read_welcome(tw_worker_info *info, const Tw__Welcome *welcome, const tw_
         .clock_offset = tw_shift_clock(welcome->clock, sent_at, -1),
     };
     memcpy(info->delivery_token, welcome->token.data, TW_TOKEN_BYTES);
-    memcpy(info->instance, welcome->instance.data, TW_TOKEN_BYTES);
     return !*welcome->advertised ||
            tw_address_parse(&info->address_for_peers, welcome->advertised, TW_DEFAULT_PORT, error);
 }

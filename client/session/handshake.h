@@ -9,7 +9,6 @@
 typedef struct {
     uint64_t session_id; // 0 if the session ends with its connection
     uint8_t delivery_token[TW_TOKEN_BYTES];
-    uint8_t instance[TW_TOKEN_BYTES];
     tw_address address_for_peers;
     bool has_cache;
     uint32_t device_count;

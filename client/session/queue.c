@@ -33,6 +33,7 @@ struct tw_queue {
     uint64_t held_upload_bytes;
     uint64_t held_runs;
     tw_list released;
+    uint64_t released_upload_bytes;
     uint64_t bytes_pushed;
 
     uint64_t reads_pushed;
@@ -173,18 +174,25 @@ uint64_t tw_queue_book_deliveries(tw_queue *self, uint64_t chunks, uint64_t cost
     return first;
 }
 
-uint64_t tw_queue_release(tw_queue *self) {
+void tw_queue_release(tw_queue *self) {
     tw_lock(&self->lock);
-    const uint64_t upload_bytes = self->held_upload_bytes;
     tw_list_move(&self->released, &self->held);
+    self->released_upload_bytes += self->held_upload_bytes;
     self->held_upload_bytes = self->held_runs = 0;
     tw_unlock(&self->lock);
-    return upload_bytes;
+}
+
+uint64_t tw_queue_released_bytes(tw_queue *self) {
+    tw_lock(&self->lock);
+    const uint64_t bytes = self->released_upload_bytes;
+    tw_unlock(&self->lock);
+    return bytes;
 }
 
 void tw_queue_take(tw_queue *self, tw_list *requests) {
     tw_lock(&self->lock);
     tw_list_move(requests, &self->released);
+    self->released_upload_bytes = 0;
     tw_unlock(&self->lock);
 }
 

@@ -10,7 +10,7 @@
 // - The program's memory is written only while the program waits for it. llama.cpp frees its output buffer with reads
 //   outstanding, counting on a GPU's pinned memory to wait for them. So bytes that come early are set aside, and those
 //   that nobody ever waits for are dropped.
-// - Once the queue has failed, that memory is never written again, because its owner may have stopped waiting. This
+// - Once the queue has failed, no other thread writes that memory, because its owner may have stopped waiting. This
 //   holds because the failure and the writing take the same lock.
 #pragma once
 
@@ -75,8 +75,9 @@ bool tw_queue_expect_read(tw_queue *self, tw_reader *reader, uint64_t number);
 
 // ---- For the session
 
-// Lets the held requests be taken, and returns how many bytes they upload.
-uint64_t tw_queue_release(tw_queue *self);
+// Lets the held requests be taken. The other function says how many bytes those that await taking will upload.
+void tw_queue_release(tw_queue *self);
+uint64_t tw_queue_released_bytes(tw_queue *self);
 
 // Moves the released requests to the end of `requests`.
 void tw_queue_take(tw_queue *self, tw_list *requests);

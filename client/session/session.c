@@ -1,9 +1,11 @@
 #include "client/session/session.h"
 
 #include <assert.h>
+#include <signal.h>
 #include <string.h>
 
 #include "client/session/stream.h"
+#include "client/session/trace.h"
 #include "client/session/worker_connection.h"
 #include "client/weights/progress.h"
 #include "core/log.h"
@@ -42,17 +44,18 @@ typedef struct {
 struct tw_session {
     tw_session_setup setup;
     tw_counts counts;
-    tw_alarm *alarm; // wakes the I/O thread
+    uint8_t instance[TW_TOKEN_BYTES];
+    tw_alarm *alarm;                        // wakes the I/O thread
     pthread_t io_thread;
     bool has_io_thread;
 
-    // Guards what follows. The two atomic fields may also be read without it.
+    // Guards what follows. The atomic fields may also be read without it.
     tw_mutex lock;
     tw_condition changed;
     _Atomic session_state state;
     tw_error failure;
     tw_address place;
-    bool is_holding; // Some queue has requests that have not been released.
+    _Atomic int64_t hold_ends; // TW_NEVER unless some queue has requests that have not been released
     tw_list posted;
     _Atomic uint32_t stream_count;
     tw_stream *streams[TW_MAX_DEVICES];
@@ -211,37 +214,46 @@ static bool send_once(tw_session *self) {
     return has_more;
 }
 
-static bool has_unsent(const tw_session *self) {
-    bool any = false;
+static bool is_quick_to_send(const tw_session *self, size_t posted_bytes) {
+    uint64_t bytes = posted_bytes;
     for (uint32_t device = 0; device < self->stream_count; device++) {
-        any |= tw_stream_has_unsent(self->streams[device]);
+        if (tw_stream_has_unsent(self->streams[device])) {
+            return false;
+        }
+        bytes += tw_queue_released_bytes(tw_session_queue(self, device));
     }
-    return any;
+    return bytes <= DIRECT_BYTES;
 }
 
 // Sends on this thread if that is quick and the I/O thread is asleep. Otherwise it wakes that thread.
-static void send_soon(tw_session *self, uint64_t upload_bytes) {
+//
+// Signals wait meanwhile. A handler that called exit() here would keep the I/O lock for good, and the worker would get
+// no goodbye.
+static void send_soon(tw_session *self, size_t posted_bytes) {
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_BLOCK, &all, &before);
     bool is_done = false;
-    if (upload_bytes <= DIRECT_BYTES && tw_try_lock(&self->io_lock)) {
-        is_done = self->state == OPEN && !has_unsent(self) && !send_once(self) &&
+    if (tw_try_lock(&self->io_lock)) {
+        is_done = self->state == OPEN && is_quick_to_send(self, posted_bytes) && !send_once(self) &&
                   !tw_worker_connection_has_input(self->connection);
         tw_unlock(&self->io_lock);
     }
     if (!is_done) {
         self->setup.platform.transport->ring(self->alarm);
     }
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
 }
 
 // Returns false if nothing was held.
-static bool release_held(tw_session *self, uint64_t *upload_bytes) {
-    *upload_bytes = 0;
+static bool release_held(tw_session *self) {
     tw_lock(&self->lock);
-    const bool was_holding = self->is_holding;
+    const bool was_holding = self->hold_ends != TW_NEVER;
     if (was_holding) {
-        self->is_holding = false;
+        self->hold_ends = TW_NEVER;
         self->setup.platform.transport->set_timer(self->alarm, 0);
         for (uint32_t device = 0; device < self->stream_count; device++) {
-            *upload_bytes += tw_queue_release(tw_session_queue(self, device));
+            tw_queue_release(tw_session_queue(self, device));
         }
     }
     tw_unlock(&self->lock);
@@ -254,8 +266,8 @@ tw_queued tw_session_push(tw_session *self, uint32_t device, tw_request *request
     }
     tw_lock(&self->lock);
     const tw_queued queued = tw_queue_push(tw_session_queue(self, device), request);
-    if (!self->is_holding) {
-        self->is_holding = true;
+    if (self->hold_ends == TW_NEVER) {
+        self->hold_ends = self->setup.platform.runtime->now() + HOLD_TIME;
         self->setup.platform.transport->set_timer(self->alarm, HOLD_TIME);
     }
     tw_unlock(&self->lock);
@@ -263,9 +275,8 @@ tw_queued tw_session_push(tw_session *self, uint32_t device, tw_request *request
 }
 
 void tw_session_flush(tw_session *self) {
-    uint64_t upload_bytes;
-    if (release_held(self, &upload_bytes)) {
-        send_soon(self, upload_bytes);
+    if (release_held(self)) {
+        send_soon(self, 0);
     }
 }
 
@@ -321,6 +332,9 @@ static bool begin(tw_session *self, const Tw__Welcome *welcome, tw_error *error)
     if (!tw_read_welcome(&self->worker, welcome, tw_worker_connection_place(self->connection), sent_at, error)) {
         return false;
     }
+    if (!self->stream_count) {
+        memcpy(self->instance, welcome->instance.data, TW_TOKEN_BYTES);
+    }
     self->worker.session_id = self->setup.is_resumable ? self->worker.session_id : 0;
     tw_worker_connection_set_resumable(self->connection, self->worker.session_id != 0);
     return self->stream_count || create_streams(self, welcome->devices, error);
@@ -368,7 +382,8 @@ static bool take_envelope(void *context, const Tw__Envelope *envelope, const uin
     case TW__ENVELOPE__BODY_WELCOME:
         return take_welcome(self, state, envelope->welcome, error);
     case TW__ENVELOPE__BODY_READY:
-        return take_ready(self, envelope->ready, error);
+        return (state == OPEN || tw_broke_protocol(error, "a device before the welcome")) &&
+               take_ready(self, envelope->ready, error);
     case TW__ENVELOPE__BODY_REPLY:
         return (envelope->reply->device < self->stream_count ||
                 tw_broke_protocol(error, "a reply to commands that were never sent")) &&
@@ -468,8 +483,11 @@ static void *serve(void *argument) {
     say_hello(self, self->setup.is_resumable ? TW_HELLO_RESUMABLE : TW_HELLO_PLAIN);
     while (!tw_session_is_stopped(self)) {
         const bool has_more = self->state == OPEN && send_once(self);
-        if (!has_more && tw_worker_connection_wait(self->connection, self->alarm, &self->io_lock)) {
-            release_held(self, &(uint64_t){0});
+        if (!has_more) {
+            tw_worker_connection_wait(self->connection, self->alarm, &self->io_lock);
+        }
+        if (self->hold_ends <= self->setup.platform.runtime->now()) {
+            release_held(self);
         }
         tw_error error;
         if (tw_worker_connection_receive(self->connection, take_envelope, self, &error)) {
@@ -562,11 +580,13 @@ static bool start(tw_session *self, tw_error *error) {
         return tw_fail_within(error, "worker %s", setup->address.text);
     }
     self->counts.waits++;
+    const int64_t began = setup->platform.runtime->now();
     tw_lock(&self->lock);
     while (self->state == OPENING) {
         tw_wait(&self->changed, &self->lock, TW_NEVER);
     }
     tw_unlock(&self->lock);
+    tw_trace_client_wait(setup->address.text, began, setup->platform.runtime->now());
     return self->stream_count || tw_session_check(self, error);
 }
 
@@ -576,6 +596,7 @@ bool tw_session_open(tw_session **session, const tw_session_setup *setup, tw_err
         return tw_fail_memory(error);
     }
     self->setup = *setup;
+    self->hold_ends = TW_NEVER;
     self->lock = TW_MUTEX(setup->platform.runtime);
     self->io_lock = TW_MUTEX(setup->platform.runtime);
     self->changed = TW_CONDITION(setup->platform.runtime);
@@ -623,6 +644,10 @@ uint32_t tw_session_number(const tw_session *self) {
 
 const tw_address *tw_session_address(const tw_session *self) {
     return &self->setup.address;
+}
+
+const uint8_t *tw_session_instance(const tw_session *self) {
+    return self->instance;
 }
 
 tw_counts *tw_session_counts(tw_session *self) {

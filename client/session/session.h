@@ -6,9 +6,9 @@
 //   OPENING    It has said Hello, and waits for the Welcome of a new or rewound session on the worker.
 //   OPEN       Requests are being sent.
 //   RESUMING   The connection broke. It dials again, to carry on where that one ended.
-//   HALTED     Its owner has stopped the I/O. Requests stay as they are, until the owner takes them back and restarts
-//   it. FAILED     Requests are dropped and waits fail, for good. CLOSED     It has failed, and has also said goodbye
-//   to the worker.
+//   HALTED     Its owner has stopped the I/O. Requests stay as they are until the owner takes them back.
+//   FAILED     Requests are dropped and waits fail, for good.
+//   CLOSED     It has failed, and has also said goodbye to the worker.
 //
 // Threads: the I/O lock guards the connection and the streams. An I/O thread holds it, except while it sleeps. A thread
 // that flushes a few small requests takes the lock if it is free and sends them itself, which saves a hand-off on each
@@ -87,6 +87,9 @@ void tw_session_free(tw_session *self);
 uint32_t tw_session_number(const tw_session *self);
 const tw_address *tw_session_address(const tw_session *self); // as the user gave it
 tw_counts *tw_session_counts(tw_session *self);
+
+// TW_TOKEN_BYTES that identify the worker on which it was opened, since two addresses may lead to one worker.
+const uint8_t *tw_session_instance(const tw_session *self);
 
 // These two change only between a restart and the announcement of the devices.
 const tw_worker_info *tw_session_worker(const tw_session *self);

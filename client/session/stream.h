@@ -1,6 +1,6 @@
 // A stream is the ordered flow of commands to one device of a worker. It packs the requests of the device's queue into
-// batches, and matches the worker's replies with them. Its functions need the session's I/O lock, except the first two
-// accessors.
+// batches, and matches the worker's replies with them. While the session's I/O thread runs, its functions need the I/O
+// lock, except the first two accessors.
 //
 // Invariants:
 // - Commands are numbered from 1 without a gap, and the worker executes them in that order. Replies therefore come in

@@ -7,7 +7,6 @@
 
 #define GOODBYE_TIME (200 * TW_MILLISECOND)
 #define MESSAGES_PER_TURN 64
-#define NOT_DIALLED UINT64_MAX
 
 struct tw_worker_connection {
     const tw_runtime *runtime;
@@ -42,7 +41,7 @@ bool tw_worker_connection_new(tw_worker_connection **created, tw_platform platfo
     self->transport = platform.transport;
     self->settings = settings;
     self->counts = counts;
-    tw_worker_connection_reset(self);
+    self->patience = tw_patience(settings->timeout);
     return tw_random_bytes(self->resume_token, sizeof self->resume_token, error) &&
            self->transport->open_context(&self->context, error);
 }
@@ -114,10 +113,11 @@ bool tw_worker_connection_resume(tw_worker_connection *self, uint64_t received, 
 
 void tw_worker_connection_reset(tw_worker_connection *self) {
     tw_backlog_clear(&self->backlog);
+    // A worker that has said nothing yet may still be starting, so the patience that has grown is kept for it.
+    self->patience = self->receipts.count ? tw_patience(self->settings->timeout) : self->patience;
     self->receipts = (tw_receipts){0};
+    self->receipts_when_dialled = 0;
     self->is_executor_suspended = false;
-    self->patience = tw_patience(self->settings->timeout);
-    self->receipts_when_dialled = NOT_DIALLED;
 }
 
 void tw_worker_connection_say_goodbye(tw_worker_connection *self) {
@@ -156,20 +156,19 @@ bool tw_worker_connection_has_input(tw_worker_connection *self) {
     return self->transport->has_input(&self->connection);
 }
 
-bool tw_worker_connection_wait(tw_worker_connection *self, tw_alarm *alarm, tw_mutex *lock) {
+void tw_worker_connection_wait(tw_worker_connection *self, tw_alarm *alarm, tw_mutex *lock) {
     if (tw_worker_connection_has_input(self) || self->transport->has_ended(&self->connection)) {
-        return false;
+        return;
     }
     const int64_t start = self->runtime->now();
     const int64_t nap = TW_MIN(TW_HEARTBEAT_INTERVAL, TW_MAX(self->settings->timeout - self->silence, 0));
     tw_unlock(lock);
-    const bool has_timer_expired = self->transport->wait(&self->connection, alarm, start + nap);
+    self->transport->wait(&self->connection, alarm, start + nap);
     tw_lock(lock);
     // If the sleep took longer than it should have, this process was suspended or the machine slept.
     const int64_t slept = TW_MIN(self->runtime->now() - start, nap + TW_MILLISECOND);
     self->silence += slept;
     self->quiet += slept;
-    return has_timer_expired;
 }
 
 // A heartbeat that is lost with its connection does no harm, because the next Hello has the same count.

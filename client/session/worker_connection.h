@@ -63,8 +63,8 @@ uint64_t tw_worker_connection_acknowledge(tw_worker_connection *self);
 bool tw_worker_connection_has_input(tw_worker_connection *self);
 
 // Sleeps until something may have come, the alarm rings, or it is time to check the silence. It gives up `lock`
-// meanwhile, and returns whether the alarm's timer went off.
-bool tw_worker_connection_wait(tw_worker_connection *self, tw_alarm *alarm, tw_mutex *lock);
+// meanwhile.
+void tw_worker_connection_wait(tw_worker_connection *self, tw_alarm *alarm, tw_mutex *lock);
 
 // Passes the envelopes that have come to `handle`, except for heartbeats. It stops and fails when that does.
 typedef bool tw_envelope_handler(void *context, const Tw__Envelope *envelope, const uint8_t *payload,

@@ -303,13 +303,12 @@ static bool has_news(const void *argument) {
            has_ended_at(sources->pipe, CALLER);
 }
 
-static bool wait_for_news(const tw_connection *connection, tw_alarm *alarm, int64_t deadline) {
+static void wait_for_news(const tw_connection *connection, tw_alarm *alarm, int64_t deadline) {
     tw_alarm none = {.timer = TW_NEVER};
     alarm = alarm ? alarm : &none;
     tw_sim_block(has_news, &(news_sources){connection->socket, alarm}, deadline);
     const bool has_expired = alarm->timer <= tw_sim_now();
     *alarm = (tw_alarm){.timer = has_expired ? TW_NEVER : alarm->timer};
-    return has_expired;
 }
 
 // ---- Listeners

@@ -128,6 +128,13 @@ static void enter_thread(void) {
     give_way();
 }
 
+// This is a function of its own because compilers assume that getcontext() may return twice.
+static void prepare_context(ucontext_t *context, void *stack) {
+    getcontext(context);
+    context->uc_stack = (stack_t){.ss_sp = stack, .ss_size = STACK_BYTES};
+    makecontext(context, enter_thread, 0);
+}
+
 static thread *add_thread(tw_sim_host *host, const char *name, void *(*run)(void *), void *argument) {
     thread *added = self.threads;
     while (added->state != FREE) {
@@ -139,9 +146,7 @@ static thread *add_thread(tw_sim_host *host, const char *name, void *(*run)(void
     }
     *added = (thread){ALIVE, .name = name, .host = host, .run = run, .argument = argument, .stack = added->stack};
     self.end = TW_MAX(self.end, (size_t)(added - self.threads) + 1);
-    getcontext(&added->context);
-    added->context.uc_stack = (stack_t){.ss_sp = added->stack, .ss_size = STACK_BYTES};
-    makecontext(&added->context, enter_thread, 0);
+    prepare_context(&added->context, added->stack);
     return added;
 }
 

@@ -4,8 +4,7 @@
 //
 //   OPEN      The client is connected.
 //   AWAY      Its connection has ended, and it gave a resume token. The session is kept until the client comes back,
-//   its
-//             grace runs out, or another client needs its memory.
+//             its grace runs out, or another client needs its memory or its slot.
 //   FAILING   The client broke a rule, or the executor gave up or died. The session takes no input, and passes on what
 //             the executor had finished.
 //   TOLD      The client has been sent the reason, and may still have to read it.
@@ -14,8 +13,7 @@
 // Invariants:
 // - Commands reach a device in order, without a gap or a repeat, however often the connection is replaced.
 // - After a rewind, nothing from before it has any effect. The executor's output carries an epoch, and other workers
-// need
-//   a new token.
+//   need a new token.
 // - A session is freed only when its executor has been reaped and no route is dialling, since both use its channel.
 #pragma once
 

@@ -5,8 +5,6 @@
 #include "worker/front/http.h"
 #include "worker/front/systemd.h"
 
-// All that a Status can hold: the vitals' texts, and numbers that take less room than those.
-
 struct tw_monitor {
     tw_vitals vitals;
     tw_systemd manager;
