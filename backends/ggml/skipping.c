@@ -23,8 +23,8 @@ static int32_t *id_at(uint8_t *bytes, const struct ggml_tensor *ids, int64_t cho
     return (int32_t *)(bytes + (size_t)choice * ids->nb[0] + (size_t)token * ids->nb[1]);
 }
 
-static size_t row_offset(const struct ggml_tensor *tensor, int64_t choice, int64_t token) {
-    return (size_t)choice * tensor->nb[1] + (size_t)token * tensor->nb[2];
+static size_t row_offset(const struct ggml_tensor *tensor, int64_t choice, int64_t token, int64_t batch) {
+    return (size_t)choice * tensor->nb[1] + (size_t)token * tensor->nb[2] + (size_t)batch * tensor->nb[3];
 }
 
 static size_t row_size(const struct ggml_tensor *node) {
@@ -55,7 +55,8 @@ static int32_t unused_expert(uint8_t *bytes, const struct ggml_tensor *ids, int6
     return 0;
 }
 
-// A skipped row of MUL_MAT_ID is zero. One of ADD_ID is its first source, which the result may overwrite.
+// A skipped row of MUL_MAT_ID is zero. One of ADD_ID is its first source, which the result may overwrite. The
+// same ids serve every batch.
 static void replace(tw_ggml_skips *skips, uint32_t op, struct ggml_tensor *node, uint8_t *changed) {
     const struct ggml_tensor *ids = node->src[IDS];
     const int64_t experts = op == TW_OP_ADD_ID ? node->src[1]->ne[1] : node->src[0]->ne[2];
@@ -66,10 +67,10 @@ static void replace(tw_ggml_skips *skips, uint32_t op, struct ggml_tensor *node,
                 continue;
             }
             *id_at(changed, ids, choice, token) = unused_expert(changed, ids, token, experts);
-            if (op == TW_OP_ADD_ID) {
-                tw_ggml.backend_tensor_get(node->src[0], row, row_offset(node->src[0], choice, token), row_size(node));
+            for (int64_t batch = 0; op == TW_OP_ADD_ID && batch < node->ne[3]; batch++, row += row_size(node)) {
+                const size_t offset = row_offset(node->src[0], choice, token, batch);
+                tw_ggml.backend_tensor_get(node->src[0], row, offset, row_size(node));
             }
-            row += row_size(node);
         }
     }
 }
@@ -84,7 +85,8 @@ bool tw_ggml_replace_skips(tw_ggml_skips *skips, uint32_t op, struct ggml_tensor
     tw_ggml.backend_tensor_get(ids, changed, 0, size);
     const size_t count = count_skips(changed, ids);
     bool replaced = count == 0;
-    if (count && (skips->rows = tw_alloc_zeroed(count, row_size(node))) && (skips->ids = tw_alloc(size))) {
+    if (count && (skips->rows = tw_alloc_zeroed(count, row_size(node) * (size_t)node->ne[3])) &&
+        (skips->ids = tw_alloc(size))) {
         memcpy(skips->ids, changed, size);
         replace(skips, op, node, changed);
         tw_ggml.backend_tensor_set(ids, changed, 0, size);
@@ -99,8 +101,9 @@ void tw_ggml_restore_skips(tw_ggml_skips *skips, struct ggml_tensor *node) {
     const uint8_t *row = skips->rows;
     for (int64_t token = 0; skips->ids && token < ids->ne[1]; token++) {
         for (int64_t choice = 0; choice < ids->ne[0]; choice++) {
-            if (*id_at(skips->ids, ids, choice, token) == SKIP) {
-                tw_ggml.backend_tensor_set(node, row, row_offset(node, choice, token), row_size(node));
+            const int64_t batches = *id_at(skips->ids, ids, choice, token) == SKIP ? node->ne[3] : 0;
+            for (int64_t batch = 0; batch < batches; batch++) {
+                tw_ggml.backend_tensor_set(node, row, row_offset(node, choice, token, batch), row_size(node));
                 row += row_size(node);
             }
         }

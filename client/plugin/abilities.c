@@ -41,7 +41,7 @@ typedef struct {
     tw_tensor tensors[OPERANDS];
     size_t count;
     tw_op known;
-    bool plain; // nothing but F32 and I32, in contiguous rows
+    bool plain; // nothing but F32 and I32, in contiguous rows, and no operand is empty
     bool quantized;
     uint32_t forms;
     uint64_t key;
@@ -56,6 +56,7 @@ static uint64_t key_of(const question *asked, const tw_type_info *types) {
     uint64_t key = tw_hash(node->op, node->src, sizeof node->src);
     for (size_t i = 0; i < asked->count; i++) {
         key = tw_hash(key, &asked->tensors[i].type, sizeof asked->tensors[i].type);
+        key += tw_tensor_is_empty(&asked->tensors[i]);
     }
     uint32_t params_in_use = 0;
     for (size_t at = 0; at < TW_MAX_PARAMS; at++) {
@@ -86,7 +87,9 @@ static bool add_operand(tw_remote *remote, question *asked, const struct ggml_te
     tw_tensor *tensor = &asked->tensors[asked->count++];
     tw_tensor_init(tensor);
     asked->plain &= (from->type == GGML_TYPE_F32 || from->type == GGML_TYPE_I32) && from->nb[0] == sizeof(float);
-    return tw_describe_shape(remote, tensor, from, error);
+    const bool is_described = tw_describe_shape(remote, tensor, from, error);
+    asked->plain &= !tw_tensor_is_empty(tensor);
+    return is_described;
 }
 
 // False if the worker's vocabulary cannot express the node.
@@ -241,7 +244,7 @@ static bool supports(tw_remote *remote, question *asked, const struct ggml_tenso
     }
     // llama.cpp has another way to compute attention, which on the device beats flash attention on the worker's CPU.
     const bool is_attention = asked->known == TW_OP_FLASH_ATTN_EXT;
-    if (!is_attention && asked->plain && op->dependable && has_usual_sources(asked)) {
+    if (!is_attention && asked->plain && !asked->forms && op->dependable && has_usual_sources(asked)) {
         return true;
     }
     const Tw__Support support = recall_or_ask(remote, asked, false)->support;

@@ -62,10 +62,15 @@ static void device_memory(const char *endpoint, uint32_t device, size_t *free_by
     }
 }
 
+static void note_allocation(struct ggml_context *context) {
+    tw_place_forgotten_views(context);
+    tw_review_placement_again();
+}
+
 const tw_plugin_entries tw_plugin = {
     .attach = attach,
     .review_graph = tw_review_placement,
-    .place_forgotten_views = tw_place_forgotten_views,
+    .note_allocation = note_allocation,
     .init_as_module = init_as_module,
     .registry = tw_registry,
     .add_server = tw_registry_add_worker,

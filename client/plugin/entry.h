@@ -13,7 +13,7 @@ typedef struct {
     void (*review_graph)(struct ggml_cgraph *graph);
 
     // Told of each context whose tensors ggml has just allocated.
-    void (*place_forgotten_views)(struct ggml_context *context);
+    void (*note_allocation)(struct ggml_context *context);
 
     ggml_backend_reg_t (*init_as_module)(void);
 

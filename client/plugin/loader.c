@@ -115,7 +115,7 @@ TW_EXPORT struct ggml_backend_buffer *ggml_backend_alloc_ctx_tensors_from_buft(s
                                                                                ggml_backend_buffer_type_t buft) {
     ggml_backend_buffer_t buffer = NEXT(ggml_backend_alloc_ctx_tensors_from_buft)(ctx, buft);
     if (buffer && entries) {
-        entries->place_forgotten_views(ctx);
+        entries->note_allocation(ctx);
     }
     return buffer;
 }

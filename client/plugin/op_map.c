@@ -80,6 +80,21 @@ static mapping find_type(tw_remote *remote, enum ggml_type type) {
     return remember(remote, type_key(type), found);
 }
 
+static uint32_t our_revision(tw_op known) {
+    tw_op_info ours = *tw_known_op(known);
+    tw_ggml_adapt_op(&ours);
+    return ours.revision;
+}
+
+// Revisions 3 and 4 of GATED_DELTA_NET differ only in what they promise about snapshots (core/ops.def).
+static bool has_same_operands(tw_op known, uint32_t ours, uint32_t theirs) {
+    return ours == theirs || (known == TW_OP_GATED_DELTA_NET && TW_MIN(ours, theirs) == 3 && TW_MAX(ours, theirs) == 4);
+}
+
+static bool may_lose_snapshots(tw_op known, const tw_op_info *theirs, const tw_tensor *node) {
+    return known == TW_OP_GATED_DELTA_NET && theirs->revision == 4 && node->params[0] > 1 && our_revision(known) == 3;
+}
+
 static bool means_the_same(const tw_remote_info *info, const tw_op_info *theirs, tw_op known) {
     if (theirs->revision == 0 || !tw_ggml_op_may_cross(theirs->name)) {
         return false;
@@ -87,12 +102,7 @@ static bool means_the_same(const tw_remote_info *info, const tw_op_info *theirs,
     if (strcmp(info->ggml, tw_ggml_identify().text) == 0) {
         return true;
     }
-    if (known == TW_KNOWN_OPS) {
-        return false;
-    }
-    tw_op_info ours = *tw_known_op(known);
-    tw_ggml_adapt_op(&ours);
-    return ours.revision == theirs->revision;
+    return known != TW_KNOWN_OPS && has_same_operands(known, our_revision(known), theirs->revision);
 }
 
 static mapping find_op(tw_remote *remote, const struct ggml_tensor *node) {
@@ -149,6 +159,11 @@ bool tw_describe_op(tw_remote *remote, tw_tensor *node, const tw_tensor *tensors
         tw_warn_about_lack(remote, "%s %s", theirs->name, tw_form_text(lacking));
         return tw_fail(error, TW_UNSUPPORTED, "it has no %s %s, which tensor '%s' needs", theirs->name,
                        tw_form_text(lacking), from->name);
+    }
+    if (may_lose_snapshots(op.known, theirs, node)) {
+        tw_warn_about_lack(remote, "%s with every snapshot", theirs->name);
+        return tw_fail(error, TW_UNSUPPORTED, "its %s may leave out snapshots that tensor '%s' needs", theirs->name,
+                       from->name);
     }
     const int unknown = tw_find_unknown_param(op.known, theirs, node->params);
     if (unknown >= 0) {

@@ -8,7 +8,7 @@
 #include "core/log.h"
 #include "core/text.h"
 
-// A program has computed with each of its models long before this many graphs.
+// After allocating a model, a program has computed with it long before this many graphs.
 #define REVIEWED_GRAPHS 64
 
 // What llama.cpp's --fit leaves free on each device, unless --fit-target says otherwise.
@@ -127,12 +127,19 @@ static bool review(struct ggml_cgraph *graph) {
     return true;
 }
 
+static _Atomic int reviews_left = REVIEWED_GRAPHS;
+static atomic_bool has_warned;
+
 void tw_review_placement(struct ggml_cgraph *graph) {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-    static _Atomic int reviews_left = REVIEWED_GRAPHS;
-    if (reviews_left > 0 && !tw_is_forked_child()) {
+    if (reviews_left > 0 && !has_warned && !tw_is_forked_child()) {
         pthread_mutex_lock(&lock);
-        reviews_left = reviews_left <= 0 || review(graph) ? 0 : reviews_left - 1;
+        reviews_left--;
+        has_warned = has_warned || review(graph);
         pthread_mutex_unlock(&lock);
     }
+}
+
+void tw_review_placement_again(void) {
+    reviews_left = REVIEWED_GRAPHS;
 }

@@ -5,3 +5,6 @@
 
 // Looks at where the weights of a whole graph lie.
 void tw_review_placement(struct ggml_cgraph *graph);
+
+// Only the first graphs are looked at, so call this when another model may have been loaded.
+void tw_review_placement_again(void);

@@ -64,7 +64,7 @@ const char *tw_find_private_ggml(void) {
 
 // The kernel blocks a signal while its handler runs.
 bool tw_is_in_signal_handler(void) {
-    static const int STOPPING[] = {SIGINT, SIGTERM, SIGHUP, SIGQUIT};
+    static const int STOPPING[] = {SIGINT, SIGTERM, SIGHUP};
     sigset_t blocked;
     pthread_sigmask(SIG_BLOCK, NULL, &blocked);
     for (size_t i = 0; i < TW_COUNT(STOPPING); i++) {

@@ -216,7 +216,10 @@ bool tw_read_ahead_get(tw_read_ahead *self, const tw_region *region, uint64_t te
         tw_whole_buffer(tw_cluster_info(self->row), (uint32_t)region->tensor.buffer, buffer_size, TW_USAGE_ANY);
     const uint64_t limit = (uint64_t)whole.ne[0] * whole.nb[0];
     const extent tensor = {region->tensor.offset, tensor_size}, wanted = {region->start, region->size};
-    if (region->tensor.usage != TW_USAGE_ANY || end_of(tensor) > limit) {
+    // A device that rearranges quantized tensors undoes that only when they are read with their own type.
+    const tw_remote_info *info = tw_cluster_info(self->row);
+    const bool is_rearranged = info->opaque_weights && info->vocabulary.types[region->tensor.type].block_elements > 1;
+    if (region->tensor.usage != TW_USAGE_ANY || is_rearranged || end_of(tensor) > limit) {
         return false;
     }
     pthread_mutex_lock(&self->lock);

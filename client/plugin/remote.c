@@ -58,10 +58,11 @@ static void refresh_memory(tw_remote *remote) {
     }
 }
 
-// llama.cpp's handler for Ctrl-C prints every device's memory, and gets the last figures.
+// llama.cpp's handler for Ctrl-C prints every device's memory, and gets the last figures. A thread that merely
+// blocks the signal looks the same, so the worker is asked at least once.
 static void get_memory(ggml_backend_dev_t device, size_t *free_bytes, size_t *total_bytes) {
     tw_remote *remote = (tw_remote *)device;
-    if (!tw_is_in_signal_handler()) {
+    if (!remote->total_bytes || !tw_is_in_signal_handler()) {
         tw_stop_if_forked();
         refresh_memory(remote);
     }

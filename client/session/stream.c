@@ -76,7 +76,8 @@ static bool take_first_device(tw_stream *self, const Tw__Ready *ready, const cha
         return false;
     }
     tw_log(TW_LOG_INFO, "worker %s offers %s (%s), %s free of %s, with ggml %s", address, info->name, info->description,
-           tw_size_text(info->free_bytes).text, tw_size_text(info->total_bytes).text, info->ggml);
+           tw_size_text(info->free_bytes).text, tw_size_text(info->total_bytes).text,
+           *info->ggml ? info->ggml : "(none)");
     tw_trace_name_device(self->worker, address, self->device, info->name);
     return true;
 }

@@ -78,6 +78,7 @@ static int64_t delta_net_snapshots(const tw_node *node) {
     case 2:
         return tw_has_shape(state, state_size, state->ne[1], sequences, 1) ? state->ne[1] : 0;
     case 3:
+    case 4:
         return tw_has_shape(state, size, size, heads, sequences) ? node->params[0] : 0;
     default:
         return 0;

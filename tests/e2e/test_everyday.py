@@ -98,6 +98,12 @@ def test_flags_that_keep_most_of_the_model_on_the_client_are_pointed_out(cluster
     assert not warnings_of(llama.generate(cluster, model("DENSE"), workers, 4, "-ngl", 5).succeed())
 
 
+def test_a_later_model_that_stays_on_the_client_is_pointed_out_too(cluster, model):
+    options = ("--rpc", cluster.worker().address, "-m", model("DENSE"), "-p", 0, "-n", 80, "-r", 1, "-t", 1)
+    [warning] = warnings_of(cluster.client(cluster.llama / "bin/llama-bench", *options, "-ngl", "99,2").succeed())
+    assert "of the model's weights stay on this machine's CPU" in warning
+
+
 @both_releases
 def test_a_type_that_the_workers_lack_is_named_once(cluster, model):
     path = cluster.folder / "iq3.gguf"

@@ -75,10 +75,11 @@ def test_revisions_follow_the_workers_ggml(cluster):
             return ops["GATED_DELTA_NET"].revision, ops["ROPE"].params, ops["SSM_SCAN"].params
 
     assert described(LLAMA) == (2, 15, 0)
-    assert described(altered_ggml(cluster, "later", ("0.12.0", "0.21.0"))) == (3, 16, 1) == described(LLAMA_1)
+    assert described(altered_ggml(cluster, "later", ("0.12.0", "0.21.0"))) == (3, 16, 1)
+    assert described(LLAMA_1) == (4, 16, 1)
 
 
-BEYOND_NATIVE = {"plain_hc_pre", "gated_hc_pre", "no_comb", "half_tri"}
+BEYOND_NATIVE = {"plain_hc_pre", "gated_hc_pre", "no_comb", "half_tri", "exact_yarn_back", "snapshots"}
 
 
 @pytest.mark.parametrize(
@@ -87,7 +88,7 @@ BEYOND_NATIVE = {"plain_hc_pre", "gated_hc_pre", "no_comb", "half_tri"}
         (hosting(LLAMA_1), {}, ()),
         (hosting(LLAMA), {}, recent_ops.BEYOND_OLD_GGML),
         ((), mock(LLAMA), recent_ops.BEYOND_OLD_GGML),
-        ((), {}, BEYOND_NATIVE),
+        ((), {}, {*BEYOND_NATIVE, "q8_inputs_of_iq3"}),
         ((), seeing(LLAMA), BEYOND_NATIVE),
         ((), seeing(LLAMA_1), ()),
     ],
@@ -95,6 +96,13 @@ BEYOND_NATIVE = {"plain_hc_pre", "gated_hc_pre", "no_comb", "half_tri"}
 )
 def test_recent_forms_of_ops_are_computed_rightly_or_declined_aloud(cluster, options, env, declined):
     recent_ops.assert_declines(cluster, cluster.worker(*options, env=env), declined)
+
+
+def test_a_client_that_counts_on_every_snapshot_keeps_them_from_ggml_1(cluster):
+    older = cluster.folder / "libggml-base.so.1"
+    older.write_bytes((LLAMA_1 / "lib" / older.name).read_bytes().replace(b"1.0.0\0", b"0.21.\0"))
+    outcomes, log = recent_ops.try_all(cluster, cluster.worker(*hosting(LLAMA_1)), {"LD_PRELOAD": older})
+    assert outcomes["snapshots"] == "declined" and "lacks GATED_DELTA_NET with every snapshot" in log
 
 
 def test_a_device_that_wants_room_where_ggml_1_allows_none(cluster, model):

@@ -29,6 +29,9 @@ static tensor *reals(int64_t ne0, int64_t ne1, int64_t ne2) {
 
 static void fill(tensor *leaf, uint64_t *seed) {
     const int64_t count = ggml_nelements(leaf);
+    if (count == 0) {
+        return;
+    }
     float *values = malloc((size_t)count * sizeof *values);
     void *bytes = malloc(ggml_nbytes(leaf));
     GGML_ASSERT(values && bytes);
@@ -75,7 +78,8 @@ static tensor *skipped_product(void) {
 }
 
 static tensor *skipped_bias(void) {
-    return ggml_add_id(context, reals(8, 2, 3), reals(8, EXPERTS, 1), input("ids", GGML_TYPE_I32, 2, 3, 1, 1));
+    return ggml_add_id(context, input("small", GGML_TYPE_F32, 8, 2, 3, 2), reals(8, EXPERTS, 1),
+                       input("ids", GGML_TYPE_I32, 2, 3, 1, 1));
 }
 
 static tensor *bf16_sums(void) {
@@ -86,6 +90,13 @@ static tensor *bf16_sums(void) {
 
 static tensor *q8_inputs(void) {
     tensor *result = ggml_mul_mat(context, input("small", GGML_TYPE_Q8_0, WIDTH, 8, 1, 1), reals(WIDTH, 3, 1));
+    ggml_prec_set_src(result, GGML_PREC_Q8, 1);
+    return result;
+}
+
+// The native engines lack this type, so it tries their fallback.
+static tensor *q8_inputs_of_iq3(void) {
+    tensor *result = ggml_mul_mat(context, input("small", GGML_TYPE_IQ3_S, 256, 8, 1, 1), reals(256, 3, 1));
     ggml_prec_set_src(result, GGML_PREC_Q8, 1);
     return result;
 }
@@ -101,6 +112,22 @@ static tensor *exact_yarn(void) {
     tensor *positions = input("rows", GGML_TYPE_I32, 4, 1, 1, 1);
     return ggml_rope_set_truncate(
         ggml_rope_ext(context, reals(WIDTH, 2, 4), positions, NULL, WIDTH, 0, 64, 100, 0.125F, 1, 1, 4, 1), false);
+}
+
+static tensor *exact_yarn_back(void) {
+    tensor *positions = input("rows", GGML_TYPE_I32, 4, 1, 1, 1);
+    return ggml_rope_set_truncate(
+        ggml_rope_ext_back(context, reals(WIDTH, 2, 4), positions, NULL, WIDTH, 0, 64, 100, 0.125F, 1, 1, 4, 1), false);
+}
+
+static tensor *snapshots(void) {
+    return ggml_gated_delta_net(context, reals(4, 2, 3), reals(4, 2, 3), reals(4, 2, 3), reals(1, 2, 3), reals(1, 2, 3),
+                                reals(4, 4, 2), 3);
+}
+
+// No worker accepts this node, whose kernel has no elements.
+static tensor *empty_kernel(void) {
+    return ggml_conv_3d_direct(context, reals(0, 1, 1), reals(2, 2, 2), 1, 1, 1, 0, 0, 0, 1, 1, 1, 1, 1, 1);
 }
 
 static tensor *strided_scale(void) {
@@ -231,8 +258,12 @@ int main(void) {
     TRY(skipped_bias);
     TRY(bf16_sums);
     TRY(q8_inputs);
+    TRY(q8_inputs_of_iq3);
     TRY(f32_inputs);
     TRY(exact_yarn);
+    TRY(exact_yarn_back);
+    TRY(snapshots);
+    TRY(empty_kernel);
     TRY(strided_scale);
     TRY(bf16_rows);
     TRY(swiglu_clamp);

@@ -1,6 +1,7 @@
 #include "worker/executor/runner.h"
 
 #include "core/clock.h"
+#include "core/forms.h"
 #include "core/log.h"
 #include "core/memory.h"
 #include "core/passes/excerpt.h"
@@ -63,6 +64,16 @@ static bool ask(const tw_engine *engine, tw_device *device, const tw_graph *ques
            engine->query(device, question, support, slack, error);
 }
 
+// The client has stated the node for the forms of both engines, and the fallback may have fewer.
+static tw_graph restate_for_fallback(const tw_runner *runner, tw_lone_node *lone, const tw_graph *graph, size_t index) {
+    const tw_vocabulary *vocabulary = runner->offer->fallback->vocabulary();
+    const tw_graph restated = tw_isolate_node(lone, graph, index);
+    tw_tensor *node = &lone->tensors[lone->count - 1];
+    tw_simplify_params(node->op, node->params, vocabulary->types[lone->tensors[0].type].name,
+                       vocabulary->ops[node->op].params, vocabulary->forms);
+    return restated;
+}
+
 static bool ask_both(tw_runner *runner, const tw_graph *question, tw_support *support, uint64_t *slack,
                      tw_error *error) {
     const tw_offer *offer = runner->offer;
@@ -73,8 +84,10 @@ static bool ask_both(tw_runner *runner, const tw_graph *question, tw_support *su
         return true;
     }
     uint64_t none;
+    tw_lone_node lone;
+    const tw_graph restated = restate_for_fallback(runner, &lone, question, question->count - 1);
     const bool asked = (runner->helper || offer->fallback->open(offer->fallback_index, &runner->helper, error)) &&
-                       ask(offer->fallback, runner->helper, question, support, &none, error);
+                       ask(offer->fallback, runner->helper, &restated, support, &none, error);
     *support = *support == TW_SUPPORT_NONE ? TW_SUPPORT_NONE : TW_SUPPORT_FALLBACK;
     return asked;
 }
@@ -120,7 +133,7 @@ static bool add_fallback(tw_runner *runner, tw_routine *routine, const tw_graph 
     if (!step) {
         return tw_fail_memory(error);
     }
-    tw_isolate_node(&step->on_device, graph, index);
+    restate_for_fallback(runner, &step->on_device, graph, index);
     step->staged = step->on_device;
     step->keeps_old_bytes = node->view != TW_NO_TENSOR || node->op == TW_OP_SET_ROWS ||
                             !tw_is_packed(node, &vocabulary->types[node->type], TW_MAX_DIMS);

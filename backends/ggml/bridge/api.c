@@ -35,6 +35,10 @@ static bool find_functions(tw_error *error) {
         memcpy(ENTRIES[i].member, &function, sizeof function);
     }
     tw_ggml_newer.op_alloc_size_may_expand = tw_ggml_find("ggml_op_alloc_size_may_expand");
+    if (!tw_ggml_newer.op_alloc_size_may_expand) {
+        tw_ggml_newer.op_alloc_size_may_expand =
+            tw_ggml_find("ggml_backend_op_alloc_size_may_expand"); // its first name
+    }
     return true;
 }
 

@@ -40,6 +40,7 @@ static const struct {
     {"ROPE", SINCE(0, 21), 1, 15},
     {"ROPE_BACK", SINCE(0, 21), 1, 15},
     {"SSM_SCAN", SINCE(0, 20), 1, 0},
+    {"GATED_DELTA_NET", SINCE(1, 0), 3, 1},
     {"GATED_DELTA_NET", SINCE(0, 15), 2, 0},
     {"GATED_DELTA_NET", SINCE(0, 12), 1, 0},
     {"MUL_MAT", SINCE(0, 11), 1, 1},
