@@ -6,8 +6,10 @@ Programs get llama.cpp's default flags, but for one thread. They are of the rele
 import contextlib
 import json
 import re
+import signal
 import urllib.request
 from dataclasses import dataclass
+from pathlib import Path
 
 import gguf
 import numpy as np
@@ -20,6 +22,7 @@ ON_WORKERS = ("--fit", "off", "-ngl", 99)  # for tests in which llama.cpp must n
 ROUNDING = 1e-4  # The squared error, relative to the logits, by which other kernels may differ on F32 weights.
 MIB = 1 << 20
 WHOLE_OUTPUT = {"LD_PRELOAD": BUILD / "lib/liblinger.so"}
+NO_CHECKPOINTS = {"TENSORWIRE_CHECKPOINT": 3600}  # for counts, since a slow machine would see more of them
 WORKER_LOST = 69
 DECODE_FAILED = 1  # llama.cpp's own status, when it was told in time
 GREEDY = {"temperature": 0, "ignore_eos": True, "cache_prompt": False, "return_tokens": True}
@@ -148,8 +151,13 @@ class Server:
             self.ready()
 
     def ready(self):
-        wait_for(self._is_healthy, "llama-server")
+        wait_for(lambda: self._is_healthy() and self._handles_sigterm(), "llama-server")
         return self
+
+    def _handles_sigterm(self):
+        """The server installs its handler a moment after it says that it is healthy."""
+        caught = re.search(r"SigCgt:\s*(\w+)", Path(f"/proc/{self.process.popen.pid}/status").read_text())[1]
+        return int(caught, 16) >> (signal.SIGTERM - 1) & 1
 
     def _is_healthy(self):
         assert self.process.running, self.process.log

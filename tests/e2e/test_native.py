@@ -122,18 +122,20 @@ def test_it_is_the_default_unless_it_has_no_vector_kernels(cluster):
 
 
 @pytest.mark.parametrize(
-    ("device", "env", "reference"),
+    ("device", "env", "reference", "declined", "unchecked"),
     [
-        ("native:CPU", NO_GGML, "reference:CPU"),
-        ("ggml:CPU", seeing(LLAMA_1), "reference:CPU"),  # 0.12 lacks some forms of ops.
-        ("reference:CPU", seeing(LLAMA_1), "ggml:CPU"),
-        ("reference:CPU", NO_GGML, "reference:CPU without fusion"),
+        ("native:CPU", NO_GGML, "reference:CPU", 0, 0),
+        # ggml 1.0 has dropped DIAG_MASK_INF, and 0.12 lacks far more.
+        ("ggml:CPU", seeing(LLAMA_1), "reference:CPU", 1, 0),
+        ("reference:CPU", seeing(LLAMA_1), "ggml:CPU", 0, 1),
+        ("reference:CPU", NO_GGML, "reference:CPU without fusion", 0, 0),
     ],
 )
-def test_self_test(cluster, device, env, reference):
+def test_self_test(cluster, device, env, reference, declined, unchecked):
     output = cluster.start(RPC_WORKER, "--self-test", "-d", device, "-t", 1, env=env).succeed().output
     assert re.match(rf"{device} .*, against {reference}\n", output)
-    assert int(re.search(r"(\d+) passed, 0 failed, 0 declined, 0 without a reference", output)[1]) > 150
+    summary = rf"(\d+) passed, 0 failed, {declined} declined, {unchecked} without a reference"
+    assert int(re.search(summary, output)[1]) > 150
     assert len(re.findall(r"\d ms  [A-Z]", output)) == 12
 
 

@@ -13,7 +13,10 @@ pytestmark = llama.both_releases
 def per_token(cluster, path, places, *options):
     """What a hundred more tokens cost each worker, divided by a hundred."""
     llama.generate(cluster, path, places, 1, *options).succeed()  # fills the cache
-    short, long = (llama.generate(cluster, path, places, tokens, *options).succeed().counts() for tokens in (10, 110))
+    short, long = (
+        llama.generate(cluster, path, places, tokens, *options, env=llama.NO_CHECKPOINTS).succeed().counts()
+        for tokens in (10, 110)
+    )
     return [{name: (b[name] - a[name]) / 100 for name in a} for a, b in zip(short, long, strict=True)]
 
 

@@ -70,7 +70,8 @@ def test_steady_decoding_records_no_commands(cluster, model, vulkan, mapping):
     def count(tokens):
         worker = vulkan(env=spy(log=1, idle=1) | lavapipe(newer=True, dots=1, mapping=mapping))
         options = ("-p", 0, "-n", tokens, "-r", 1, "-fa", 1)
-        llama.start(cluster, "llama-bench", model("DENSE", weight_type="Q8_0", layers=2), [worker], *options).succeed()
+        path = model("DENSE", weight_type="Q8_0", layers=2)
+        llama.start(cluster, "llama-bench", path, [worker], *options, env=llama.NO_CHECKPOINTS).succeed()
         return worker.log.count("spy: record"), worker.log.count("spy: submit")
 
     (few_records, few_submissions), (many_records, many_submissions) = count(8), count(108)
