@@ -84,11 +84,21 @@ void tw_rebuild_free(tw_rebuild *self) {
 
 // ---- Outages
 
-void tw_rebuild_note_disconnect(tw_rebuild *self, const tw_session *session, const tw_error *cause, int64_t silence) {
+// Messages name a session by the address that the user gave, which is not where a spare has failed.
+static tw_error placed(tw_session *session, const tw_error *cause) {
+    const tw_address place = tw_session_place(session);
+    tw_error told = *cause;
+    if (strcmp(place.text, tw_session_address(session)->text) != 0) {
+        tw_error_prefix(&told, "on the spare %s", place.text);
+    }
+    return told;
+}
+
+void tw_rebuild_note_disconnect(tw_rebuild *self, tw_session *session, const tw_error *cause, int64_t silence) {
     _Atomic int64_t *began = &self->outage_began[tw_session_number(session)];
     if (!*began) {
         tw_log(TW_LOG_WARN, "worker %s: %s; waiting for it to come back", tw_session_address(session)->text,
-               cause->message);
+               placed(session, cause).message);
         *began = now(self) - silence;
     }
 }
@@ -101,10 +111,10 @@ void tw_rebuild_note_resume(tw_rebuild *self, const tw_session *session) {
     }
 }
 
-static void note_loss(tw_rebuild *self, const tw_session *session, const tw_loss *loss) {
+static void note_loss(tw_rebuild *self, tw_session *session, const tw_loss *loss) {
     session_record *record = record_of(self, session);
     record->was_lost = true;
-    record->cause = loss->cause;
+    record->cause = placed(session, &loss->cause);
     record->crashes += loss->kind == TW_CRASHED;
     record->away_since = record->away_since ? record->away_since : now(self) - loss->silence;
     // Whatever else goes wrong before all is restored is part of the same event, and gets no warning of its own.
@@ -113,7 +123,7 @@ static void note_loss(tw_rebuild *self, const tw_session *session, const tw_loss
         is_news &= !self->outage_began[tw_session_number(other)];
     }
     tw_log(is_news ? TW_LOG_WARN : TW_LOG_INFO, "worker %s: %s; rebuilding its state",
-           tw_session_address(session)->text, loss->cause.message);
+           tw_session_address(session)->text, record->cause.message);
     _Atomic int64_t *began = &self->outage_began[tw_session_number(session)];
     *began = *began ? *began : record->away_since;
 }
@@ -342,9 +352,9 @@ void tw_rebuild_conclude(tw_rebuild *self) {
         since = TW_MIN(since, began);
         tw_append(workers, sizeof workers, "%sworker %s%s%s", *workers ? ", " : "", address->text,
                   is_at_home ? "" : " on the spare ", is_at_home ? "" : place.text);
-        if (tw_session_computes_differently(session)) {
-            tw_log(TW_LOG_WARN, "%s has another kind of device or engine than before, so tokens may differ",
-                   place.text);
+        if (tw_session_difference(session)) {
+            tw_log(TW_LOG_WARN, "%s has another kind of device or engine than before, so tokens may differ: %s",
+                   place.text, tw_session_difference(session));
         }
     }
     const tw_restore_report *report = tw_restore_last_report(self->restore);

@@ -26,7 +26,7 @@ void tw_rebuild_free(tw_rebuild *self);
 
 // An outage lasts from a worker's first trouble until it is served again, and the log gets a line at each end. The I/O
 // threads call these two for outages that need no rebuild.
-void tw_rebuild_note_disconnect(tw_rebuild *self, const tw_session *session, const tw_error *cause, int64_t silence);
+void tw_rebuild_note_disconnect(tw_rebuild *self, tw_session *session, const tw_error *cause, int64_t silence);
 void tw_rebuild_note_resume(tw_rebuild *self, const tw_session *session);
 
 // 1. With all sessions halted, this resets them and takes back what they had not answered.

@@ -154,7 +154,7 @@ void tw_recovery_record(tw_recovery *self, uint32_t device, tw_request *request)
 
 // ---- The I/O threads' side
 
-void tw_recovery_on_disconnect(tw_recovery *self, const tw_session *session, const tw_error *cause, int64_t silence) {
+void tw_recovery_on_disconnect(tw_recovery *self, tw_session *session, const tw_error *cause, int64_t silence) {
     tw_rebuild_note_disconnect(self->rebuild, session, cause, silence);
 }
 

@@ -1,24 +1,28 @@
 // Recovery rebuilds the devices' state when a worker loses it, so that the program reads the same bytes as if nothing
-// had happened. It keeps a checkpoint, which is the state of all devices at one point, and a journal of what came
-// since.
+// had happened. On the client's disk it keeps a checkpoint, which is the state of all devices at one point, and a
+// journal of the requests that came since.
 //
 // Why a replay gives the same bytes:
 //
 // 1. There is one order. Every request of the program passes the submit lock, where it gets a serial number and is
 //    queued. So each device executes its commands in the order of their serials, and the journal has that order too.
-// 2. Devices are deterministic. What a device holds depends only on its own commands and on the deliveries that it
-//    receives. Each Receive names the slot that one earlier Send fills, so no result depends on timing. An engine
-//    computes the same bits from the same inputs; if a device comes back with another engine, the user is warned.
-// 3. A checkpoint is a consistent cut. It is begun under the submit lock, when every Send has its Receive and no write
-//    or definition is half queued. Each device takes its snapshot at that point of its stream, however far behind the
-//    program it is. Nothing is in flight across the cut.
-// 4. A checkpoint is complete. It has each buffer's size and background, the places in model files that were uploaded,
-//    the programs, and every block that some command may have changed and a later one can see (shadow.h).
-// 5. All devices go back. A rebuild rewinds the survivors too, and they keep only buffers that nothing has touched
-//    since the checkpoint. Workers turn down deliveries from before the rewind, and the client drops older replies. So
-//    nothing is applied twice, and the survivors send their activations again.
+// 2. Devices are deterministic. What a device holds depends only on its own commands and on the deliveries, or copied
+//    bytes, that it receives. The client gives each copy a new slot number, which its Send and its Receive both name,
+//    so no result depends on when a delivery arrives. An engine adds in a fixed order, whichever thread does the work,
+//    and so computes the same bits from the same inputs. A device that returns with another engine causes a warning.
+// 3. A checkpoint is a consistent cut. It is begun under the submit lock, and is put off while a Send lacks its Receive
+//    or a write or definition is half queued. Each device takes its snapshot at that point of its stream, however far
+//    behind the program it is. Nothing is in flight across the cut.
+// 4. A checkpoint is complete. For each buffer it has the size, the value that it was last cleared to, the parts of
+//    model files that were uploaded, and every other byte that a command may have changed. Only scratch space, which
+//    no later command reads, is left out (shadow.h). It also has the definitions of the programs.
+// 5. All devices go back. A rebuild rewinds the survivors too. They keep the buffers that nothing has touched since the
+//    checkpoint, and the rest are made anew from it. The client uses new connections, and each worker makes a new token
+//    that its senders must show, so no old reply or delivery is accepted. Nothing is applied twice, and the survivors
+//    send their activations again.
 // 6. Reads keep their places. A read changes nothing, so it is not in the journal. One that was not answered is queued
-//    again between the entries that its serial lies between, and the bytes that had come already are skipped.
+//    again between the entries that its serial lies between. A long read arrives in parts, so the bytes that had come
+//    already are skipped.
 //
 // By 3, 4 and 5 the devices start from the state that they had at the cut. By 1 and 2 they then pass through the same
 // states as before, and by 6 each read sees the state that it would have seen.
@@ -71,6 +75,6 @@ void tw_recovery_record(tw_recovery *self, uint32_t device, tw_request *request)
 
 // ---- For the sessions' callbacks of the same names
 
-void tw_recovery_on_disconnect(tw_recovery *self, const tw_session *session, const tw_error *cause, int64_t silence);
+void tw_recovery_on_disconnect(tw_recovery *self, tw_session *session, const tw_error *cause, int64_t silence);
 void tw_recovery_on_resume(tw_recovery *self, const tw_session *session);
 TW_MUST_CHECK bool tw_recovery_on_loss(tw_recovery *self, const tw_session *session);

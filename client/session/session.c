@@ -45,7 +45,7 @@ struct tw_session {
     tw_session_setup setup;
     tw_counts counts;
     uint8_t instance[TW_TOKEN_BYTES];
-    tw_alarm *alarm;                        // wakes the I/O thread
+    tw_alarm *alarm; // wakes the I/O thread
     pthread_t io_thread;
     bool has_io_thread;
 
@@ -658,12 +658,12 @@ const tw_worker_info *tw_session_worker(const tw_session *self) {
     return &self->worker;
 }
 
-bool tw_session_computes_differently(const tw_session *self) {
-    bool differently = false;
-    for (uint32_t device = 0; device < self->stream_count; device++) {
-        differently |= tw_stream_computes_differently(self->streams[device]);
+const char *tw_session_difference(const tw_session *self) {
+    const char *difference = NULL;
+    for (uint32_t device = 0; !difference && device < self->stream_count; device++) {
+        difference = tw_stream_difference(self->streams[device]);
     }
-    return differently;
+    return difference;
 }
 
 uint32_t tw_session_device_count(const tw_session *self) {

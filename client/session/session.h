@@ -93,7 +93,7 @@ const uint8_t *tw_session_instance(const tw_session *self);
 
 // These two change only between a restart and the announcement of the devices.
 const tw_worker_info *tw_session_worker(const tw_session *self);
-bool tw_session_computes_differently(const tw_session *self);
+const char *tw_session_difference(const tw_session *self); // The first tw_stream_difference(), or NULL.
 
 // The devices are those of the first worker that it had. tw_stream_info() says when their descriptions are valid.
 uint32_t tw_session_device_count(const tw_session *self);

@@ -17,7 +17,7 @@ struct tw_stream {
     tw_queue *queue;
     tw_uploads *uploads;
     tw_remote_info info;
-    bool computes_differently;
+    char difference[384]; // between the first device and the one that serves the stream now
 
     tw_list unsent;
     tw_list questions; // These three have been sent, and await their replies.
@@ -59,8 +59,8 @@ const tw_remote_info *tw_stream_info(const tw_stream *self) {
     return &self->info;
 }
 
-bool tw_stream_computes_differently(const tw_stream *self) {
-    return self->computes_differently;
+const char *tw_stream_difference(const tw_stream *self) {
+    return *self->difference ? self->difference : NULL;
 }
 
 static void retire(tw_stream *self, tw_request *request) {
@@ -70,14 +70,17 @@ static void retire(tw_stream *self, tw_request *request) {
 
 // ---- Beginning and ending
 
+static const char *ggml_of(const tw_remote_info *info) {
+    return *info->ggml ? info->ggml : "(none)";
+}
+
 static bool take_first_device(tw_stream *self, const Tw__Ready *ready, const char *address, tw_error *error) {
     tw_remote_info *info = &self->info;
     if (!tw_read_ready(info, ready, error)) {
         return false;
     }
     tw_log(TW_LOG_INFO, "worker %s offers %s (%s), %s free of %s, with ggml %s", address, info->name, info->description,
-           tw_size_text(info->free_bytes).text, tw_size_text(info->total_bytes).text,
-           *info->ggml ? info->ggml : "(none)");
+           tw_size_text(info->free_bytes).text, tw_size_text(info->total_bytes).text, ggml_of(info));
     tw_trace_name_device(self->worker, address, self->device, info->name);
     return true;
 }
@@ -86,7 +89,11 @@ static bool take_successor(tw_stream *self, const Tw__Ready *ready, tw_error *er
     tw_remote_info *successor = tw_new(tw_remote_info);
     const bool fits = (successor || tw_fail_memory(error)) && tw_read_ready(successor, ready, error) &&
                       tw_check_successor(&self->info, successor, error);
-    self->computes_differently = fits && !tw_computes_alike(&self->info, successor);
+    *self->difference = '\0';
+    if (fits && !tw_computes_alike(&self->info, successor)) {
+        tw_format(self->difference, sizeof self->difference, "it offers %s with ggml %s, in place of %s with ggml %s",
+                  successor->description, ggml_of(successor), self->info.description, ggml_of(&self->info));
+    }
     free(successor);
     return fits;
 }

@@ -26,8 +26,8 @@ tw_queue *tw_stream_queue(const tw_stream *self);
 // The device as it first described itself. This is valid and constant once TW_FENCE_DESCRIBED has been reached.
 const tw_remote_info *tw_stream_info(const tw_stream *self);
 
-// Whether the device that serves the stream now may compute other bits than the first one did.
-bool tw_stream_computes_differently(const tw_stream *self);
+// Says why the device that serves the stream now may compute other bits than the first one did, or returns NULL.
+const char *tw_stream_difference(const tw_stream *self);
 
 // Fails with TW_UNSUPPORTED if the device cannot take the place of the one that the stream has had.
 TW_MUST_CHECK bool tw_stream_take_ready(tw_stream *self, const Tw__Ready *ready, const char *address, tw_error *error);

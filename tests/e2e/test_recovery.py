@@ -127,6 +127,17 @@ def test_another_engine_may_take_over_with_a_warning(cluster, model):
     client = generating(cluster, model("DENSE"), workers, env=env)
     workers[1].stop()
     assert "tokens may differ" in client.succeed().log
+    assert "it offers kernels in plain C with ggml (none), in place of" in client.log
+
+
+def test_a_spare_that_is_lost_in_its_turn_is_named(cluster, model):
+    worker, spare = cluster.workers(2)
+    env = {"TENSORWIRE_TIMEOUT": 3, "TENSORWIRE_SPARES": spare.address}
+    server = llama.Server(cluster, model("DENSE"), [worker], env=env)
+    worker.stop()
+    server.process.wait_for_log("restored after")
+    spare.stop()
+    server.process.wait_for_log(f"worker {worker.address}: on the spare {spare.address}: the worker is shutting down")
 
 
 def test_a_spare_takes_over_from_a_frozen_executor(cluster, model):

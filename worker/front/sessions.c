@@ -101,7 +101,7 @@ static bool assign_slot(tw_sessions *self, const tw_peer *peer, const char *name
         }
     }
     if (hello->resume) {
-        return tw_fail(error, TW_NOT_FOUND, "it has been restarted, or has given up this client's session");
+        return tw_fail(error, TW_NOT_FOUND, "the worker has been restarted, or has given up this client's session");
     }
     if (vacant == TW_MAX_CLIENTS) {
         return tw_fail(error, TW_EXHAUSTED, "the worker is at its limit of %d clients", TW_MAX_CLIENTS);
