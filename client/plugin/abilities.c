@@ -179,19 +179,20 @@ static const ability *ask(tw_remote *remote, question *asked) {
     static const ability after_failure = {.support = TW__SUPPORT__SUPPORT_DEVICE};
     static const ability malformed = {.support = TW__SUPPORT__SUPPORT_NONE};
 
-    tw_session *session = tw_cluster_session(remote->row);
+    tw_session *session = tw_cluster_session(tw_remote_row(remote));
     tw_graph_message query;
     tw_answer given;
     tw_error error;
     tw_session_counts(session)->queries++;
-    const bool answered = tw_graph_to_message(&query, &(tw_graph){asked->tensors, asked->count, OPERANDS}, &error) &&
-                          tw_cluster_ask(remote->row, &TW_COMMAND(QUERY, query, &query.message), &given, &error);
+    const bool answered =
+        tw_graph_to_message(&query, &(tw_graph){asked->tensors, asked->count, OPERANDS}, &error) &&
+        tw_cluster_ask(tw_remote_row(remote), &TW_COMMAND(QUERY, query, &query.message), &given, &error);
     tw_graph_message_free(&query);
     if (answered && given.refusal[0]) {
-        tw_log(TW_LOG_DEBUG, "worker %s declines %s", tw_cluster_address(remote->row), given.refusal);
+        tw_log(TW_LOG_DEBUG, "worker %s declines %s", tw_cluster_address(tw_remote_row(remote)), given.refusal);
         return &malformed;
     }
-    const ability *answer = answered ? file_answer(remote->abilities, asked, &given) : NULL;
+    const ability *answer = answered ? file_answer(tw_remote_abilities(remote), asked, &given) : NULL;
     if (!answer) {
         tw_session_fail_for_memory(session); // unless it has failed already
     }
@@ -199,7 +200,7 @@ static const ability *ask(tw_remote *remote, question *asked) {
 }
 
 static const ability *recall_or_ask(tw_remote *remote, question *asked, bool about_size) {
-    const ability *answer = recall(remote->abilities, asked, about_size);
+    const ability *answer = recall(tw_remote_abilities(remote), asked, about_size);
     return answer ? answer : ask(remote, asked);
 }
 
@@ -274,7 +275,7 @@ static void stop_if_misplaced(tw_remote *remote, const struct ggml_tensor *leaf)
         tw_error_set(&error, TW_UNSUPPORTED,
                      "worker %s lacks the type %s of tensor '%s', which llama.cpp has put there. Give the worker a "
                      "llama.cpp that has it (rpc-worker --ggml DIR), or choose another type with -ctk and -ctv",
-                     tw_cluster_address(remote->row), tw_ggml.type_name(leaf->type), leaf->name);
+                     tw_cluster_address(tw_remote_row(remote)), tw_ggml.type_name(leaf->type), leaf->name);
         tw_stop(TW_EXIT_BAD_SETUP, &error);
     }
 }
@@ -301,18 +302,18 @@ static bool has_types(tw_remote *remote, const struct ggml_tensor *node) {
 
 bool tw_remote_supports(tw_remote *remote, const struct ggml_tensor *node) {
     tw_stop_if_forked();
-    pthread_mutex_lock(&remote->lock);
+    tw_remote_lock(remote);
     const bool supported = tw_works_in_place(remote, node)
                                ? tw_worker_supports(remote, node->view_src) && has_types(remote, node)
                                : tw_worker_supports(remote, node);
-    pthread_mutex_unlock(&remote->lock);
+    tw_remote_unlock(remote);
     return supported;
 }
 
 bool tw_remote_has_declined_type(tw_remote *remote, enum ggml_type type) {
-    pthread_mutex_lock(&remote->lock);
+    tw_remote_lock(remote);
     const bool declined = tw_lacks_type(remote, type);
-    pthread_mutex_unlock(&remote->lock);
+    tw_remote_unlock(remote);
     return declined;
 }
 
@@ -328,15 +329,16 @@ uint64_t tw_remote_slack(tw_remote *remote, const struct ggml_tensor *tensor) {
     }
     question asked;
     tw_stop_if_forked();
-    pthread_mutex_lock(&remote->lock);
+    tw_remote_lock(remote);
     const uint64_t slack = pose(remote, &asked, tensor) ? recall_or_ask(remote, &asked, true)->slack : 0;
-    pthread_mutex_unlock(&remote->lock);
+    tw_remote_unlock(remote);
     return slack;
 }
 
 uint64_t tw_remote_known_slack(tw_remote *remote, const struct ggml_tensor *node) {
     question asked;
-    const ability *answer =
-        may_need_slack(remote, node) && pose(remote, &asked, node) ? recall(remote->abilities, &asked, true) : NULL;
+    const ability *answer = may_need_slack(remote, node) && pose(remote, &asked, node)
+                                ? recall(tw_remote_abilities(remote), &asked, true)
+                                : NULL;
     return answer ? answer->slack : 0;
 }

@@ -34,19 +34,19 @@ static stream_handle *handle_of(ggml_backend_t backend) {
 }
 
 static const char *get_name(ggml_backend_t backend) {
-    return handle_of(backend)->remote->buffer_type_name;
+    return tw_remote_buffer_type_name(handle_of(backend)->remote);
 }
 
 static void synchronize(ggml_backend_t backend) {
     const stream_handle *handle = handle_of(backend);
     if (!tw_is_forked_child()) {
-        tw_await_read(handle->remote->row, handle->reader, handle->last_read);
+        tw_await_read(tw_remote_row(handle->remote), handle->reader, handle->last_read);
     }
 }
 
 static void free_backend(ggml_backend_t backend) {
     if (!tw_is_forked_child()) {
-        tw_queue_close_reader(tw_cluster_queue(handle_of(backend)->remote->row), handle_of(backend)->reader);
+        tw_queue_close_reader(tw_cluster_queue(tw_remote_row(handle_of(backend)->remote)), handle_of(backend)->reader);
     }
     free(handle_of(backend));
 }
@@ -65,7 +65,7 @@ static void get_tensor(ggml_backend_t backend, const struct ggml_tensor *tensor,
                        size_t size) {
     stream_handle *handle = handle_of(backend);
     ggml_backend_buffer_t buffer = tw_buffer_of(tensor);
-    if (size && buffer && tw_own_buffer(buffer)->remote == handle->remote) {
+    if (size && buffer && tw_buffer_remote(buffer) == handle->remote) {
         handle->last_read = tw_start_read(handle->reader, tensor, data, offset, size);
         handle->has_read_since_run = true;
     } else {
@@ -84,10 +84,10 @@ static bool run_nodes(tw_remote *remote, struct ggml_cgraph *graph, tw_error *er
     const int count = tw_ggml.graph_n_nodes(graph);
     bool going = true;
     for (int next = 0; going && next < count; next++) {
-        pthread_mutex_lock(&remote->lock);
+        tw_remote_lock(remote);
         going = tw_programs_run(remote, graph, &next, error);
-        pthread_mutex_unlock(&remote->lock);
-        tw_read_ahead_drop(remote->read_ahead);
+        tw_remote_unlock(remote);
+        tw_read_ahead_drop(tw_remote_read_ahead(remote));
         going = going && (next == count || tw_compute_on_client(remote, tw_ggml.graph_nodes(graph)[next], error));
     }
     return going;
@@ -102,13 +102,13 @@ static enum ggml_status compute(ggml_backend_t backend, struct ggml_cgraph *grap
     handle->has_read_since_run = false;
     const uint64_t prefetched = atomic_exchange(&handle->prefetched, 0);
     if (prefetched) {
-        tw_await_read(remote->row, handle->reader, prefetched);
+        tw_await_read(tw_remote_row(remote), handle->reader, prefetched);
     }
     if (!queued) {
-        tw_log(TW_LOG_ERROR, "worker %s: %s", tw_cluster_address(remote->row), error.message);
+        tw_log(TW_LOG_ERROR, "worker %s: %s", tw_cluster_address(tw_remote_row(remote)), error.message);
     }
-    return queued && tw_session_check(tw_cluster_session(remote->row), &error) ? GGML_STATUS_SUCCESS
-                                                                               : GGML_STATUS_FAILED;
+    return queued && tw_session_check(tw_cluster_session(tw_remote_row(remote)), &error) ? GGML_STATUS_SUCCESS
+                                                                                         : GGML_STATUS_FAILED;
 }
 
 static void record_event(ggml_backend_t backend, ggml_backend_event_t event) {
@@ -134,7 +134,7 @@ ggml_backend_t tw_backend_new(ggml_backend_dev_t device, const char *parameters)
     tw_stop_if_forked();
     stream_handle *handle = tw_new(stream_handle);
     tw_remote *remote = (tw_remote *)device;
-    if (!handle || !(handle->reader = tw_queue_open_reader(tw_cluster_queue(remote->row)))) {
+    if (!handle || !(handle->reader = tw_queue_open_reader(tw_cluster_queue(tw_remote_row(remote))))) {
         free(handle);
         return NULL;
     }
@@ -170,6 +170,6 @@ void tw_event_free(ggml_backend_dev_t device, ggml_backend_event_t event) {
 void tw_event_synchronize(ggml_backend_dev_t device, ggml_backend_event_t event) {
     const event_handle *mark = (event_handle *)event;
     if (!tw_is_forked_child()) {
-        tw_await_read(((tw_remote *)device)->row, mark->reader, mark->last_read);
+        tw_await_read(tw_remote_row((tw_remote *)device), mark->reader, mark->last_read);
     }
 }

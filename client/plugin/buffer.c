@@ -8,19 +8,31 @@
 #include "core/memory.h"
 #include "core/text.h"
 
+typedef struct {
+    tw_remote *remote;
+    uint32_t handle;
+    uint64_t size;
+} remote_buffer;
+
 static const tw_ggml_buffer_calls BUFFER_CALLS;
 
-tw_remote_buffer *tw_own_buffer(ggml_backend_buffer_t buffer) {
+// NULL for a buffer of another backend.
+static remote_buffer *own_buffer(ggml_backend_buffer_t buffer) {
     return tw_ggml_buffer_context(buffer, &BUFFER_CALLS);
+}
+
+tw_remote *tw_buffer_remote(ggml_backend_buffer_t buffer) {
+    const remote_buffer *own = own_buffer(buffer);
+    return own ? own->remote : NULL;
 }
 
 ggml_backend_buffer_t tw_buffer_of(const struct ggml_tensor *tensor) {
     ggml_backend_buffer_t buffer = tensor->view_src ? tensor->view_src->buffer : tensor->buffer;
-    return buffer && tw_own_buffer(buffer) ? buffer : NULL;
+    return buffer && own_buffer(buffer) ? buffer : NULL;
 }
 
 bool tw_is_placed_on(tw_remote *remote, const struct ggml_tensor *tensor) {
-    return tensor->buffer && (void *)tw_ggml.backend_buffer_get_type(tensor->buffer) == &remote->buffer_type;
+    return tensor->buffer && tw_ggml.backend_buffer_get_type(tensor->buffer) == tw_buffer_type_of(remote);
 }
 
 static tw_usage usage_of(ggml_backend_buffer_t buffer) {
@@ -31,7 +43,7 @@ static tw_usage usage_of(ggml_backend_buffer_t buffer) {
 }
 
 void tw_describe_place(tw_tensor *tensor, const struct ggml_tensor *from, ggml_backend_buffer_t buffer) {
-    tensor->buffer = tw_own_buffer(buffer)->handle;
+    tensor->buffer = own_buffer(buffer)->handle;
     tensor->offset = (uintptr_t)from->data - TW_FAKE_BASE;
     tensor->usage = usage_of(buffer);
 }
@@ -124,59 +136,26 @@ static void *get_base(ggml_backend_buffer_t buffer) {
 }
 
 static void clear(ggml_backend_buffer_t buffer, uint8_t value) {
-    const tw_remote_buffer *own = tw_own_buffer(buffer);
+    const remote_buffer *own = own_buffer(buffer);
     Tw__Clear command = TW__CLEAR__INIT;
     command.buffer = own->handle;
     command.value = value;
     tw_stop_if_forked();
-    tw_cluster_command(own->remote->row, &TW_COMMAND(CLEAR, clear, &command));
-    tw_read_ahead_drop(own->remote->read_ahead);
+    tw_cluster_command(tw_remote_row(own->remote), &TW_COMMAND(CLEAR, clear, &command));
+    tw_read_ahead_drop(tw_remote_read_ahead(own->remote));
 }
 
 // ggml's graph allocator calls this before it places a new graph's tensors.
 static void reset(ggml_backend_buffer_t buffer) {
     if (usage_of(buffer) == TW_USAGE_COMPUTE) {
         tw_stop_if_forked();
-        tw_cluster_reset_buffer(tw_own_buffer(buffer)->remote->row, tw_own_buffer(buffer)->handle);
+        tw_cluster_reset_buffer(tw_remote_row(tw_buffer_remote(buffer)), own_buffer(buffer)->handle);
     }
-}
-
-// 0 if all are in use.
-static uint32_t take_handle(tw_remote *remote) {
-    uint32_t handle = 0;
-    pthread_mutex_lock(&remote->lock);
-    for (uint32_t word = 0; word < TW_COUNT(remote->handles_in_use) && !handle; word++) {
-        if (~remote->handles_in_use[word]) {
-            const uint32_t bit = (uint32_t)__builtin_ctzll(~remote->handles_in_use[word]);
-            remote->handles_in_use[word] |= UINT64_C(1) << bit;
-            handle = 64 * word + bit + 1;
-        }
-    }
-    pthread_mutex_unlock(&remote->lock);
-    return handle;
-}
-
-static void return_handle(tw_remote *remote, uint32_t handle, bool allocated) {
-    pthread_mutex_lock(&remote->lock);
-    if (allocated) {
-        Tw__Release release = TW__RELEASE__INIT;
-        release.buffer = handle;
-        tw_cluster_command(remote->row, &TW_COMMAND(RELEASE, release, &release));
-        tw_programs_drop_users_of(remote->programs, handle);
-    }
-    remote->handles_in_use[(handle - 1) / 64] &= ~(UINT64_C(1) << (handle - 1) % 64);
-    pthread_mutex_unlock(&remote->lock);
 }
 
 static void free_buffer(ggml_backend_buffer_t buffer) {
-    tw_remote_buffer *own = tw_own_buffer(buffer);
-    tw_remote *remote = own->remote;
-    if (!tw_is_forked_child()) {
-        tw_read_ahead_drop(remote->read_ahead);
-        return_handle(remote, own->handle, true);
-    }
-    remote->held_bytes -= own->size;
-    remote->free_bytes = TW_MIN(remote->free_bytes + own->size, remote->total_bytes);
+    remote_buffer *own = own_buffer(buffer);
+    tw_remote_release(own->remote, own->handle, own->size);
     free(own);
 }
 
@@ -198,38 +177,14 @@ static const tw_ggml_buffer_calls BUFFER_CALLS = {
 
 // ---- The buffer type
 
-static tw_remote *remote_of(ggml_backend_buffer_type_t type) {
-    return (tw_remote *)((char *)type - offsetof(tw_remote, buffer_type));
-}
-
-static bool allocate_on_worker(tw_remote_buffer *own, tw_remote *remote, size_t size, tw_error *error) {
-    own->remote = remote;
-    own->size = size;
-    const char *worker = tw_cluster_address(remote->row);
-    if (!(own->handle = take_handle(remote))) {
-        return tw_fail(error, TW_EXHAUSTED, "worker %s: a device holds at most %d buffers", worker, TW_MAX_BUFFERS);
-    }
-    Tw__Allocate allocate = TW__ALLOCATE__INIT;
-    allocate.buffer = own->handle;
-    allocate.size = size;
-    tw_answer answer;
-    const bool allocated =
-        tw_cluster_ask(remote->row, &TW_COMMAND(ALLOCATE, allocate, &allocate), &answer, error) &&
-        (!answer.refusal[0] || tw_fail(error, TW_EXHAUSTED, "worker %s: %s", worker, answer.refusal));
-    if (!allocated) {
-        return_handle(remote, own->handle, false);
-        return false;
-    }
-    remote->held_bytes += size;
-    remote->free_bytes -= TW_MIN(remote->free_bytes, size);
-    return true;
-}
-
 static ggml_backend_buffer_t allocate_buffer(ggml_backend_buffer_type_t type, size_t size) {
     tw_stop_if_forked();
-    tw_remote_buffer *own = tw_new(tw_remote_buffer);
+    tw_remote *remote = tw_remote_of_buffer_type(type);
+    remote_buffer *own = tw_new(remote_buffer);
+    uint32_t handle;
     tw_error error;
-    if ((own || tw_fail_memory(&error)) && allocate_on_worker(own, remote_of(type), size, &error)) {
+    if ((own || tw_fail_memory(&error)) && tw_remote_allocate(remote, size, &handle, &error)) {
+        *own = (remote_buffer){remote, handle, size};
         return tw_ggml_make_buffer(type, &BUFFER_CALLS, own, size);
     }
     tw_log(TW_LOG_ERROR, "%s", error.message);
@@ -238,22 +193,22 @@ static ggml_backend_buffer_t allocate_buffer(ggml_backend_buffer_type_t type, si
 }
 
 static const char *get_name(ggml_backend_buffer_type_t type) {
-    return remote_of(type)->buffer_type_name;
+    return tw_remote_buffer_type_name(tw_remote_of_buffer_type(type));
 }
 
 static size_t get_alignment(ggml_backend_buffer_type_t type) {
-    return tw_remote_info_of(remote_of(type))->alignment;
+    return tw_remote_info_of(tw_remote_of_buffer_type(type))->alignment;
 }
 
 static size_t get_max_size(ggml_backend_buffer_type_t type) {
-    return tw_remote_info_of(remote_of(type))->max_buffer;
+    return tw_remote_info_of(tw_remote_of_buffer_type(type))->max_buffer;
 }
 
 static size_t get_alloc_size(ggml_backend_buffer_type_t type, const struct ggml_tensor *tensor) {
-    return tw_ggml.nbytes(tensor) + tw_remote_slack(remote_of(type), tensor);
+    return tw_ggml.nbytes(tensor) + tw_remote_slack(tw_remote_of_buffer_type(type), tensor);
 }
 
-void tw_buffer_type_init(tw_remote *remote) {
+void tw_buffer_type_init(tw_ggml_object *type, ggml_backend_dev_t device) {
     static const tw_ggml_buffer_type_calls calls = {
         .get_name = get_name,
         .alloc_buffer = allocate_buffer,
@@ -261,5 +216,5 @@ void tw_buffer_type_init(tw_remote *remote) {
         .get_max_size = get_max_size,
         .get_alloc_size = get_alloc_size,
     };
-    tw_ggml_make_buffer_type(&remote->buffer_type, &calls, tw_device_of(remote));
+    tw_ggml_make_buffer_type(type, &calls, device);
 }

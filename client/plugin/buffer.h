@@ -3,10 +3,10 @@
 
 #include "client/plugin/remote.h"
 
-void tw_buffer_type_init(tw_remote *remote);
+void tw_buffer_type_init(tw_ggml_object *type, ggml_backend_dev_t device);
 
-// NULL for a buffer of another backend.
-tw_remote_buffer *tw_own_buffer(ggml_backend_buffer_t buffer);
+// The device that holds the buffer; NULL for a buffer of another backend.
+tw_remote *tw_buffer_remote(ggml_backend_buffer_t buffer);
 
 // The buffer that holds the tensor's bytes, or NULL if they are in none of ours.
 ggml_backend_buffer_t tw_buffer_of(const struct ggml_tensor *tensor);

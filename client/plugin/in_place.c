@@ -14,9 +14,9 @@ bool tw_compute_on_client(tw_remote *remote, struct ggml_tensor *node, tw_error 
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     static ggml_backend_t cpu;
     static ggml_backend_buffer_t staging;
-    pthread_mutex_lock(&remote->lock);
+    tw_remote_lock(remote);
     const tw_op op = tw_identify_op(remote, node);
-    pthread_mutex_unlock(&remote->lock);
+    tw_remote_unlock(remote);
 
     pthread_mutex_lock(&lock);
     cpu = cpu ? cpu : tw_ggml.backend_init_by_type(GGML_BACKEND_DEVICE_TYPE_CPU, NULL);

@@ -33,10 +33,16 @@ static uint64_t warning_key(const char *text) {
 
 // If memory runs out, the name is merely looked up again.
 static mapping remember(tw_remote *remote, uint64_t key, mapping found) {
-    if (!tw_map_put(&remote->op_map, key, found.packed)) {
+    if (!tw_map_put(tw_remote_op_map(remote), key, found.packed)) {
         tw_log(TW_LOG_DEBUG, "out of memory for a lookup table");
     }
     return found;
+}
+
+static bool is_first_time(tw_remote *remote, const char *text) {
+    const bool is_first = !tw_map_get(tw_remote_op_map(remote), warning_key(text), &(uint64_t){0});
+    remember(remote, warning_key(text), (mapping){0});
+    return is_first;
 }
 
 void tw_warn_about_lack(tw_remote *remote, const char *format, ...) {
@@ -45,31 +51,29 @@ void tw_warn_about_lack(tw_remote *remote, const char *format, ...) {
     va_start(arguments, format);
     vsnprintf(what, sizeof what, format, arguments);
     va_end(arguments);
-    if (tw_map_get(&remote->op_map, warning_key(what), &(uint64_t){0})) {
+    if (!is_first_time(remote, what)) {
         return;
     }
-    remember(remote, warning_key(what), (mapping){0});
     const char *theirs = tw_remote_info_of(remote)->ggml;
     char advice[256] = "";
-    if (!remote->has_been_advised) {
-        remote->has_been_advised = true;
+    if (is_first_time(remote, "advice")) {
         tw_format(advice, sizeof advice,
                   ". What a worker lacks is computed another way or elsewhere, which can be slow; give it a llama.cpp "
                   "like this one (ggml %s) with --ggml DIR%s",
                   tw_ggml.version(), tw_remote_info_of(remote)->vocabulary.forms ? "" : ", and upgrade its Tensorwire");
     }
-    tw_log(TW_LOG_WARN, "worker %s (%s%s) lacks %s%s", tw_cluster_address(remote->row), *theirs ? "ggml " : "no ggml",
-           theirs, what, advice);
+    tw_log(TW_LOG_WARN, "worker %s (%s%s) lacks %s%s", tw_cluster_address(tw_remote_row(remote)),
+           *theirs ? "ggml " : "no ggml", theirs, what, advice);
 }
 
 bool tw_lacks_type(tw_remote *remote, enum ggml_type type) {
     mapping found = {0};
-    return tw_map_get(&remote->op_map, type_key(type), &found.packed) && found.index == DECLINED;
+    return tw_map_get(tw_remote_op_map(remote), type_key(type), &found.packed) && found.index == DECLINED;
 }
 
 static mapping find_type(tw_remote *remote, enum ggml_type type) {
     mapping found = {0};
-    if (tw_map_get(&remote->op_map, type_key(type), &found.packed)) {
+    if (tw_map_get(tw_remote_op_map(remote), type_key(type), &found.packed)) {
         return found;
     }
     const tw_vocabulary *theirs = &tw_remote_info_of(remote)->vocabulary;
@@ -108,7 +112,7 @@ static bool means_the_same(const tw_remote_info *info, const tw_op_info *theirs,
 static mapping find_op(tw_remote *remote, const struct ggml_tensor *node) {
     const int32_t member = node->op_params[0] && tw_ggml_is_family(node->op) ? node->op_params[0] : 0;
     mapping found = {0};
-    if (tw_map_get(&remote->op_map, op_key(node->op, member), &found.packed)) {
+    if (tw_map_get(tw_remote_op_map(remote), op_key(node->op, member), &found.packed)) {
         return found;
     }
     char name[TW_MAX_WORD];

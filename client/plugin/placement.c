@@ -78,14 +78,14 @@ static void explain(const census *self, char *text, size_t capacity) {
         tw_format(text, capacity,
                   "worker %s cannot compute with%s the type of %s of weights. Install llama.cpp there, or a newer one "
                   "(rpc-worker --ggml DIR), or use another quantization",
-                  tw_cluster_address(self->decliner->row), self->types, tw_size_text(self->declined).text);
+                  tw_cluster_address(tw_remote_row(self->decliner)), self->types, tw_size_text(self->declined).text);
         return;
     }
     uint64_t free_bytes = 0, usable = 0;
     tw_remote *remote;
     for (size_t number = 0; (remote = tw_registry_remote(number)); number++) {
-        free_bytes += remote->free_bytes;
-        usable += remote->free_bytes - TW_MIN(remote->free_bytes, FIT_MARGIN);
+        free_bytes += tw_remote_free_bytes(remote);
+        usable += tw_remote_free_bytes(remote) - TW_MIN(tw_remote_free_bytes(remote), FIT_MARGIN);
     }
     if (free_bytes && usable < self->on_cpu) {
         tw_format(text, capacity,
@@ -108,7 +108,7 @@ static bool review(struct ggml_cgraph *graph) {
     uint64_t held = 0;
     tw_remote *remote;
     for (size_t number = 0; (remote = tw_registry_remote(number)); number++) {
-        held += remote->held_bytes;
+        held += tw_remote_held_bytes(remote);
     }
     // A graph with nothing on the workers may be of a small model beside the main one, such as a draft.
     const uint64_t away = (found.on_workers ? found.on_workers : held) + found.elsewhere;

@@ -62,7 +62,7 @@ static bool is_over_budget(const tw_programs *programs) {
 }
 
 static void evict(tw_remote *remote) {
-    tw_programs *programs = remote->programs;
+    tw_programs *programs = tw_remote_programs(remote);
     while (is_over_budget(programs)) {
         program_entry *oldest = programs->entries;
         for (program_entry *entry = programs->entries; entry < programs->entries + programs->end; entry++) {
@@ -70,18 +70,18 @@ static void evict(tw_remote *remote) {
         }
         Tw__Program forget = TW__PROGRAM__INIT;
         forget.program = number_of(programs, oldest);
-        tw_cluster_command(remote->row, &TW_COMMAND(FORGET, forget, &forget));
+        tw_cluster_command(tw_remote_row(remote), &TW_COMMAND(FORGET, forget, &forget));
         drop(programs, oldest);
     }
 }
 
 static bool send_definition(tw_remote *remote, const program_entry *entry, const tw_graph *graph,
                             const program_entry *base, tw_error *error) {
-    tw_programs *programs = remote->programs;
+    tw_programs *programs = tw_remote_programs(remote);
     tw_bytes definition = {0};
     const bool encoded = tw_definition_encode(&programs->coder, &definition, graph, base ? &base->graph : NULL, error);
     if (encoded) {
-        tw_cluster_define(remote->row, number_of(programs, entry), number_of(programs, base), &definition);
+        tw_cluster_define(tw_remote_row(remote), number_of(programs, entry), number_of(programs, base), &definition);
     }
     tw_bytes_free(&definition);
     return encoded;
@@ -89,7 +89,7 @@ static bool send_definition(tw_remote *remote, const program_entry *entry, const
 
 static program_entry *define(tw_remote *remote, const program_entry *wanted, const program_entry *base,
                              tw_error *error) {
-    tw_programs *programs = remote->programs;
+    tw_programs *programs = tw_remote_programs(remote);
     program_entry *entry = programs->entries;
     while (entry->graph.count) {
         entry++;
@@ -117,7 +117,7 @@ static bool mean_the_same(const tw_graph *a, const tw_graph *b) {
 }
 
 static program_entry *find_or_define(tw_remote *remote, const tw_graph *graph, tw_error *error) {
-    tw_programs *programs = remote->programs;
+    tw_programs *programs = tw_remote_programs(remote);
     program_entry wanted = {.graph = *graph};
     for (size_t i = 0; i < graph->count; i++) {
         wanted.structure_hash = tw_hash(wanted.structure_hash, &graph->tensors[i], TW_TENSOR_STRUCTURE_BYTES);
@@ -146,7 +146,7 @@ static program_entry *find_by_uid(tw_programs *programs, uint64_t uid) {
 }
 
 bool tw_programs_run(tw_remote *remote, struct ggml_cgraph *graph, int *next, tw_error *error) {
-    tw_programs *programs = remote->programs;
+    tw_programs *programs = tw_remote_programs(remote);
     const int count = tw_ggml.graph_n_nodes(graph);
     const uint64_t uid = *next == 0 ? tw_ggml_graph_uid(graph) : 0;
     program_entry *entry = find_by_uid(programs, uid);
@@ -165,7 +165,7 @@ bool tw_programs_run(tw_remote *remote, struct ggml_cgraph *graph, int *next, tw
     }
     entry->uid = *next == count ? uid : 0;
     entry->used_at = ++programs->clock;
-    tw_cluster_run(remote->row, number_of(programs, entry));
+    tw_cluster_run(tw_remote_row(remote), number_of(programs, entry));
     evict(remote);
     return true;
 }

@@ -9,6 +9,27 @@
 #include "core/memory.h"
 #include "core/text.h"
 
+struct tw_remote {
+    tw_ggml_object device;
+    tw_ggml_object buffer_type;
+    tw_cluster_device *row; // of the cluster's device table
+    tw_read_ahead *read_ahead;
+    char name[16];                           // "RPC3"
+    char buffer_type_name[TW_MAX_HOST + 24]; // "RPC0[host:port]"
+    _Atomic bool is_ready;
+
+    // A signal handler reads these, so they have no lock.
+    _Atomic uint64_t free_bytes; // as last heard, and counted on from there
+    _Atomic uint64_t total_bytes;
+    _Atomic uint64_t held_bytes; // in our buffers
+
+    pthread_mutex_t lock; // guards what follows
+    uint64_t handles_in_use[TW_MAX_BUFFERS / 64];
+    tw_map op_map;
+    tw_abilities *abilities;
+    tw_programs *programs;
+};
+
 static void warn_about_unchecked_releases(const tw_cluster_device *row) {
     const tw_ggml_identity ours = tw_ggml_identify();
     const char *theirs = tw_cluster_info(row)->ggml;
@@ -85,7 +106,7 @@ static void get_props(ggml_backend_dev_t device, struct ggml_backend_dev_props *
 }
 
 static ggml_backend_buffer_type_t get_buffer_type(ggml_backend_dev_t device) {
-    return (ggml_backend_buffer_type_t) & ((tw_remote *)device)->buffer_type;
+    return tw_buffer_type_of((tw_remote *)device);
 }
 
 static bool supports_op(ggml_backend_dev_t device, const struct ggml_tensor *node) {
@@ -128,6 +149,123 @@ tw_remote *tw_remote_new(tw_cluster_device *row, size_t number, ggml_backend_reg
         .event_synchronize = tw_event_synchronize,
     };
     tw_ggml_make_device(&remote->device, &calls, registry);
-    tw_buffer_type_init(remote);
+    tw_buffer_type_init(&remote->buffer_type, tw_device_of(remote));
     return remote;
+}
+
+// ---- Its parts
+
+tw_cluster_device *tw_remote_row(const tw_remote *remote) {
+    return remote->row;
+}
+
+tw_read_ahead *tw_remote_read_ahead(const tw_remote *remote) {
+    return remote->read_ahead;
+}
+
+const char *tw_remote_name(const tw_remote *remote) {
+    return remote->name;
+}
+
+const char *tw_remote_buffer_type_name(const tw_remote *remote) {
+    return remote->buffer_type_name;
+}
+
+ggml_backend_dev_t tw_device_of(tw_remote *remote) {
+    return (ggml_backend_dev_t)&remote->device;
+}
+
+ggml_backend_buffer_type_t tw_buffer_type_of(tw_remote *remote) {
+    return (ggml_backend_buffer_type_t)&remote->buffer_type;
+}
+
+tw_remote *tw_remote_of_buffer_type(ggml_backend_buffer_type_t type) {
+    return (tw_remote *)((char *)type - offsetof(tw_remote, buffer_type));
+}
+
+void tw_remote_lock(tw_remote *remote) {
+    pthread_mutex_lock(&remote->lock);
+}
+
+void tw_remote_unlock(tw_remote *remote) {
+    pthread_mutex_unlock(&remote->lock);
+}
+
+tw_map *tw_remote_op_map(tw_remote *remote) {
+    return &remote->op_map;
+}
+
+tw_abilities *tw_remote_abilities(const tw_remote *remote) {
+    return remote->abilities;
+}
+
+tw_programs *tw_remote_programs(const tw_remote *remote) {
+    return remote->programs;
+}
+
+// ---- Its memory
+
+// 0 if all are in use.
+static uint32_t take_handle(tw_remote *remote) {
+    uint32_t handle = 0;
+    pthread_mutex_lock(&remote->lock);
+    for (uint32_t word = 0; word < TW_COUNT(remote->handles_in_use) && !handle; word++) {
+        if (~remote->handles_in_use[word]) {
+            const uint32_t bit = (uint32_t)__builtin_ctzll(~remote->handles_in_use[word]);
+            remote->handles_in_use[word] |= UINT64_C(1) << bit;
+            handle = 64 * word + bit + 1;
+        }
+    }
+    pthread_mutex_unlock(&remote->lock);
+    return handle;
+}
+
+static void return_handle(tw_remote *remote, uint32_t handle, bool allocated) {
+    pthread_mutex_lock(&remote->lock);
+    if (allocated) {
+        Tw__Release release = TW__RELEASE__INIT;
+        release.buffer = handle;
+        tw_cluster_command(remote->row, &TW_COMMAND(RELEASE, release, &release));
+        tw_programs_drop_users_of(remote->programs, handle);
+    }
+    remote->handles_in_use[(handle - 1) / 64] &= ~(UINT64_C(1) << (handle - 1) % 64);
+    pthread_mutex_unlock(&remote->lock);
+}
+
+bool tw_remote_allocate(tw_remote *remote, uint64_t size, uint32_t *handle, tw_error *error) {
+    const char *worker = tw_cluster_address(remote->row);
+    if (!(*handle = take_handle(remote))) {
+        return tw_fail(error, TW_EXHAUSTED, "worker %s: a device holds at most %d buffers", worker, TW_MAX_BUFFERS);
+    }
+    Tw__Allocate allocate = TW__ALLOCATE__INIT;
+    allocate.buffer = *handle;
+    allocate.size = size;
+    tw_answer answer;
+    const bool allocated =
+        tw_cluster_ask(remote->row, &TW_COMMAND(ALLOCATE, allocate, &allocate), &answer, error) &&
+        (!answer.refusal[0] || tw_fail(error, TW_EXHAUSTED, "worker %s: %s", worker, answer.refusal));
+    if (!allocated) {
+        return_handle(remote, *handle, false);
+        return false;
+    }
+    remote->held_bytes += size;
+    remote->free_bytes -= TW_MIN(remote->free_bytes, size);
+    return true;
+}
+
+void tw_remote_release(tw_remote *remote, uint32_t handle, uint64_t size) {
+    if (!tw_is_forked_child()) {
+        tw_read_ahead_drop(remote->read_ahead);
+        return_handle(remote, handle, true);
+    }
+    remote->held_bytes -= size;
+    remote->free_bytes = TW_MIN(remote->free_bytes + size, remote->total_bytes);
+}
+
+uint64_t tw_remote_free_bytes(const tw_remote *remote) {
+    return remote->free_bytes;
+}
+
+uint64_t tw_remote_held_bytes(const tw_remote *remote) {
+    return remote->held_bytes;
 }

@@ -9,39 +9,7 @@
 #include "client/plugin/read_ahead.h"
 #include "core/map.h"
 
-typedef struct tw_remote {
-    tw_ggml_object device;
-    tw_ggml_object buffer_type;
-    tw_cluster_device *row; // of the cluster's device table
-    tw_read_ahead *read_ahead;
-    char name[16];                           // "RPC3"
-    char buffer_type_name[TW_MAX_HOST + 24]; // "RPC0[host:port]"
-    _Atomic bool is_ready;
-
-    // A signal handler reads these, so they have no lock.
-    _Atomic uint64_t free_bytes; // as last heard, and counted on from there
-    _Atomic uint64_t total_bytes;
-    _Atomic uint64_t held_bytes; // in our buffers
-
-    // Guards what follows. It may be held while submitting requests, and no I/O thread ever takes it.
-    pthread_mutex_t lock;
-    uint64_t handles_in_use[TW_MAX_BUFFERS / 64];
-    tw_map op_map; // This and the next belong to op_map.c.
-    bool has_been_advised;
-    tw_abilities *abilities;
-    tw_programs *programs;
-} tw_remote;
-
-// A buffer's context.
-typedef struct {
-    tw_remote *remote;
-    uint32_t handle;
-    uint64_t size;
-} tw_remote_buffer;
-
-static inline ggml_backend_dev_t tw_device_of(tw_remote *remote) {
-    return (ggml_backend_dev_t)&remote->device;
-}
+typedef struct tw_remote tw_remote;
 
 // ggml wants addresses, so a tensor's is this plus its offset. Nothing is ever read there.
 #define TW_FAKE_BASE ((uintptr_t)1 << 40)
@@ -52,7 +20,37 @@ TW_MUST_CHECK tw_remote *tw_remote_new(tw_cluster_device *row, size_t number, gg
 // Waits for the device to have started, which all workers do side by side. Ends the process if it cannot.
 const tw_remote_info *tw_remote_info_of(tw_remote *remote);
 
-// backend.c
+// ---- Its parts
+
+tw_cluster_device *tw_remote_row(const tw_remote *remote); // in the cluster's device table
+tw_read_ahead *tw_remote_read_ahead(const tw_remote *remote);
+const char *tw_remote_name(const tw_remote *remote);             // "RPC3"
+const char *tw_remote_buffer_type_name(const tw_remote *remote); // "RPC0[host:port]"
+
+// ggml's device has the same address as the remote, and so can be cast to it.
+ggml_backend_dev_t tw_device_of(tw_remote *remote);
+ggml_backend_buffer_type_t tw_buffer_type_of(tw_remote *remote);
+tw_remote *tw_remote_of_buffer_type(ggml_backend_buffer_type_t type);
+
+// The lock guards the three parts below. It may be held while submitting requests, and no I/O thread ever takes it.
+void tw_remote_lock(tw_remote *remote);
+void tw_remote_unlock(tw_remote *remote);
+tw_map *tw_remote_op_map(tw_remote *remote);
+tw_abilities *tw_remote_abilities(const tw_remote *remote);
+tw_programs *tw_remote_programs(const tw_remote *remote);
+
+// ---- Its memory
+
+// Allocates a buffer on the worker. In a forked child, releasing one leaves the worker alone.
+TW_MUST_CHECK bool tw_remote_allocate(tw_remote *remote, uint64_t size, uint32_t *handle, tw_error *error);
+void tw_remote_release(tw_remote *remote, uint32_t handle, uint64_t size);
+
+// Neither asks the worker. The free bytes are those last heard of, less what has been allocated since.
+uint64_t tw_remote_free_bytes(const tw_remote *remote);
+uint64_t tw_remote_held_bytes(const tw_remote *remote);
+
+// ---- Its calls in backend.c
+
 ggml_backend_t tw_backend_new(ggml_backend_dev_t device, const char *parameters);
 bool tw_backend_is_ours(ggml_backend_t backend);
 ggml_backend_event_t tw_event_new(ggml_backend_dev_t device);

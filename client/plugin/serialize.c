@@ -19,7 +19,7 @@ static ggml_backend_buffer_t home_of(const context *self, const struct ggml_tens
         tensor = tensor->src[0];
     }
     ggml_backend_buffer_t buffer = tw_buffer_of(tensor);
-    return buffer && tw_own_buffer(buffer)->remote == self->remote ? buffer : NULL;
+    return buffer && tw_buffer_remote(buffer) == self->remote ? buffer : NULL;
 }
 
 static bool index_of(context *self, const struct ggml_tensor *tensor, int32_t *index);
@@ -41,11 +41,11 @@ static bool describe(context *self, tw_tensor *tensor, const struct ggml_tensor 
             self->error, TW_INVALID,
             "llama.cpp has given %s a node that works in place on tensor '%s', whose memory is on %s. It does "
             "that when -ts and -ot disagree about the device of a hybrid or recurrent layer; make them agree",
-            self->remote->name, from->view_src->name,
+            tw_remote_name(self->remote), from->view_src->name,
             tw_ggml.backend_buft_name(tw_ggml.backend_buffer_get_type(from->view_src->buffer)));
     }
     if (!buffer || !from->data) {
-        return tw_fail(self->error, TW_INVALID, "tensor '%s' is not on %s", from->name, self->remote->name);
+        return tw_fail(self->error, TW_INVALID, "tensor '%s' is not on %s", from->name, tw_remote_name(self->remote));
     }
     tw_describe_place(tensor, from, buffer);
     const struct ggml_tensor *viewed = from->view_src;
@@ -86,7 +86,7 @@ static bool index_of(context *self, const struct ggml_tensor *tensor, int32_t *i
 static uint64_t slack_of(context *self, const tw_tensor *node, const struct ggml_tensor *from) {
     const uint64_t slack = tw_remote_known_slack(self->remote, from);
     const uint64_t end = slack ? node->offset + tw_ggml.nbytes(from) : 0;
-    const uint64_t size = slack ? tw_own_buffer(home_of(self, from))->size : 0;
+    const uint64_t size = slack ? tw_ggml.backend_buffer_get_size(home_of(self, from)) : 0;
     return TW_MIN(slack, size - TW_MIN(size, end));
 }
 

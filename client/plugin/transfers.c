@@ -12,7 +12,7 @@
 // Returns the device; or NULL, with its session failed.
 static tw_remote *locate(tw_region *region, const struct ggml_tensor *tensor, size_t offset, size_t size) {
     ggml_backend_buffer_t buffer = tw_buffer_of(tensor);
-    tw_remote *remote = tw_own_buffer(buffer)->remote;
+    tw_remote *remote = tw_buffer_remote(buffer);
     tw_stop_if_forked();
     const struct ggml_tensor *viewed = tensor->view_src;
     if (viewed && tw_range_fits(tensor->view_offs + offset, size, tw_ggml.nbytes(viewed))) {
@@ -24,17 +24,17 @@ static tw_remote *locate(tw_region *region, const struct ggml_tensor *tensor, si
     region->start = offset;
     region->size = size;
     tw_error error;
-    pthread_mutex_lock(&remote->lock);
+    tw_remote_lock(remote);
     const bool described = tw_describe_shape(remote, &region->tensor, tensor, &error);
-    pthread_mutex_unlock(&remote->lock);
+    tw_remote_unlock(remote);
     if (!described) {
-        tw_session_fail(tw_cluster_session(remote->row), &error);
+        tw_session_fail(tw_cluster_session(tw_remote_row(remote)), &error);
     }
     return described ? remote : NULL;
 }
 
 static tw_cluster_device *row_of(const struct ggml_tensor *tensor) {
-    return tw_own_buffer(tw_buffer_of(tensor))->remote->row;
+    return tw_remote_row(tw_buffer_remote(tw_buffer_of(tensor)));
 }
 
 // ---- Changing
@@ -45,8 +45,8 @@ void tw_write_rows(const struct ggml_tensor *tensor, const void *data, size_t of
     tw_remote *remote = row_size ? locate(&region, tensor, offset, rows * row_size) : NULL;
     if (remote) {
         const bool contiguous = rows == 1 || data_stride == row_size;
-        tw_cluster_write(remote->row, &region, data, contiguous ? 1 : rows, contiguous ? 0 : data_stride);
-        tw_read_ahead_drop(remote->read_ahead);
+        tw_cluster_write(tw_remote_row(remote), &region, data, contiguous ? 1 : rows, contiguous ? 0 : data_stride);
+        tw_read_ahead_drop(tw_remote_read_ahead(remote));
     }
 }
 
@@ -58,8 +58,8 @@ void tw_fill_tensor(const struct ggml_tensor *tensor, uint8_t value, size_t offs
         Tw__Fill fill = TW__FILL__INIT;
         fill.region = tw_region_to_message(&storage, &region);
         fill.value = value;
-        tw_cluster_command(remote->row, &TW_COMMAND(FILL, fill, &fill));
-        tw_read_ahead_drop(remote->read_ahead);
+        tw_cluster_command(tw_remote_row(remote), &TW_COMMAND(FILL, fill, &fill));
+        tw_read_ahead_drop(tw_remote_read_ahead(remote));
     }
 }
 
@@ -73,8 +73,8 @@ bool tw_copy_tensor(const struct ggml_tensor *from, const struct ggml_tensor *to
     tw_remote *sender = locate(&source, from, 0, size);
     tw_remote *receiver = locate(&target, to, 0, size);
     if (sender && receiver) {
-        tw_cluster_copy(sender->row, &source, receiver->row, &target);
-        tw_read_ahead_drop(receiver->read_ahead);
+        tw_cluster_copy(tw_remote_row(sender), &source, tw_remote_row(receiver), &target);
+        tw_read_ahead_drop(tw_remote_read_ahead(receiver));
     }
     return sender && receiver;
 }
@@ -84,7 +84,7 @@ bool tw_copy_tensor(const struct ggml_tensor *from, const struct ggml_tensor *to
 uint64_t tw_start_read(tw_reader *reader, const struct ggml_tensor *tensor, void *data, size_t offset, size_t size) {
     tw_region region;
     tw_remote *remote = locate(&region, tensor, offset, size);
-    return remote ? tw_cluster_read(remote->row, reader, &region, data) : TW_LOST_READ;
+    return remote ? tw_cluster_read(tw_remote_row(remote), reader, &region, data) : TW_LOST_READ;
 }
 
 void tw_read_tensor(const struct ggml_tensor *tensor, void *data, size_t offset, size_t size) {
@@ -92,10 +92,12 @@ void tw_read_tensor(const struct ggml_tensor *tensor, void *data, size_t offset,
     tw_remote *remote = locate(&region, tensor, offset, size);
     uint64_t span;
     if (!remote ||
-        !tw_tensor_span(&region.tensor, &tw_cluster_info(remote->row)->vocabulary.types[region.tensor.type], &span)) {
+        !tw_tensor_span(&region.tensor, &tw_cluster_info(tw_remote_row(remote))->vocabulary.types[region.tensor.type],
+                        &span)) {
         tw_await_read(row_of(tensor), NULL, TW_LOST_READ);
-    } else if (!tw_read_ahead_get(remote->read_ahead, &region, span, tw_own_buffer(tw_buffer_of(tensor))->size, data)) {
-        tw_await_read(remote->row, NULL, tw_cluster_read(remote->row, NULL, &region, data));
+    } else if (!tw_read_ahead_get(tw_remote_read_ahead(remote), &region, span,
+                                  tw_ggml.backend_buffer_get_size(tw_buffer_of(tensor)), data)) {
+        tw_await_read(tw_remote_row(remote), NULL, tw_cluster_read(tw_remote_row(remote), NULL, &region, data));
     }
 }
 
