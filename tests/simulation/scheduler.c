@@ -88,6 +88,7 @@ void tw_sim_fail(const char *format, ...) {
     _exit(EXIT_FAILURE);
 }
 
+// Printing is not safe in a handler, but the seed is worth the try. A second crash just ends the process.
 static void report_crash(int number) {
     tw_sim_fail("thread '%s' got signal %d", self.current ? self.current->name : "", number); // NOLINT
 }
@@ -192,9 +193,10 @@ uint64_t tw_sim_run(uint64_t seed, tw_sim_host *host, void *(*main)(void *), voi
     self.trace = self.end = 0;
     self.now = TW_SECOND;
     self.preemption_odds = UINT64_C(4) << tw_sim_random(6);
-    signal(SIGABRT, report_crash);
+    const struct sigaction on_crash = {.sa_handler = report_crash, .sa_flags = (int)SA_RESETHAND};
+    sigaction(SIGABRT, &on_crash, NULL);
 #ifndef __SANITIZE_ADDRESS__
-    signal(SIGSEGV, report_crash);
+    sigaction(SIGSEGV, &on_crash, NULL);
 #endif
     add_thread(host, "main", main, argument);
     for (;;) {
