@@ -13,13 +13,15 @@ static struct {
     const char *name;
     const char *text;
     size_t count;
+    size_t faults_for_each; // if it must be rarer than that
 } events[] = {
     {.name = "sessions resumed", .text = "by resuming"},
     {.name = "routes resumed", .text = "reconnected to worker"},
     {.name = "rebuilds", .text = "replayed runs"},
     {.name = "  of them from a checkpoint", .text = "KiB of a checkpoint"},
-    {.name = "  of them on a spare", .text = "on the spare"},
-    {.name = "routes relayed", .text = "activations are relayed"},
+    {.name = "  of them on a spare", .text = "50052 on the spare"},
+    // Relaying gives the right bytes, and so would hide routes that never open. Only a long partition calls for it.
+    {.name = "routes relayed", .text = "activations are relayed", .faults_for_each = 10},
     {.name = "checkpoints", .text = "is complete"},
     {.name = "full disks", .text = "from now on: cannot write"},
     {.name = "full journals", .text = "(TENSORWIRE_JOURNAL), so"},
@@ -46,11 +48,12 @@ void log_line(tw_log_level level, const char *format, ...) {
     }
 }
 
-bool tw_sim_log_report(void) {
-    bool has_all = true;
+bool tw_sim_log_report(size_t faults) {
+    bool is_usual = true;
     for (size_t i = 0; i < TW_COUNT(events); i++) {
-        printf("%8zu %s\n", events[i].count, events[i].name);
-        has_all &= events[i].count != 0;
+        const bool is_too_common = events[i].count * events[i].faults_for_each > faults;
+        printf("%8zu %s%s\n", events[i].count, events[i].name, is_too_common ? ", which is too many" : "");
+        is_usual &= events[i].count && !is_too_common;
     }
-    return has_all;
+    return is_usual;
 }

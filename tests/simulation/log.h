@@ -6,5 +6,5 @@
 
 void tw_sim_log_set_printing(bool printing);
 
-// Prints how often each kind of recovery has happened, and returns whether all have.
-bool tw_sim_log_report(void);
+// Prints how often each kind of recovery has happened. Returns false if one never has, or has too often for `faults`.
+bool tw_sim_log_report(size_t faults);

@@ -232,8 +232,8 @@ static int run_seeds(uint64_t first, uint64_t wanted) {
     printf("%8" PRIu64 " seeds\n%8" PRIu64 " faults\n%8" PRIu64 " reads that were checked\n%8" PRIu64
            " clean failures after a fatal fault\n",
            seed - first, faults, reads, failures);
-    if (!tw_sim_log_report() && wanted >= 10000) {
-        puts("Some kind of recovery never happened, so the simulation does not test it.");
+    if (!tw_sim_log_report(faults) && wanted >= 10000) {
+        puts("Some kind of recovery never happened, or took the place of a better one.");
         return EXIT_FAILURE;
     }
     return EXIT_SUCCESS;
