@@ -17,6 +17,11 @@ typedef struct {
     tw_survey survey;
     uint32_t client_slot; // its row in the usage table
     char client_ggml[64];
+
+    // Which of the worker's devices serves each of the session's. Several may share one. With a count of 0, the session
+    // has all of the worker's devices, in order.
+    uint32_t placement_count;
+    uint8_t placement[TW_MAX_DEVICES];
 } tw_briefing;
 
 typedef struct {

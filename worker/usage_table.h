@@ -28,6 +28,8 @@ typedef struct {
     // An executor writes its own rows, and the front calls tw_usage_table_vacate() once the executor is gone.
     _Atomic uint64_t held[TW_MAX_CLIENTS][TW_MAX_DEVICES];
     tw_meter busy[TW_MAX_CLIENTS][TW_MAX_DEVICES]; // adds up over all clients that have had the slot
+    _Atomic uint64_t snapshot_bytes[TW_MAX_CLIENTS][TW_MAX_DEVICES];
+    _Atomic int64_t command_began[TW_MAX_CLIENTS][TW_MAX_DEVICES]; // 0 unless a command is running, and not waiting
 
     // The front marks slots whose client is away or has left. An executor that wants their memory says so.
     _Atomic bool yielding[TW_MAX_CLIENTS];
@@ -47,7 +49,8 @@ static inline uint64_t tw_usage_table_total(const tw_usage_table *usage_table, s
 
 static inline void tw_usage_table_vacate(tw_usage_table *usage_table, size_t slot) {
     for (size_t device = 0; device < TW_MAX_DEVICES; device++) {
-        usage_table->held[slot][device] = 0;
+        usage_table->held[slot][device] = usage_table->snapshot_bytes[slot][device] = 0;
+        usage_table->command_began[slot][device] = 0;
         tw_meter_stop(&usage_table->busy[slot][device]);
     }
 }

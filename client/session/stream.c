@@ -70,6 +70,12 @@ static void retire(tw_stream *self, tw_request *request) {
 
 // ---- Beginning and ending
 
+void tw_stream_inherit(tw_stream *self, const tw_remote_info *info) {
+    self->info = *info;
+    tw_queue_set_announced(self->queue, true);
+    tw_queue_set_announced(self->queue, false);
+}
+
 static const char *ggml_of(const tw_remote_info *info) {
     return *info->ggml ? info->ggml : "(none)";
 }

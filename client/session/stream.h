@@ -21,6 +21,9 @@ typedef struct tw_stream tw_stream;
 TW_MUST_CHECK tw_stream *tw_stream_new(const tw_runtime *runtime, uint32_t worker, uint32_t device, tw_counts *counts);
 void tw_stream_free(tw_stream *self);
 
+// Makes a new stream describe that device, so that the first device to serve it is checked as a successor.
+void tw_stream_inherit(tw_stream *self, const tw_remote_info *info);
+
 tw_queue *tw_stream_queue(const tw_stream *self);
 
 // The device as it first described itself. This is valid and constant once TW_FENCE_DESCRIBED has been reached.
