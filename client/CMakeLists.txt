@@ -1,5 +1,5 @@
 add_library(tw_client STATIC
-    disk.c settings.c worker_list.c
+    disk.c health_file.c settings.c worker_list.c
     weights/digest_memo.c weights/model_file.c weights/progress.c
     session/batch.c session/handshake.c session/queue.c session/request.c session/session.c session/stream.c
     session/trace.c session/uploads.c session/worker_connection.c
