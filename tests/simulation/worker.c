@@ -176,7 +176,7 @@ static bool has_work(const void *argument) {
 static void *run_front(void *argument) {
     tw_sim_worker *self = argument;
     while (self->wait = tw_sessions_next_wait(self->sessions),
-           self->wait.count || !tw_sessions_are_draining(self->sessions)) {
+           self->wait.count || !tw_sessions_are_stopping(self->sessions)) {
         tw_sim_block(has_work, self, self->wait.due);
         for (uint32_t i = 0; i < self->wait.count; i++) {
             is_readable[self->wait.wake_fds[i]] = false;

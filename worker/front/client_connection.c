@@ -108,9 +108,8 @@ bool tw_client_connection_tell(tw_client_connection *self, const Tw__Envelope *e
     return !self->ended_at && note_outcome(self, tw_port_tell(&self->context->port, &self->peer, envelope));
 }
 
-void tw_client_connection_beat(tw_client_connection *self, bool suspended) {
-    Tw__Heartbeat heartbeat = tw_receipts_acknowledge(&self->receipts);
-    heartbeat.suspended = suspended;
+void tw_client_connection_beat(tw_client_connection *self, Tw__Heartbeat heartbeat) {
+    heartbeat.received = tw_receipts_acknowledge(&self->receipts).received;
     tw_client_connection_tell(self, &TW_ENVELOPE(HEARTBEAT, heartbeat, &heartbeat));
 }
 

@@ -40,9 +40,10 @@ TW_MUST_CHECK bool tw_client_connection_acknowledge(tw_client_connection *self, 
 
 // ---- Sending
 
-// These send envelopes that are not numbered. The first returns false if there is no connection, or no room.
+// These send envelopes that are not numbered. The first returns false if there is no connection, or no room. The second
+// fills in `received`.
 bool tw_client_connection_tell(tw_client_connection *self, const Tw__Envelope *envelope);
-void tw_client_connection_beat(tw_client_connection *self, bool suspended);
+void tw_client_connection_beat(tw_client_connection *self, Tw__Heartbeat heartbeat);
 
 // These copy a numbered message, and send it as soon as there is room. Call the first only if the backlog is not full.
 TW_MUST_CHECK bool tw_client_connection_send(tw_client_connection *self, const void *envelope, size_t envelope_size,

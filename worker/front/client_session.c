@@ -1,13 +1,18 @@
 #include "worker/front/client_session.h"
 
+#include <string.h>
+
 #include "core/log.h"
 #include "core/memory.h"
 #include "core/text.h"
+#include "worker/front/client_state.h"
 #include "worker/front/executor.h"
+#include "worker/front/placement.h"
 #include "worker/front/routes.h"
 #include "worker/front/senders.h"
 
 #define ENDING_TIME (2 * TW_SECOND) // for an executor to exit, and for a client to take its last messages
+#define HOLD_TIME (3 * TW_SECOND)   // for which an absent client keeps its memory, since its link may only have dropped
 
 typedef enum {
     OPEN,
@@ -32,6 +37,10 @@ struct tw_client_session {
     uint64_t id; // as the client knows it
     char name[96];
     session_state state;
+    tw_client_state client_state;
+    tw_placement placement;
+    int64_t compute_limit;     // for one command, or 0
+    int64_t last_suspended_at; // when the executor was last seen to be stopped by a signal
 
     tw_client_connection *client;
     tw_executor *executor;
@@ -129,6 +138,38 @@ bool tw_client_session_is_idle(const tw_client_session *self) {
     return !tw_executor_has_work(self->executor) && has_sent_all(self);
 }
 
+bool tw_client_session_will_move(const tw_client_session *self) {
+    return self->state == OPEN && tw_client_state_will_move(&self->client_state, self->context->drain);
+}
+
+bool tw_client_session_describe(tw_client_session *self, Tw__ClientStatus *status) {
+    tw_client_state_describe(&self->client_state, self->context->drain, status);
+    status->name = self->name;
+    if (self->state == AWAY) {
+        // What it said last need not be true any more.
+        status->state = TW__CLIENT_STATE__STATE__UNKNOWN;
+        status->detail = "it is away";
+    }
+    return !has_ended(self);
+}
+
+void tw_client_session_beat(tw_client_session *self) {
+    if (has_ended(self)) {
+        return;
+    }
+    uint64_t room[TW_MAX_DEVICES];
+    for (size_t i = 0; i < self->placement.count; i++) {
+        room[i] = tw_snapshot_room(self->context, self->client_slot, self->placement.devices[i]);
+    }
+    Tw__Heartbeat heartbeat = TW__HEARTBEAT__INIT;
+    heartbeat.suspended = tw_executor_get_state(self->executor) == TW_EXECUTOR_SUSPENDED;
+    heartbeat.drain = self->context->drain;
+    heartbeat.stopping = self->context->is_stopping;
+    heartbeat.snapshot_room = room;
+    heartbeat.n_snapshot_room = self->placement.count;
+    tw_client_connection_beat(self->client, heartbeat);
+}
+
 // ---- Beginning, and beginning again
 
 static bool send_welcome(tw_client_session *self, Tw__Welcome welcome) {
@@ -136,7 +177,18 @@ static bool send_welcome(tw_client_session *self, Tw__Welcome welcome) {
     welcome.token = tw_senders_token(self->senders);
     welcome.session = tw_client_connection_grace(self->client) ? self->id | 1 : 0;
     welcome.received = tw_client_connection_received(self->client);
-    return tw_client_connection_tell(self->client, &TW_ENVELOPE(WELCOME, welcome, &welcome));
+    welcome.devices = self->placement.count;
+    const bool is_sent = tw_client_connection_tell(self->client, &TW_ENVELOPE(WELCOME, welcome, &welcome));
+    if (is_sent) {
+        tw_client_session_beat(self); // The client learns of a drain, and of the room, before it sends any work.
+    }
+    return is_sent;
+}
+
+static void open_connection(tw_client_session *self, const tw_peer *client, const Tw__Hello *hello) {
+    tw_client_connection_open(self->client, client, hello);
+    tw_client_state_take_hello(&self->client_state, hello);
+    self->compute_limit = hello->compute_limit_ms * TW_MILLISECOND;
 }
 
 static bool create_parts(tw_client_session *self, const tw_briefing *briefing, tw_error *error) {
@@ -162,10 +214,13 @@ bool tw_client_session_start(tw_client_session **session, tw_front_context *cont
     tw_format(self->name, sizeof self->name, "%s", name);
     tw_briefing briefing = {.release = TW_VERSION, .survey = context->survey, .client_slot = client_slot};
     tw_format(briefing.client_ggml, sizeof briefing.client_ggml, "%s", hello->ggml);
+    self->placement = tw_place(context, hello);
+    briefing.placement_count = (uint32_t)hello->n_needs;
+    memcpy(briefing.placement, self->placement.devices, briefing.placement_count);
 
     const bool is_created = create_parts(self, &briefing, error);
     if (is_created) {
-        tw_client_connection_open(self->client, client, hello);
+        open_connection(self, client, hello);
     }
     pid_t process;
     if (!is_created || !(send_welcome(self, welcome) || tw_fail_errno(error, "cannot answer")) ||
@@ -190,7 +245,7 @@ void tw_client_session_free(tw_client_session *self) {
 
 // Everything but the buffers starts anew.
 static bool rewind_session(tw_client_session *self, const tw_peer *client, const Tw__Hello *hello, tw_error *error) {
-    tw_client_connection_open(self->client, client, hello);
+    open_connection(self, client, hello);
     tw_routes_drop(self->routes);
     tw_executor_rewind(self->executor);
     return tw_senders_reset(self->senders, error);
@@ -229,10 +284,6 @@ bool tw_client_session_admit_sender(tw_client_session *self, const tw_peer *peer
     return tw_senders_admit(self->senders, peer, probe);
 }
 
-static void beat(tw_client_session *self) {
-    tw_client_connection_beat(self->client, tw_executor_get_state(self->executor) == TW_EXECUTOR_SUSPENDED);
-}
-
 static bool take(tw_client_session *self, const Tw__Envelope *envelope, tw_frames *frames, tw_error *error) {
     switch (envelope->body_case) {
     case TW__ENVELOPE__BODY_BATCH:
@@ -245,6 +296,9 @@ static bool take(tw_client_session *self, const Tw__Envelope *envelope, tw_frame
                                         zmq_msg_size(&frames->payload), error);
     case TW__ENVELOPE__BODY_ROUTE:
         return tw_routes_open(self->routes, envelope->route, error);
+    case TW__ENVELOPE__BODY_CLIENT_STATE:
+        tw_client_state_take(&self->client_state, envelope->client_state);
+        return true;
     case TW__ENVELOPE__BODY_GOODBYE:
         tw_client_session_end(self, NULL);
         return true;
@@ -258,7 +312,7 @@ void tw_client_session_receive(tw_client_session *self, const tw_peer *peer, con
     if (!tw_client_session_has_client(self, peer)) {
         tw_senders_note_receipt(self->senders, peer, envelope, frames);
     } else if (tw_client_connection_note_receipt(self->client, envelope, frames)) {
-        beat(self);
+        tw_client_session_beat(self);
     }
     tw_error error;
     if (envelope->body_case == TW__ENVELOPE__BODY_HEARTBEAT && tw_client_connection_grace(self->client)
@@ -335,15 +389,21 @@ static void tell_reason(tw_client_session *self) {
     }
 }
 
+// A claim stands for as long as the client is away. If the client comes back in time, the claimant goes without.
 static void watch_client(tw_client_session *self) {
-    const bool is_claimed = atomic_exchange(&self->context->usage_table->claimed[self->client_slot], false);
+    _Atomic bool *claimed = &self->context->usage_table->claimed[self->client_slot];
     if (has_ended(self) || is_connected(self)) {
+        *claimed = false;
         return;
     }
+    const int64_t absence = now(self) - tw_client_connection_ended_at(self->client);
     const int64_t grace = tw_client_connection_grace(self->client);
-    if (now(self) - tw_client_connection_ended_at(self->client) >= grace) {
+    if (absence >= grace) {
         tw_client_session_end(self, NULL);
-    } else if (is_claimed) {
+    } else if (absence >= HOLD_TIME && self->context->drain) {
+        tw_log(TW_LOG_INFO, "the drain does not wait for %s, which is away", self->name);
+        tw_client_session_end(self, NULL);
+    } else if (absence >= HOLD_TIME && *claimed) {
         tw_log(TW_LOG_INFO, "another client needs the memory of %s", self->name);
         tw_client_session_end(self, NULL);
     } else if (self->state == OPEN) {
@@ -371,7 +431,7 @@ int64_t tw_client_session_transfer(tw_client_session *self) {
     if (result == TW_UNFINISHED) {
         return 0;
     }
-    if (result == TW_DRAINED && !tw_routes_are_blocked(self->routes) &&
+    if (result == TW_FINISHED && !tw_routes_are_blocked(self->routes) &&
         !(is_connected(self) && tw_client_connection_has_unsent(self->client))) {
         return TW_NEVER;
     }
@@ -393,14 +453,37 @@ void tw_client_session_watch_executor(tw_client_session *self) {
     }
 }
 
+// The time for which a signal has stopped the executor is not the command's fault, so the count starts again after it.
+static void enforce_compute_limit(tw_client_session *self) {
+    if (tw_executor_get_state(self->executor) == TW_EXECUTOR_SUSPENDED) {
+        self->last_suspended_at = now(self);
+    }
+    if (!self->compute_limit || has_ended(self) || now(self) - self->last_suspended_at <= self->compute_limit) {
+        return;
+    }
+    for (size_t device = 0; device < self->context->survey.device_count; device++) {
+        if (tw_command_time(self->context->usage_table, self->client_slot, device, now(self)) > self->compute_limit) {
+            char reason[256];
+            tw_format(reason, sizeof reason,
+                      "a command on %s has computed for more than the %g s that TENSORWIRE_COMPUTE_TIMEOUT allows",
+                      self->context->survey.devices[device], (double)self->compute_limit / (double)TW_SECOND);
+            tw_client_session_end(self, reason);
+            tw_executor_kill(self->executor);
+            return;
+        }
+    }
+}
+
 void tw_client_session_tick(tw_client_session *self) {
     tw_client_session_watch_executor(self);
+    enforce_compute_limit(self);
     if (tw_client_session_awaits_hangup(self)) {
-        tw_client_connection_beat(self->client, false); // This finds out whether the client has hung up.
+        // This finds out whether the client has hung up.
+        tw_client_connection_beat(self->client, (Tw__Heartbeat)TW__HEARTBEAT__INIT);
     }
     if (!has_ended(self)) {
         tend_connections(self, true);
         tw_senders_beat(self->senders);
-        beat(self);
+        tw_client_session_beat(self);
     }
 }

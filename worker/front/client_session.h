@@ -4,9 +4,10 @@
 //
 //   OPEN      The client is connected.
 //   AWAY      Its connection has ended, and it gave a resume token. The session is kept until the client comes back,
-//             its grace runs out, or another client needs its memory or its slot.
-//   FAILING   The client broke a rule, or the executor gave up or died. The session takes no input, and passes on what
-//             the executor had finished.
+//             its grace runs out, or another client needs its slot. After three seconds it is also given up for a
+//             drain, or for another client that needs its memory.
+//   FAILING   The client broke a rule, or the executor gave up, died or passed the compute limit. The session takes no
+//             input, and passes on what the executor had finished.
 //   TOLD      The client has been sent the reason, and may still have to read it.
 //   ENDED     There is nothing more to say, because the client has left or cannot be reached.
 //
@@ -49,6 +50,15 @@ int64_t tw_client_session_away_since(const tw_client_session *self);
 
 // Whether the executor has finished all that it was given, and the client has been sent all of its output.
 bool tw_client_session_is_idle(const tw_client_session *self);
+
+// Whether the client is connected, and can be expected to move its work for the drain that is under way.
+bool tw_client_session_will_move(const tw_client_session *self);
+
+// Returns false if the session has ended. Otherwise `status` points into the session.
+bool tw_client_session_describe(tw_client_session *self, Tw__ClientStatus *status);
+
+// Sends the client a heartbeat now, unless the session has ended.
+void tw_client_session_beat(tw_client_session *self);
 
 bool tw_client_session_has_client(const tw_client_session *self, const tw_peer *peer);
 

@@ -24,7 +24,13 @@ typedef struct {
     tw_keyring keyring;
     tw_process_calls processes;
 
+    // The first two are private copies, since executors can write to the usage table.
     tw_survey survey;
+    tw_inventory inventory;
     tw_usage_table *usage_table;
     tw_tally tally;
+
+    // What heartbeats say about the worker. Only sessions.c changes these.
+    uint64_t drain; // the number of the drain that is under way, or 0
+    bool is_stopping;
 } tw_front_context;

@@ -171,7 +171,7 @@ static tw_transfer_result transfer_for(tw_executor *self, size_t device, tw_forw
         tw_record record;
         const uint8_t *payload = tw_ring_peek(output, &record);
         if (!payload) {
-            result = TW_DRAINED;
+            result = TW_FINISHED;
         } else if (record.epoch == self->epoch && !forward(context, &record, payload)) {
             result = TW_BLOCKED;
         } else {
@@ -185,7 +185,7 @@ static tw_transfer_result transfer_for(tw_executor *self, size_t device, tw_forw
 }
 
 tw_transfer_result tw_executor_transfer(tw_executor *self, tw_forwarder *forward, void *context) {
-    tw_transfer_result worst = TW_DRAINED;
+    tw_transfer_result worst = TW_FINISHED;
     for (size_t device = 0; device < self->channel.device_count; device++) {
         const tw_transfer_result result = transfer_for(self, device, forward, context);
         worst = TW_MAX(worst, result);

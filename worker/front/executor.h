@@ -51,7 +51,7 @@ TW_MUST_CHECK bool tw_executor_put_delivery(tw_executor *self, uint32_t device, 
                                             tw_error *error);
 
 typedef enum {
-    TW_DRAINED,
+    TW_FINISHED,
     TW_BLOCKED,    // A record must wait for room.
     TW_UNFINISHED, // There is more, but other sessions should have their turn first.
 } tw_transfer_result;

@@ -38,9 +38,9 @@ static bool run(front *self, tw_error *error) {
     };
     for (;;) {
         const tw_sessions_wait wait = tw_sessions_next_wait(self->sessions);
-        const bool is_draining = tw_sessions_are_draining(self->sessions);
-        const int64_t monitor_due = tw_monitor_turn(self->monitor, wait.count, is_draining);
-        if (is_draining && wait.count == 0) {
+        const bool is_stopping = tw_sessions_are_stopping(self->sessions);
+        const int64_t monitor_due = tw_monitor_turn(self->monitor, wait.count, is_stopping);
+        if (is_stopping && wait.count == 0) {
             return true;
         }
         zmq_pollitem_t items[FIRST_WAKE_FD + TW_MAX_CLIENTS] = {
@@ -71,7 +71,7 @@ static bool run(front *self, tw_error *error) {
 
 // ---- Start-up
 
-// Executors inherit the blocked signals, so a Ctrl-C at the terminal reaches only the front, which then drains.
+// Executors inherit the blocked signals, so a Ctrl-C at the terminal reaches only the front, which then stops them.
 static bool catch_signals(front *self, tw_error *error) {
     sigset_t caught;
     sigemptyset(&caught);
@@ -129,7 +129,7 @@ static bool start(front *self, const tw_options *options, char **arguments, tw_e
     const tw_address *address = tw_listener_address(context->port.listener);
     tw_sessions_setup setup = {.context = context,
                                .has_cache = options->cache || options->models_folder,
-                               .report = tw_monitor_answer,
+                               .report = tw_monitor_report,
                                .reporter = self->monitor};
     if (options->advertise && !tw_address_parse(&setup.advertised, options->advertise, address->port, error)) {
         return tw_fail_within(error, "--advertise");
@@ -142,6 +142,7 @@ static bool start(front *self, const tw_options *options, char **arguments, tw_e
         return tw_fail_within(error, "no client could be served");
     }
     context->usage_table = self->launcher.usage_table;
+    context->inventory = context->usage_table->inventory;
     tw_monitor_ready(self->monitor, context->usage_table);
     tw_log(TW_LOG_INFO, "listening on %s", address->text);
     return true;

@@ -41,7 +41,7 @@ static enum MHD_Result respond(struct MHD_Connection *connection, unsigned code,
 static enum MHD_Result serve_metrics(struct MHD_Connection *connection, tw_vitals *vitals) {
     tw_report report;
     tw_vitals_report(vitals, &report);
-    char *text = tw_metrics_text(&report.status, !tw_vitals_ailment(vitals));
+    char *text = tw_metrics_text(&report, !tw_vitals_ailment(vitals));
     const enum MHD_Result result = text ? respond(connection, MHD_HTTP_OK, TW_METRICS_TYPE, text) : MHD_NO;
     free(text);
     return result;

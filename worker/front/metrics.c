@@ -21,6 +21,7 @@ static const device_metric DEVICE_METRICS[] = {
     {"device_memory_held_bytes", offsetof(Tw__DeviceStatus, held_bytes), "Memory in clients' buffers."},
     {"device_busy_seconds_total", offsetof(Tw__DeviceStatus, busy), "Time spent working, summed over clients."},
     {"device_runs_total", offsetof(Tw__DeviceStatus, runs), "Graphs that the device was given to compute."},
+    {"device_command_seconds", offsetof(Tw__DeviceStatus, command_time), "Age of the oldest command that is running."},
 };
 
 // By Prometheus's conventions, a name tells the type and the unit.
@@ -61,6 +62,8 @@ static void put_worker(FILE *out, const Tw__Status *status, bool healthy) {
     put_label(out, ",ggml=", status->ggml);
     fputs("} 1\n", out);
     put_metric(out, "healthy", healthy, "1 if /healthz answers 200.");
+    put_metric(out, "draining", status->draining != 0,
+               "1 if the worker takes no new clients, and asks its own to move.");
     put_metric(out, "uptime_seconds", status->uptime, "Time since the worker started.");
     put_metric(out, "clients", status->clients, "Clients that have a session.");
     put_metric(out, "clients_limit", status->client_limit, "Clients that can have a session at once.");
@@ -72,6 +75,16 @@ static void put_worker(FILE *out, const Tw__Status *status, bool healthy) {
     put_metric(out, "loaded_bytes_total", status->loaded_bytes, "Weights taken from the cache or from --models.");
     put_metric(out, "cache_bytes", status->cache_bytes, "Size of the weight cache.");
     put_metric(out, "cache_limit_bytes", status->cache_limit, "Limit of the weight cache; 0 without one.");
+}
+
+static void put_client_states(FILE *out, const tw_report *report) {
+    static const char *const NAMES[TW_CLIENT_STATES] = {"unknown",    "serving",     "waiting",
+                                                        "rebuilding", "unprotected", "failed"};
+    put_heading(out, "clients_by_state", "Clients that have a session, by how they say that they are doing.");
+    for (size_t state = 0; state < TW_CLIENT_STATES; state++) {
+        put_label(out, PREFIX "clients_by_state{state=", NAMES[state]);
+        fprintf(out, "} %" PRIu32 "\n", report->clients_by_state[state]);
+    }
 }
 
 static void put_devices(FILE *out, const Tw__Status *status) {
@@ -94,15 +107,16 @@ static void put_devices(FILE *out, const Tw__Status *status) {
     }
 }
 
-char *tw_metrics_text(const Tw__Status *status, bool healthy) {
+char *tw_metrics_text(const tw_report *report, bool healthy) {
     char *text = NULL;
     size_t size;
     FILE *out = open_memstream(&text, &size);
     if (!out) {
         return NULL;
     }
-    put_worker(out, status, healthy);
-    put_devices(out, status);
+    put_worker(out, &report->status, healthy);
+    put_client_states(out, report);
+    put_devices(out, &report->status);
     const bool whole = !ferror(out);
     if (fclose(out) != 0 || !whole) {
         free(text);

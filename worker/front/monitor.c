@@ -56,8 +56,6 @@ int64_t tw_monitor_turn(tw_monitor *monitor, uint32_t clients, bool stopping) {
     return monitor->server ? TW_MIN(due, now + TW_STALL_TIME / 5) : due;
 }
 
-void tw_monitor_answer(void *monitor, const tw_port *port, const tw_peer *peer) {
-    tw_report report;
-    tw_vitals_report(&((tw_monitor *)monitor)->vitals, &report);
-    tw_port_tell(port, peer, &TW_ENVELOPE(STATUS, status, &report.status));
+void tw_monitor_report(void *monitor, tw_report *report) {
+    tw_vitals_report(&((tw_monitor *)monitor)->vitals, report);
 }

@@ -1,7 +1,6 @@
 // All the ways in which the front shows how it is doing: status messages, HTTP, and systemd's notifications.
 #pragma once
 
-#include "proto/transport.h"
 #include "worker/front/vitals.h"
 #include "worker/options.h"
 
@@ -20,5 +19,5 @@ void tw_monitor_ready(tw_monitor *monitor, const tw_usage_table *usage_table);
 // On every turn of the front's loop, which is the sign of life. Returns when the next is due at the latest.
 int64_t tw_monitor_turn(tw_monitor *monitor, uint32_t clients, bool stopping);
 
-// Answers a status request. A peer that does not read misses the answer.
-void tw_monitor_answer(void *monitor, const tw_port *port, const tw_peer *peer);
+// For the answer to a status request.
+void tw_monitor_report(void *monitor, tw_report *report);

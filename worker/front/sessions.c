@@ -9,24 +9,37 @@
 #include "worker/front/client_session.h"
 
 #define MESSAGES_PER_TURN 32
-#define DRAIN_TIME (10 * TW_SECOND)
+// The grace periods in deploy/ must cover these two, and the two seconds that an executor has to exit.
+#define MOVING_TIME (8 * TW_SECOND)
+#define WIND_DOWN_TIME (10 * TW_SECOND)
 #define MOST_AWAY 8 // Each such session takes a slot, and its executor takes memory that the usage table does not show.
 // A session takes two. The others are left for clients that reconnect, and for those that must be told of the shortage.
 #define DESCRIPTORS_TO_ADMIT 4
 #define SHUTTING_DOWN "the worker is shutting down"
+#define DRAINED "the worker has been drained; `tensorwire drain --undo WORKER` lets it take work again"
 
 typedef enum {
     SERVING,
     DRAINING,
+    STOPPING,
+    QUITTING,
 } worker_state;
+
+typedef enum {
+    DRAIN,
+    UNDO,
+    STOP,
+} worker_event;
 
 struct tw_sessions {
     tw_sessions_setup setup;
     uint8_t instance[TW_TOKEN_BYTES];
     worker_state state;
-    int64_t drain_deadline;
+    uint64_t last_drain;
+    int64_t moving_deadline; // set when it begins to stop
 
     tw_client_session *slots[TW_MAX_CLIENTS];
+    int64_t wind_down_deadlines[TW_MAX_CLIENTS]; // 0 unless that session winds down
     uint64_t clients_seen;
     tw_arena arena;
     int64_t next_tick;
@@ -53,55 +66,168 @@ void tw_sessions_free(tw_sessions *self) {
     }
 }
 
-void tw_sessions_stop(tw_sessions *self) {
-    tw_log(TW_LOG_INFO, self->state == DRAINING ? "stopping now" : "finishing the work in hand, then stopping");
-    self->drain_deadline = now(self) + (self->state == DRAINING ? 0 : DRAIN_TIME);
-    self->state = DRAINING;
-}
-
-bool tw_sessions_are_draining(const tw_sessions *self) {
-    return self->state == DRAINING;
-}
-
 bool tw_sessions_check_descriptors(size_t more, tw_error *error) {
     return tw_check_descriptors(DESCRIPTORS_TO_ADMIT + more, error);
 }
 
+// ---- The state
+
+static worker_state next_state(worker_state state, worker_event event) {
+    switch (event) {
+    case DRAIN:
+        return state == SERVING ? DRAINING : state;
+    case UNDO:
+        return state == DRAINING ? SERVING : state;
+    case STOP:
+        return state < STOPPING ? STOPPING : QUITTING;
+    }
+    return state;
+}
+
+bool tw_sessions_are_stopping(const tw_sessions *self) {
+    return self->state >= STOPPING;
+}
+
+// Winding down is final, because the session may have dropped a batch.
+static void wind_down_if_due(tw_sessions *self, size_t slot) {
+    int64_t *deadline = &self->wind_down_deadlines[slot];
+    if (self->state == QUITTING) {
+        *deadline = now(self);
+    } else if (self->state == STOPPING && !*deadline &&
+               (now(self) >= self->moving_deadline || !tw_client_session_will_move(self->slots[slot]))) {
+        *deadline = now(self) + WIND_DOWN_TIME;
+    }
+}
+
+// A drain's number comes from the clock. A client's refusal of another worker's drain, or of one from before a restart,
+// then cannot pass for a refusal of this one.
+static void transition(tw_sessions *self, worker_event event) {
+    tw_front_context *context = self->setup.context;
+    self->state = next_state(self->state, event);
+    self->last_drain = TW_MAX(self->last_drain + 1, (uint64_t)now(self));
+    context->drain = self->state == SERVING ? 0 : self->last_drain;
+    context->is_stopping = tw_sessions_are_stopping(self);
+    context->tally.is_draining = self->state != SERVING;
+    for (size_t slot = 0; slot < TW_MAX_CLIENTS; slot++) {
+        if (self->slots[slot]) {
+            tw_client_session_beat(self->slots[slot]);
+            wind_down_if_due(self, slot);
+        }
+    }
+}
+
+void tw_sessions_drain(tw_sessions *self, bool undo) {
+    if (tw_sessions_are_stopping(self) || (undo && self->state == SERVING)) {
+        return;
+    }
+    tw_log(TW_LOG_INFO, undo ? "taking work again" : "draining: clients are asked to move, and new ones are refused");
+    transition(self, undo ? UNDO : DRAIN);
+}
+
+void tw_sessions_stop(tw_sessions *self) {
+    tw_log(TW_LOG_INFO, tw_sessions_are_stopping(self) ? "stopping now" : "finishing the work in hand, then stopping");
+    self->moving_deadline = now(self) + MOVING_TIME;
+    transition(self, STOP);
+}
+
+// ---- Reports
+
+// Describes the sessions that have not ended, and returns their number.
+static size_t list_clients(tw_sessions *self, Tw__ClientStatus clients[TW_MAX_CLIENTS]) {
+    size_t count = 0;
+    for (size_t slot = 0; slot < TW_MAX_CLIENTS; slot++) {
+        count += self->slots[slot] && tw_client_session_describe(self->slots[slot], &clients[count]);
+    }
+    return count;
+}
+
+// The metrics are served by another thread, which cannot look at the sessions.
+static void count_client_states(tw_sessions *self) {
+    Tw__ClientStatus clients[TW_MAX_CLIENTS];
+    uint32_t counts[TW_CLIENT_STATES] = {0};
+    for (size_t i = list_clients(self, clients); i-- > 0;) {
+        counts[clients[i].state]++;
+    }
+    for (size_t state = 0; state < TW_CLIENT_STATES; state++) {
+        atomic_store_explicit(&self->setup.context->tally.clients_by_state[state], counts[state], memory_order_relaxed);
+    }
+}
+
+// A peer that does not read misses the answer.
+static void send_status(tw_sessions *self, const tw_peer *peer) {
+    tw_report report = {.status = TW__STATUS__INIT};
+    if (self->setup.report) {
+        self->setup.report(self->setup.reporter, &report);
+    }
+    Tw__Status *status = &report.status;
+    Tw__ClientStatus clients[TW_MAX_CLIENTS], *list[TW_MAX_CLIENTS];
+    status->stopping = tw_sessions_are_stopping(self);
+    status->draining = self->state != SERVING;
+    status->clients = tw_sessions_next_wait(self).count;
+    status->client_list = list;
+    status->n_client_list = list_clients(self, clients);
+    for (size_t i = 0; i < status->n_client_list; i++) {
+        list[i] = &clients[i];
+    }
+    tw_port_tell(&self->setup.context->port, peer, &TW_ENVELOPE(STATUS, status, status));
+}
+
 // ---- Messages
 
-static void refuse(tw_sessions *self, const tw_peer *peer, const char *reason) {
+static void send_refusal(tw_sessions *self, const tw_peer *peer, const char *reason, bool is_drained) {
     Tw__Failure failure = TW__FAILURE__INIT;
     failure.message = (char *)reason;
     failure.interrupted = true;
+    failure.drained = is_drained;
     tw_port_tell(&self->setup.context->port, peer, &TW_ENVELOPE(FAILURE, failure, &failure));
 }
 
-static bool assign_slot(tw_sessions *self, const tw_peer *peer, const char *name, const Tw__Hello *hello,
-                        tw_error *error) {
+static void refuse(tw_sessions *self, const tw_peer *peer, const char *reason) {
+    send_refusal(self, peer, reason, false);
+}
+
+// Those clients ask once a second whether they can move back, so this is neither counted nor worth a warning.
+static void refuse_as_drained(tw_sessions *self, const tw_peer *peer, const char *name) {
+    tw_log(TW_LOG_DEBUG, "refused %s: %s", name, DRAINED);
+    send_refusal(self, peer, DRAINED, true);
+}
+
+// Returns false if the Hello has still to be refused.
+static bool answer_hello(tw_sessions *self, const tw_peer *peer, const char *name, const Tw__Hello *hello,
+                         tw_error *error) {
     if (!tw_check_protocols(hello->protocol, hello->release, TW_PROTOCOL, TW_VERSION, error)) {
         return false;
     }
-    if (self->state == DRAINING) {
-        return tw_fail(error, TW_UNAVAILABLE, SHUTTING_DOWN);
+    if (hello->n_needs > TW_MAX_DEVICES) {
+        return tw_fail(error, TW_EXHAUSTED, "a session may have at most %d devices, not %zu", TW_MAX_DEVICES,
+                       hello->n_needs);
     }
     Tw__Welcome welcome = TW__WELCOME__INIT;
     welcome.protocol = TW_PROTOCOL;
     welcome.release = TW_VERSION;
-    welcome.devices = self->setup.context->survey.device_count;
     welcome.instance = (ProtobufCBinaryData){TW_TOKEN_BYTES, self->instance};
     welcome.advertised = self->setup.advertised.text;
     welcome.keeps_weights = self->setup.has_cache;
+    welcome.takes_client_state = true;
     welcome.clock = now(self);
     uint32_t vacant = TW_MAX_CLIENTS;
     for (uint32_t slot = TW_MAX_CLIENTS; slot-- > 0;) {
         if (!self->slots[slot]) {
             vacant = slot;
-        } else if (tw_client_session_take_back(self->slots[slot], peer, hello, welcome)) {
+        } else if (!self->wind_down_deadlines[slot] &&
+                   tw_client_session_take_back(self->slots[slot], peer, hello, welcome)) {
             return true;
         }
     }
+    if (tw_sessions_are_stopping(self)) {
+        return tw_fail(error, TW_UNAVAILABLE, SHUTTING_DOWN);
+    }
     if (hello->resume) {
         return tw_fail(error, TW_NOT_FOUND, "the worker has been restarted, or has given up this client's session");
+    }
+    if (self->state == DRAINING) {
+        refuse_as_drained(self, peer, name);
+        return true;
     }
     if (vacant == TW_MAX_CLIENTS) {
         return tw_fail(error, TW_EXHAUSTED, "the worker is at its limit of %d clients", TW_MAX_CLIENTS);
@@ -121,7 +247,7 @@ static void take_hello(tw_sessions *self, const tw_peer *peer, const Tw__Hello *
     char name[96];
     tw_format(name, sizeof name, "client %" PRIu64 " from %s", self->clients_seen + 1, origin);
     tw_error error;
-    if (!assign_slot(self, peer, name, hello, &error)) {
+    if (!answer_hello(self, peer, name, hello, &error)) {
         self->setup.context->tally.refused_sessions++;
         tw_log(TW_LOG_WARN, "refused %s: %s", name, error.message);
         refuse(self, peer, error.message);
@@ -136,6 +262,15 @@ static tw_client_session *find_session(tw_sessions *self, bool (*knows)(const tw
         }
     }
     return NULL;
+}
+
+static bool winds_down(const tw_sessions *self, const tw_client_session *session) {
+    for (size_t slot = 0; slot < TW_MAX_CLIENTS; slot++) {
+        if (self->slots[slot] == session) {
+            return self->wind_down_deadlines[slot] != 0;
+        }
+    }
+    return false;
 }
 
 static void admit_sender(tw_sessions *self, const tw_peer *peer, const Tw__Envelope *probe) {
@@ -160,19 +295,22 @@ static void dispatch(tw_sessions *self, const tw_peer *peer, tw_frames *frames, 
     }
     self->setup.context->tally.received_bytes += zmq_msg_size(&frames->payload);
     if (kind == TW__ENVELOPE__BODY_STATUS_REQUEST) {
-        self->setup.report(self->setup.reporter, &self->setup.context->port, peer);
+        send_status(self, peer);
+    } else if (kind == TW__ENVELOPE__BODY_DRAIN) {
+        tw_sessions_drain(self, envelope->drain->undo);
+        send_status(self, peer);
     } else if (session && !envelope) {
         tw_client_session_end(session, error.message);
     } else if (session) {
-        // A draining worker finishes the batches that it has, and takes no more.
-        if (self->state == SERVING || kind != TW__ENVELOPE__BODY_BATCH) {
+        // A session that winds down finishes the batches that it has, and takes no more.
+        if (kind != TW__ENVELOPE__BODY_BATCH || !winds_down(self, session)) {
             tw_client_session_receive(session, peer, envelope, frames);
         }
     } else if (kind == TW__ENVELOPE__BODY_HELLO) {
         take_hello(self, peer, envelope->hello, frames);
     } else if (kind == TW__ENVELOPE__BODY_PROBE) {
         admit_sender(self, peer, envelope);
-    } else if (kind != TW__ENVELOPE__BODY_DELIVERY) {
+    } else if (kind != TW__ENVELOPE__BODY_DELIVERY && kind != TW__ENVELOPE__BODY_CLIENT_STATE) {
         refuse(self, peer, envelope ? "this connection has no session" : error.message);
     }
 }
@@ -203,16 +341,19 @@ static int64_t attend(tw_sessions *self, size_t slot, bool has_child_changed, bo
         tw_client_session_watch_executor(session);
     }
     const int64_t due = tw_client_session_transfer(session);
-    if (self->state == DRAINING && (tw_client_session_is_idle(session) || tw_client_session_away_since(session) ||
-                                    now(self) >= self->drain_deadline)) {
+    wind_down_if_due(self, slot);
+    const int64_t deadline = self->wind_down_deadlines[slot];
+    if (deadline &&
+        (tw_client_session_is_idle(session) || tw_client_session_away_since(session) || now(self) >= deadline)) {
         tw_client_session_interrupt(session, SHUTTING_DOWN);
     }
     // A message that arrives after the port has closed resets its connection, and the kernel then drops whatever it has
     // not yet delivered. So a worker that is stopping lets the client hang up first.
-    const bool awaits_hangup = now(self) < self->drain_deadline && tw_client_session_awaits_hangup(session);
+    const bool awaits_hangup = now(self) < deadline && tw_client_session_awaits_hangup(session);
     if (tw_client_session_is_over(session) && !awaits_hangup) {
         tw_client_session_free(session);
         self->slots[slot] = NULL;
+        self->wind_down_deadlines[slot] = 0;
     }
     return due;
 }
@@ -247,6 +388,7 @@ void tw_sessions_attend(tw_sessions *self, bool has_child_changed) {
         const int64_t due = self->slots[slot] ? attend(self, slot, has_child_changed, tick) : TW_NEVER;
         self->due = TW_MIN(self->due, due);
     }
+    count_client_states(self);
 }
 
 tw_sessions_wait tw_sessions_next_wait(const tw_sessions *self) {

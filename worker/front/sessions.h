@@ -2,9 +2,14 @@
 // worker stops. It never waits: its caller sleeps on the port and on the wake descriptors, and then lets it take a
 // turn.
 //
-//   SERVING --(asked to stop)--> DRAINING
+// States, which only next_state() in sessions.c decides:
 //
-// A draining worker admits nobody, takes no more batches, and ends each session once that is idle or time is up.
+//   SERVING    The worker admits clients.
+//   DRAINING   It admits nobody, and its heartbeats ask the clients to move their work elsewhere. It serves them until
+//              they have left. This can be undone.
+//   STOPPING   It drains, but for eight seconds at most. A session whose client will not move in that time winds down:
+//              it takes no more batches or Hellos, and is ended once it is idle or ten more seconds have passed.
+//   QUITTING   It ends every session at once.
 #pragma once
 
 #include "worker/front/context.h"
@@ -16,8 +21,8 @@ typedef struct {
     tw_address advertised; // where other workers should connect; empty if that is where the client did
     bool has_cache;
 
-    // Answers a status request.
-    void (*report)(void *reporter, const tw_port *port, const tw_peer *peer);
+    // Fills in the part of a Status that is not about the sessions. It may be NULL.
+    void (*report)(void *reporter, tw_report *report);
     void *reporter;
 } tw_sessions_setup;
 
@@ -46,6 +51,9 @@ void tw_sessions_receive(tw_sessions *self);
 // were readable. `has_child_changed` says that a SIGCHLD may have come.
 void tw_sessions_attend(tw_sessions *self, bool has_child_changed);
 
-// The first call gives the sessions ten seconds to finish their work. A second one ends them at once.
+// Starts a drain, with a new number even if one is under way, or undoes it. A worker that is stopping ignores this.
+void tw_sessions_drain(tw_sessions *self, bool undo);
+
+// The first call gives the sessions time to move or to finish their work. A second one ends them at once.
 void tw_sessions_stop(tw_sessions *self);
-bool tw_sessions_are_draining(const tw_sessions *self);
+bool tw_sessions_are_stopping(const tw_sessions *self);

@@ -14,6 +14,11 @@ static uint64_t busy_time(tw_vitals *vitals, size_t device) {
     return TW_MAX(most, busy);
 }
 
+int64_t tw_command_time(const tw_usage_table *usage_table, size_t client_slot, size_t device, int64_t now) {
+    const int64_t began = usage_table->command_began[client_slot][device];
+    return began > 0 && began < now ? now - began : 0;
+}
+
 static void report_device(tw_vitals *vitals, size_t number, Tw__DeviceStatus *device) {
     tw__device_status__init(device);
     device->name = vitals->survey.devices[number];
@@ -22,6 +27,11 @@ static void report_device(tw_vitals *vitals, size_t number, Tw__DeviceStatus *de
     device->held_bytes = tw_usage_table_total(vitals->usage_table, number);
     device->busy = busy_time(vitals, number);
     device->runs = vitals->usage_table->runs[number];
+    const int64_t now = tw_now();
+    for (size_t slot = 0; slot < TW_MAX_CLIENTS; slot++) {
+        const uint64_t time = (uint64_t)tw_command_time(vitals->usage_table, slot, number, now);
+        device->command_time = TW_MAX(device->command_time, time);
+    }
 }
 
 void tw_vitals_report(tw_vitals *vitals, tw_report *report) {
@@ -41,6 +51,10 @@ void tw_vitals_report(tw_vitals *vitals, tw_report *report) {
     status->sessions = vitals->tally->sessions;
     status->refused_sessions = vitals->tally->refused_sessions;
     status->failed_sessions = vitals->tally->failed_sessions;
+    status->draining = vitals->tally->is_draining;
+    for (size_t state = 0; state < TW_CLIENT_STATES; state++) {
+        report->clients_by_state[state] = vitals->tally->clients_by_state[state];
+    }
     if (phase == TW_STARTING) {
         return;
     }

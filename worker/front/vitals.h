@@ -3,6 +3,7 @@
 #pragma once
 
 #include "proto/protocol.h"
+#include "worker/front/client_state.h"
 #include "worker/usage_table.h"
 
 #define TW_STALL_TIME (5 * TW_SECOND)
@@ -11,6 +12,8 @@
 typedef struct {
     _Atomic uint64_t sessions, refused_sessions, failed_sessions;
     _Atomic uint64_t received_bytes, sent_bytes;
+    _Atomic uint32_t clients_by_state[TW_CLIENT_STATES];
+    _Atomic bool is_draining;
 } tw_tally;
 
 typedef enum {
@@ -40,9 +43,13 @@ typedef struct {
     Tw__Status status;
     Tw__DeviceStatus devices[TW_MAX_DEVICES];
     Tw__DeviceStatus *list[TW_MAX_DEVICES];
+    uint32_t clients_by_state[TW_CLIENT_STATES];
 } tw_report;
 
-// A worker that is starting has no devices yet.
+// How long that session's command on that device has been running at `now`; or 0.
+int64_t tw_command_time(const tw_usage_table *usage_table, size_t client_slot, size_t device, int64_t now);
+
+// A worker that is starting has no devices yet. The list of clients is left empty, since only the sessions know it.
 void tw_vitals_report(tw_vitals *vitals, tw_report *report);
 
 // Why the worker is not healthy, in a word; or NULL.
