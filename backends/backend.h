@@ -1,7 +1,7 @@
 // What an engine module offers to the executor. Everything passed in has been through core/rules/validate.h.
 //
-// An engine is loaded once per process. Each device is used by one thread, and its calls take effect in the order in
-// which they were made; `run` may return before its work is done.
+// An engine is loaded once per process. Each open device is used by one thread, and its calls take effect in the order
+// in which they were made; `run` may return before its work is done. One index may be open several times at once.
 #pragma once
 
 #include "core/error.h"

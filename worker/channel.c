@@ -53,8 +53,26 @@ static bool map_rings(tw_channel *channel, tw_error *error) {
     return true;
 }
 
+static bool place_devices(tw_channel *channel, const tw_briefing *briefing, tw_error *error) {
+    const size_t count = briefing->placement_count ? briefing->placement_count : briefing->survey.device_count;
+    if (count > TW_MAX_DEVICES) {
+        return tw_fail(error, TW_EXHAUSTED, "a session may have at most %d devices", TW_MAX_DEVICES);
+    }
+    for (size_t device = 0; device < count; device++) {
+        channel->placement[device] = briefing->placement_count ? briefing->placement[device] : (uint8_t)device;
+        if (channel->placement[device] >= briefing->survey.device_count) {
+            return tw_fail(error, TW_INVALID, "this worker has no device %d", channel->placement[device]);
+        }
+    }
+    channel->device_count = count;
+    return true;
+}
+
 bool tw_channel_create(tw_channel *channel, const tw_briefing *briefing, tw_error *error) {
-    *channel = (tw_channel){.memory_fd = -1, .device_count = briefing->survey.device_count};
+    *channel = (tw_channel){.memory_fd = -1, .wake_fd = -1};
+    if (!place_devices(channel, briefing, error)) {
+        return false;
+    }
     channel->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     if (channel->wake_fd < 0) {
         return tw_fail_errno(error, "cannot create an eventfd");
@@ -76,8 +94,7 @@ bool tw_channel_attach(tw_channel *channel, int memory_fd, int wake_fd, tw_brief
     if (strcmp(briefing->release, TW_VERSION) != 0) {
         return tw_fail(error, TW_UNSUPPORTED, "Tensorwire was upgraded while the worker ran; restart it");
     }
-    channel->device_count = briefing->survey.device_count;
-    return map_rings(channel, error);
+    return place_devices(channel, briefing, error) && map_rings(channel, error);
 }
 
 void tw_channel_close(tw_channel *channel) {
@@ -110,10 +127,7 @@ uint32_t tw_channel_wake_count(const tw_channel *channel, size_t device) {
 
 bool tw_channel_sleep(tw_channel *channel, size_t device, uint32_t wake_count, tw_error *error) {
     if (!tw_channel_interrupts(channel, device)) {
-        tw_meter unread = 0, *meter = channel->meters ? &channel->meters[device] : &unread;
-        tw_meter_stop(meter);
         syscall(SYS_futex, &channel->page->queues[device].wake_count, FUTEX_WAIT, wake_count, NULL, NULL, 0);
-        tw_meter_start(meter);
     }
     return !tw_channel_interrupts(channel, device) || tw_fail(error, TW_UNAVAILABLE, "the session has ended");
 }

@@ -26,12 +26,12 @@ typedef struct {
 
 typedef struct {
     int memory_fd;
-    int wake_fd; // an eventfd that wakes the front
-    size_t device_count;
+    int wake_fd;                       // an eventfd that wakes the front
+    size_t device_count;               // of the session; every `device` below is one of these
+    uint8_t placement[TW_MAX_DEVICES]; // the worker's device for each, even if the briefing left that out
     struct tw_channel_page *page;
     uint8_t *rings_mapping;
     tw_ring rings[TW_MAX_DEVICES][TW_RINGS];
-    tw_meter *meters; // if set, one for each device queue, which stands still while the device queue sleeps
 } tw_channel;
 
 // Close the channel after either of these, even if it failed.

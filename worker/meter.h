@@ -1,5 +1,5 @@
-// A stopwatch that one thread runs while other processes read it. It is one word, so that a reading is never torn and
-// includes a kernel that is still running. Starts zeroed.
+// A stopwatch that one thread at a time runs while other processes read it. It is one word, so that a reading is never
+// torn and includes a kernel that is still running. Starts zeroed.
 #pragma once
 
 #include <stdatomic.h>

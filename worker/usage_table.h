@@ -25,6 +25,7 @@ typedef struct {
     tw_survey survey;
     tw_inventory inventory;
 
+    // Devices are the worker's here, whatever their numbers in a session.
     // An executor writes its own rows, and the front calls tw_usage_table_vacate() once the executor is gone.
     _Atomic uint64_t held[TW_MAX_CLIENTS][TW_MAX_DEVICES];
     tw_meter busy[TW_MAX_CLIENTS][TW_MAX_DEVICES]; // adds up over all clients that have had the slot

@@ -64,7 +64,8 @@ static void *serve_device(void *argument) {
     const tw_sim_worker *worker = self->worker;
     const tw_device_queue_setup setup = {
         .channel = &self->channel,
-        .budget = {.offers = &worker->offers, .usage_table = &self->usage_table, .device = self->queues_started++},
+        .number = (uint32_t)self->queues_started++,
+        .budget = {.offers = &worker->offers, .usage_table = &self->usage_table},
         .options = &worker->options,
         .cache_folder = worker->setup.cache == TW_SIM_NO_CACHE ? NULL : worker->setup.cache_folder,
         .client_ggml = "",

@@ -10,6 +10,7 @@
 //   MOCK_SLEEP_MS=n      added to every graph
 //   MOCK_PACE_US=n       instead of computing, sleep this long per layer and token
 //   MOCK_FAIL_AFTER=n    graphs before it reports a failure
+//   MOCK_HANG_AFTER=n    graphs before one never returns
 //   MOCK_MAX_BUFFER=n    the bytes above which allocations should be split
 //
 // It works with any release of ggml, so it finds that at run time. It always pads quantized rows, wants its tensors
@@ -188,8 +189,12 @@ static void pace(struct ggml_cgraph *graph, long microseconds) {
 
 static enum ggml_status compute(ggml_backend_t backend, struct ggml_cgraph *graph) {
     static atomic_long graphs_seen;
-    if (graphs_seen++ >= setting("MOCK_FAIL_AFTER", INT32_MAX)) {
+    const long earlier = graphs_seen++;
+    if (earlier >= setting("MOCK_FAIL_AFTER", INT32_MAX)) {
         return GGML_STATUS_FAILED;
+    }
+    while (earlier >= setting("MOCK_HANG_AFTER", INT32_MAX)) {
+        tw_sleep(TW_SECOND);
     }
     if (getenv("MOCK_SLEEP_MS")) {
         tw_sleep(setting("MOCK_SLEEP_MS", 0) * TW_MILLISECOND);

@@ -59,7 +59,7 @@ bool tw_budget_take(const tw_budget *budget, uint64_t size) {
     return fits;
 }
 
-bool tw_budget_reclaim(const tw_budget *budget, uint64_t size, tw_channel *channel) {
+bool tw_budget_reclaim(const tw_budget *budget, uint64_t size, tw_channel *channel, size_t queue) {
     uint64_t free_bytes;
     uint64_t total_bytes;
     tw_budget_measure(budget, &free_bytes, &total_bytes);
@@ -74,7 +74,7 @@ bool tw_budget_reclaim(const tw_budget *budget, uint64_t size, tw_channel *chann
     tw_channel_wake_front(channel);
     const int64_t deadline = tw_now() + RECLAIM_TIME;
     while (yielded_by(budget, largest)) {
-        if (tw_now() > deadline || tw_channel_interrupts(channel, budget->device)) {
+        if (tw_now() > deadline || tw_channel_interrupts(channel, queue)) {
             return false;
         }
         tw_sleep(5 * TW_MILLISECOND);

@@ -33,6 +33,13 @@ static bool try_allocate(tw_device_queue *queue, const Tw__Allocate *allocate, t
     return true;
 }
 
+static bool reclaim(tw_device_queue *queue, uint64_t size) {
+    tw_activity_rest(queue->activity, queue->number);
+    const bool reclaimed = tw_budget_reclaim(&queue->budget, size, queue->channel, queue->number);
+    tw_activity_work(queue->activity, queue->number);
+    return reclaimed;
+}
+
 bool tw_do_allocate(tw_device_queue *queue, const Tw__Allocate *allocate, tw_error *error) {
     const uint32_t handle = allocate->buffer;
     if (handle == TW_NO_BUFFER || handle > TW_MAX_BUFFERS) {
@@ -44,7 +51,7 @@ bool tw_do_allocate(tw_device_queue *queue, const Tw__Allocate *allocate, tw_err
     }
     tw_error cause;
     while (!try_allocate(queue, allocate, &cause)) {
-        if (!tw_budget_reclaim(&queue->budget, allocate->size, queue->channel)) {
+        if (!reclaim(queue, allocate->size)) {
             refuse(queue, allocate->size, cause.message);
             return true;
         }

@@ -69,17 +69,28 @@ static uint64_t engines_slot(const tw_device_queue *queue, uint64_t slot) {
     return slot ^ (uint64_t)tw_channel_epoch_of(queue->channel, queue->number) << TW_EPOCH_SHIFT;
 }
 
+// The engine knows a posted copy by its target and its slot, and each device queue numbers its slots on its own. So the
+// target must have its device to itself. Returns NULL if it does not, or if it has another engine.
+static const tw_offer *target_within_engine(const tw_device_queue *queue, uint32_t target) {
+    const tw_channel *channel = queue->channel;
+    size_t sharers = 0;
+    for (size_t i = 0; target < channel->device_count && i < channel->device_count; i++) {
+        sharers += channel->placement[i] == channel->placement[target];
+    }
+    const tw_offer *offer = sharers == 1 ? &queue->budget.offers->devices[channel->placement[target]] : NULL;
+    return offer && offer->engine == queue->engine ? offer : NULL;
+}
+
 // Between two devices of one engine, the engine may carry the bytes itself. An empty delivery then says so.
 static bool post_within_engine(tw_device_queue *queue, const Tw__Send *send, const tw_region *region, bool *posted,
                                tw_error *error) {
-    const tw_offers *offers = queue->budget.offers;
-    if (!queue->engine->post || send->route || send->relayed || send->encoding != TW__ENCODING__ENCODING_RAW ||
-        region->size == 0 || send->device >= offers->count || offers->devices[send->device].engine != queue->engine) {
+    const tw_offer *target = queue->engine->post ? target_within_engine(queue, send->device) : NULL;
+    if (!target || send->route || send->relayed || send->encoding != TW__ENCODING__ENCODING_RAW || region->size == 0) {
         return true;
     }
     if (!tw_outbox_reserve(&queue->outbox, error) ||
-        !queue->engine->post(queue->device, queue->buffers[region->tensor.buffer], region,
-                             offers->devices[send->device].index, engines_slot(queue, send->slot), posted, error)) {
+        !queue->engine->post(queue->device, queue->buffers[region->tensor.buffer], region, target->index,
+                             engines_slot(queue, send->slot), posted, error)) {
         return false;
     }
     if (*posted) {

@@ -13,10 +13,12 @@ bool tw_device_queue_open(tw_device_queue **queue, const tw_device_queue_setup *
     if (!self) {
         return tw_fail_memory(error);
     }
-    const tw_offer *offer = &setup->budget.offers->devices[setup->budget.device];
     self->channel = self->outbox.channel = setup->channel;
-    self->number = self->outbox.device = (uint32_t)setup->budget.device;
+    self->number = self->outbox.device = setup->number;
+    self->activity = self->outbox.activity = setup->activity;
     self->budget = setup->budget;
+    self->budget.device = setup->channel->placement[setup->number];
+    const tw_offer *offer = &self->budget.offers->devices[self->budget.device];
     self->engine = offer->engine;
     self->info = &offer->info;
     self->models = (tw_models){.folder = setup->options->models_folder, .reader = tw_offer_ggml(offer)};
@@ -83,7 +85,7 @@ const uint8_t *tw_device_queue_await(tw_device_queue *queue, tw_ring_kind ring, 
     for (;;) {
         const uint32_t wake_count = tw_channel_wake_count(queue->channel, queue->number);
         const uint8_t *payload = tw_ring_peek(&queue->channel->rings[queue->number][ring], record);
-        if (payload || !tw_channel_sleep(queue->channel, queue->number, wake_count, error)) {
+        if (payload || !tw_outbox_sleep(&queue->outbox, wake_count, error)) {
             return payload;
         }
     }
@@ -120,7 +122,7 @@ static bool execute(tw_device_queue *queue, const Tw__Command *command, tw_error
     case TW__COMMAND__BODY_DEFINE:
         return tw_do_define(queue, command->define, error);
     case TW__COMMAND__BODY_RUN:
-        queue->budget.usage_table->runs[queue->number]++;
+        queue->budget.usage_table->runs[queue->budget.device]++;
         return tw_do_run(queue, command->run, error);
     case TW__COMMAND__BODY_FORGET:
         return tw_do_forget(queue, command->forget, error);
@@ -182,6 +184,7 @@ static bool execute_batch(tw_device_queue *queue, tw_arena *arena, const tw_reco
         if (tw_channel_interrupts(queue->channel, queue->number)) {
             return tw_fail(error, TW_UNAVAILABLE, "the session has ended");
         }
+        tw_activity_work(queue->activity, queue->number);
         if (!(batch->tracing ? execute_traced : execute)(queue, list->commands[i], error)) {
             return tw_fail_within(error, "command %" PRIu64, queue->outbox.completed + 1);
         }
@@ -189,6 +192,7 @@ static bool execute_batch(tw_device_queue *queue, tw_arena *arena, const tw_reco
     if (queue->payload_size) {
         return tw_fail(error, TW_INVALID, "no command takes the last %zu bytes of the payload", queue->payload_size);
     }
+    // A GPU may still be at work, and that time counts toward the last command.
     if (!queue->engine->wait(queue->device, error)) {
         return false;
     }
@@ -248,10 +252,11 @@ static bool start_over(tw_device_queue *queue, tw_error *error) {
 
 void tw_device_queue_serve(tw_device_queue *queue) {
     tw_error error;
-    tw_meter_start(&queue->budget.usage_table->busy[queue->budget.client_slot][queue->number]);
+    tw_activity_work(queue->activity, queue->number);
     do {
         serve_until_interrupted(queue, &error);
     } while (start_over(queue, &error));
+    tw_activity_rest(queue->activity, queue->number);
     tw_error_prefix(&error, "%s", queue->info->name);
     tw_channel_set_exit_reason(queue->channel, error.message);
 }

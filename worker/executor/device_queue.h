@@ -17,7 +17,9 @@
 
 typedef struct {
     tw_channel *channel;
-    tw_budget budget; // names the device, too
+    uint32_t number;       // of the session's device; the channel says which of the worker's serves it
+    tw_budget budget;      // its `device` need not be set
+    tw_activity *activity; // of the worker's device; or NULL, to report none
     const tw_options *options;
     const char *cache_folder; // NULL without a cache
     const char *client_ggml;
@@ -30,7 +32,8 @@ typedef struct {
 
 typedef struct {
     tw_channel *channel;
-    uint32_t number;
+    uint32_t number; // in the session; the worker's device is `budget.device`
+    tw_activity *activity;
     const tw_engine *engine;
     const tw_device_info *info;
     tw_device *device;

@@ -223,12 +223,20 @@ static void *run_queue(void *queue) {
 
 // The first device queue runs on the main thread, whose stack grows as far as any kernel needs.
 static bool run_queues(tw_device_queue_setup setup, tw_error *error) {
-    const size_t count = setup.budget.offers->count;
+    const size_t count = channel.device_count;
+    tw_activity activities[TW_MAX_DEVICES];
+    for (size_t device = 0; device < setup.budget.offers->count; device++) {
+        tw_activity_init(&activities[device], setup.budget.usage_table, setup.budget.client_slot, device);
+    }
     tw_device_queue *queues[TW_MAX_DEVICES];
     pthread_t threads[TW_MAX_DEVICES];
     size_t opened = 0;
-    while (opened < count && (setup.budget.device = opened, tw_device_queue_open(&queues[opened], &setup, error))) {
-        opened++;
+    for (; opened < count; opened++) {
+        setup.number = (uint32_t)opened;
+        setup.activity = &activities[channel.placement[opened]];
+        if (!tw_device_queue_open(&queues[opened], &setup, error)) {
+            break;
+        }
     }
     size_t started = 1;
     bool going = opened == count && count > 0;
@@ -260,7 +268,6 @@ static bool serve(const tw_options *options, tw_usage_table *usage_table, const 
     if (!settle_in(&found, &offers, options, &briefing->survey, loading, error)) {
         return false;
     }
-    channel.meters = usage_table->busy[briefing->client_slot];
     const tw_device_queue_setup setup = {
         .channel = &channel,
         .budget = {.offers = &offers, .usage_table = usage_table, .client_slot = briefing->client_slot},

@@ -6,6 +6,13 @@
 #include "core/clock.h"
 #include "core/text.h"
 
+bool tw_outbox_sleep(tw_outbox *outbox, uint32_t wake_count, tw_error *error) {
+    tw_activity_rest(outbox->activity, outbox->device);
+    const bool woken = tw_channel_sleep(outbox->channel, outbox->device, wake_count, error);
+    tw_activity_work(outbox->activity, outbox->device);
+    return woken;
+}
+
 Tw__Answer *tw_outbox_answer(tw_outbox *outbox, const char *refusal) {
     assert(outbox->answer_count < TW_BATCH_COMMANDS);
     Tw__Answer *answer = &outbox->answers[outbox->answer_count];
@@ -57,7 +64,7 @@ static bool reserve(tw_outbox *outbox, tw_error *error) {
     while (!outbox->payload) {
         const uint32_t wake_count = tw_channel_wake_count(outbox->channel, outbox->device);
         outbox->payload = tw_ring_reserve(ring, TW_CHUNK_BYTES + TW_ENVELOPE_BYTES);
-        if (!outbox->payload && !tw_channel_sleep(outbox->channel, outbox->device, wake_count, error)) {
+        if (!outbox->payload && !tw_outbox_sleep(outbox, wake_count, error)) {
             return false;
         }
     }

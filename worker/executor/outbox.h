@@ -6,6 +6,7 @@
 
 #include "core/graph.h"
 #include "worker/channel.h"
+#include "worker/executor/activity.h"
 
 #define TW_REPLY_SPANS 1024
 #define TW_REPLY_KERNELS 128 // of those spans; their names must fit an envelope that is full of refusals too
@@ -13,6 +14,7 @@
 typedef struct {
     tw_channel *channel;
     uint32_t device;
+    tw_activity *activity;
 
     uint64_t completed;
     uint64_t credit;
@@ -32,6 +34,9 @@ typedef struct {
     } kernel_names[TW_REPLY_KERNELS];
     size_t kernel_count;
 } tw_outbox;
+
+// Like tw_channel_sleep(), and the device does not count as busy meanwhile.
+TW_MUST_CHECK bool tw_outbox_sleep(tw_outbox *outbox, uint32_t wake_count, tw_error *error);
 
 // The answer to the command after `completed`. `refusal` may be NULL.
 Tw__Answer *tw_outbox_answer(tw_outbox *outbox, const char *refusal);
