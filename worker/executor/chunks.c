@@ -30,7 +30,7 @@ static partial_write *find_or_start(tw_device_queue *queue, const tw_region *who
     // Honest writes never overlap, so together they fit in the client's buffers.
     if (queue->partial_writes.count == MAX_PARTIAL_WRITES ||
         queue->partial_bytes + whole->size >
-            queue->budget.usage_table->held[queue->budget.client_slot][queue->number]) {
+            queue->budget.usage_table->held[queue->budget.client_slot][queue->budget.device]) {
         tw_error_set(error, TW_EXHAUSTED, "too many writes are unfinished");
         return NULL;
     }
