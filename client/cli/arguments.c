@@ -26,6 +26,22 @@ bool tw_take_flag(const tw_flag *flag, char ***arguments, tw_error *error) {
     return true;
 }
 
+bool tw_parse_flags_and_operand(char **arguments, const tw_flag *flags, const char **operand, tw_error *error) {
+    while (*arguments) {
+        const tw_flag *flag = tw_find_flag(flags, *arguments);
+        if (!flag && (**arguments == '-' || *operand)) {
+            return tw_fail(error, TW_INVALID, "%s is %s; see tensorwire --help", *arguments,
+                           **arguments == '-' ? "not an option here" : "one argument too many");
+        }
+        if (!flag) {
+            *operand = *arguments++;
+        } else if (!tw_take_flag(flag, &arguments, error)) {
+            return false;
+        }
+    }
+    return true;
+}
+
 void tw_export_key_options(const char *key_file, bool insecure) {
     if (key_file) {
         setenv("TENSORWIRE_KEY_FILE", key_file, 1);

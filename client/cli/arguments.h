@@ -1,4 +1,4 @@
-// The options of the commands that look at a cluster: plan, status and check.
+// Parses the commands' options, and those that plan, status and check have in common.
 #pragma once
 
 #include "client/settings.h"
@@ -24,6 +24,10 @@ const tw_flag *tw_find_flag(const tw_flag *flags, const char *argument);
 
 // Moves `arguments` past the flag. Both "--flag VALUE" and "--flag=VALUE" will do.
 TW_MUST_CHECK bool tw_take_flag(const tw_flag *flag, char ***arguments, tw_error *error);
+
+// For a command that takes flags and at most one other argument. `operand` must start as NULL.
+TW_MUST_CHECK bool tw_parse_flags_and_operand(char **arguments, const tw_flag *flags, const char **operand,
+                                              tw_error *error);
 
 // The sessions, and the programs that we run, read these from the environment. `key_file` may be NULL.
 void tw_export_key_options(const char *key_file, bool insecure);

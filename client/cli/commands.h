@@ -4,3 +4,5 @@
 int tw_status_command(char **arguments);
 int tw_plan_command(char **arguments);
 int tw_check_command(char **arguments);
+int tw_drain_command(char **arguments);
+int tw_health_command(char **arguments);

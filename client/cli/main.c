@@ -14,6 +14,8 @@ static const char HELP[] =
     "       tensorwire plan -m FILE --rpc WORKERS [PLAN OPTION]... [MODEL OPTION]... [--json]\n"
     "       tensorwire status --rpc WORKERS [--watch] [--json]\n"
     "       tensorwire check --rpc WORKERS [--quick] [--json]\n"
+    "       tensorwire drain [--undo] WORKER\n"
+    "       tensorwire health [--json] [PID]\n"
     "       tensorwire keygen [--add] [FILE]\n"
     "       tensorwire --help | --version\n"
     "\n"
@@ -25,11 +27,15 @@ static const char HELP[] =
     "         With --watch, keeps the table up to date.\n"
     "check    Runs ops on each remote device, and names those that differ from a local reference.\n"
     "         With --quick, tries one type of each op, and only small sizes.\n"
+    "drain    Moves every client's work off a worker, and returns when it is safe to switch off.\n"
+    "         With --undo, lets the worker take work again.\n"
+    "health   Shows whether this user's clients on this machine are serving. Exits with 0 if so,\n"
+    "         75 while one waits or rebuilds, and 69 if one has failed or there is none.\n"
     "keygen   Makes a cluster key in FILE (default: ~/.config/tensorwire/key).\n"
     "         With --add, puts a second key after the first, to rotate to.\n"
     "\n"
     "WORKERS is host:port,host:port or @FILE, a file with one worker a line.\n"
-    "All but keygen take --key-file FILE, or --insecure for plain text, before any PROGRAM.\n"
+    "All but keygen and health take --key-file FILE, or --insecure for plain text, before any PROGRAM.\n"
     "\n"
     "Plan options:\n"
     "  --for decode|prompt       what to make fast (default: decode)\n"
@@ -52,6 +58,9 @@ static const char HELP[] =
     "  TENSORWIRE_KEY_FILE       the cluster key\n"
     "  TENSORWIRE_TIMEOUT        seconds that a worker may be silent or away (default: 30)\n"
     "  TENSORWIRE_SPARES         WORKERS that may take over from one that stays away\n"
+    "  TENSORWIRE_FAILOVER       seconds before another worker takes over from an absent one, or never\n"
+    "                            (default: 10, or a third of the timeout if that is less)\n"
+    "  TENSORWIRE_COMPUTE_TIMEOUT  seconds that one command may compute (default: no limit)\n"
     "  TENSORWIRE_RECOVERY       0 makes a lost worker an error at once (default: 1)\n"
     "  TENSORWIRE_CHECKPOINT     seconds between checkpoints (default: 2)\n"
     "  TENSORWIRE_JOURNAL        the most disk for what came since the last one (default: 4G)\n"
@@ -66,6 +75,7 @@ static const char HELP[] =
     "  tensorwire plan -m model.gguf --rpc gpu-box,other-box --for prompt\n"
     "  tensorwire status --rpc @workers.txt --watch\n"
     "  tensorwire check --rpc gpu-box\n"
+    "  tensorwire drain gpu-box\n"
     "  tensorwire keygen\n";
 
 static int misuse(const char *problem, const char *argument) {
@@ -141,7 +151,12 @@ static const struct {
     const char *name;
     int (*act)(char **arguments);
 } COMMANDS[] = {
-    {"run", run},       {"plan", tw_plan_command}, {"status", tw_status_command}, {"check", tw_check_command},
+    {"run", run},
+    {"plan", tw_plan_command},
+    {"status", tw_status_command},
+    {"check", tw_check_command},
+    {"drain", tw_drain_command},
+    {"health", tw_health_command},
     {"keygen", keygen},
 };
 

@@ -131,7 +131,7 @@ static int perform(board *self) {
         return complain(&error, EXIT_FAILURE);
     }
     for (size_t i = 0; i < self->workers->count; i++) {
-        if (self->rows[i].state == TW_WORKER_DOWN || self->rows[i].state == TW_WORKER_INCOMPATIBLE) {
+        if (tw_row_is_unreachable(&self->rows[i])) {
             return TW_EXIT_WORKER_LOST;
         }
     }

@@ -7,7 +7,7 @@
 
 #define QUESTIONS 4 // the quickest gives the round trip
 
-// What workers from before the status message say to any message that they do not know.
+// What workers say to any message that they do not know.
 #define OLD_REFUSAL "this connection has no session"
 
 // The next envelope, which lives in the arena; or NULL.
@@ -34,11 +34,13 @@ static const Tw__Envelope *await_answer(tw_inquiry *self, int64_t deadline, tw_e
 }
 
 // The status, which lives until the next question; or NULL, with the row's state set if it is not simply down.
-static const Tw__Status *ask(tw_inquiry *self, tw_worker_row *row, tw_error *error) {
+static const Tw__Status *ask(tw_inquiry *self, Tw__Drain *drain, tw_worker_row *row, tw_error *error) {
     Tw__Nothing nothing = TW__NOTHING__INIT;
+    const Tw__Envelope question =
+        drain ? TW_ENVELOPE(DRAIN, drain, drain) : TW_ENVELOPE(STATUS_REQUEST, status_request, &nothing);
     const int64_t start = tw_now();
     // This fails only once the connection has ended, which the wait then reports.
-    const bool sent = tw_send(self->connection.socket, &TW_ENVELOPE(STATUS_REQUEST, status_request, &nothing), NULL, 0);
+    const bool sent = tw_send(self->connection.socket, &question, NULL, 0);
     const Tw__Envelope *answer = await_answer(self, start + self->timeout, error);
     const int64_t round_trip = tw_now() - start;
     if (!answer) {
@@ -57,6 +59,9 @@ static const Tw__Status *ask(tw_inquiry *self, tw_worker_row *row, tw_error *err
     } else if (answer->status->n_devices > TW_MAX_DEVICES) {
         tw_error_set(error, TW_EXHAUSTED, "it reports %zu devices, and the limit is %d", answer->status->n_devices,
                      TW_MAX_DEVICES);
+    } else if (answer->status->n_client_list > TW_MAX_CLIENTS) {
+        tw_error_set(error, TW_EXHAUSTED, "it lists %zu clients, and the limit is %d", answer->status->n_client_list,
+                     TW_MAX_CLIENTS);
     } else {
         return answer->status;
     }
@@ -69,10 +74,31 @@ typedef struct {
     uint64_t busy[TW_MAX_DEVICES];
 } baseline;
 
+static tw_worker_state state_of(const Tw__Status *status) {
+    if (status->stopping) {
+        return TW_WORKER_STOPPING;
+    }
+    if (status->draining) {
+        return status->n_client_list ? TW_WORKER_DRAINING : TW_WORKER_DRAINED;
+    }
+    return status->clients >= status->client_limit ? TW_WORKER_FULL : TW_WORKER_UP;
+}
+
+static void fill_in_client(tw_client_row *client, const Tw__ClientStatus *reported) {
+    tw_escape(client->name, sizeof client->name, reported->name);
+    tw_escape(client->release, sizeof client->release, reported->release);
+    client->can_move = reported->can_move;
+    client->health.state = reported->state;
+    tw_escape(client->health.detail, sizeof client->health.detail, reported->detail);
+    tw_escape(client->refusal, sizeof client->refusal, reported->refusal);
+}
+
 static void fill_in(tw_worker_row *row, const Tw__Status *status, const baseline *before) {
-    row->state = status->stopping                          ? TW_WORKER_STOPPING
-                 : status->clients >= status->client_limit ? TW_WORKER_FULL
-                                                           : TW_WORKER_UP;
+    row->state = state_of(status);
+    row->listed_client_count = status->n_client_list;
+    for (size_t i = 0; i < status->n_client_list; i++) {
+        fill_in_client(&row->client_list[i], status->client_list[i]);
+    }
     tw_escape(row->release, sizeof row->release, status->release);
     tw_escape(row->ggml, sizeof row->ggml, status->ggml);
     row->uptime = status->uptime;
@@ -89,6 +115,7 @@ static void fill_in(tw_worker_row *row, const Tw__Status *status, const baseline
         device->total_bytes = reported->total_bytes;
         device->held_bytes = reported->held_bytes;
         device->runs = reported->runs;
+        device->command_time = reported->command_time;
         if (status->uptime > before->uptime && reported->busy > before->busy[i]) {
             const double load = (double)(reported->busy - before->busy[i]) / (double)(status->uptime - before->uptime);
             device->load = TW_MIN(load, TW_MAX_CLIENTS);
@@ -97,7 +124,7 @@ static void fill_in(tw_worker_row *row, const Tw__Status *status, const baseline
 }
 
 static bool measure(tw_inquiry *self, int64_t window, tw_worker_row *row, tw_error *error) {
-    const Tw__Status *status = ask(self, row, error);
+    const Tw__Status *status = ask(self, NULL, row, error);
     if (!status) {
         return false;
     }
@@ -107,7 +134,7 @@ static bool measure(tw_inquiry *self, int64_t window, tw_worker_row *row, tw_err
     }
     tw_sleep(window);
     for (int asked = 1; status && asked < QUESTIONS; asked++) {
-        status = ask(self, row, error);
+        status = ask(self, NULL, row, error);
     }
     if (status) {
         fill_in(row, status, &before);
@@ -115,15 +142,32 @@ static bool measure(tw_inquiry *self, int64_t window, tw_worker_row *row, tw_err
     return status != NULL;
 }
 
+static bool begin(tw_inquiry *self, tw_worker_row *row, tw_error *error) {
+    *row = (tw_worker_row){.address = self->address, .state = TW_WORKER_DOWN, .round_trip = INT64_MAX};
+    return self->connection.socket || tw_connection_open(&self->connection, self->context, self->address, self->keyring,
+                                                         QUESTIONS, self->timeout, error);
+}
+
+static void give_up(tw_inquiry *self, tw_worker_row *row, const tw_error *error) {
+    tw_escape(row->cause, sizeof row->cause, error->message);
+    // A late answer must not pass for that to the next question.
+    tw_connection_close(&self->connection);
+}
+
 void tw_inquire(tw_inquiry *inquiry, int64_t window, tw_worker_row *row) {
-    *row = (tw_worker_row){.address = inquiry->address, .state = TW_WORKER_DOWN, .round_trip = INT64_MAX};
     tw_error error;
-    if (!(inquiry->connection.socket || tw_connection_open(&inquiry->connection, inquiry->context, inquiry->address,
-                                                           inquiry->keyring, QUESTIONS, inquiry->timeout, &error)) ||
-        !measure(inquiry, window, row, &error)) {
-        tw_escape(row->cause, sizeof row->cause, error.message);
-        // A late answer must not pass for that to the next question.
-        tw_connection_close(&inquiry->connection);
+    if (!begin(inquiry, row, &error) || !measure(inquiry, window, row, &error)) {
+        give_up(inquiry, row, &error);
+    }
+}
+
+void tw_inquire_once(tw_inquiry *inquiry, Tw__Drain *drain, tw_worker_row *row) {
+    tw_error error;
+    const Tw__Status *status = begin(inquiry, row, &error) ? ask(inquiry, drain, row, &error) : NULL;
+    if (status) {
+        fill_in(row, status, &(baseline){.uptime = status->uptime});
+    } else {
+        give_up(inquiry, row, &error);
     }
 }
 

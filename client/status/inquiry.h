@@ -18,4 +18,7 @@ typedef struct {
 // Blocks for `window`, over which it measures the load, unless the worker gives no report. Connects if need be.
 void tw_inquire(tw_inquiry *inquiry, int64_t window, tw_worker_row *row);
 
+// Asks one question, and so measures no load. The question is `drain`, or a status request if that is NULL.
+void tw_inquire_once(tw_inquiry *inquiry, Tw__Drain *drain, tw_worker_row *row);
+
 void tw_inquiry_close(tw_inquiry *inquiry);

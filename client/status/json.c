@@ -20,9 +20,15 @@ static json_t *append(json_t *list, json_t *item) {
 }
 
 static json_t *describe_device(const tw_device_row *device) {
-    return json_pack("{ss ss sI sI sf sI}", "name", device->name, "description", device->description, "memory_bytes",
+    return json_pack("{ss ss sI sI sf sI sf}", "name", device->name, "description", device->description, "memory_bytes",
                      whole(device->total_bytes), "held_bytes", whole(device->held_bytes), "load", device->load, "runs",
-                     whole(device->runs));
+                     whole(device->runs), "command_seconds", (double)device->command_time / (double)TW_SECOND);
+}
+
+static json_t *describe_client(const tw_client_row *client) {
+    return json_pack("{ss ss sb ss ss ss}", "name", client->name, "version", client->release, "can_move",
+                     client->can_move, "state", tw_health_word(&client->health), "detail", client->health.detail,
+                     "refusal", client->refusal);
 }
 
 static json_t *describe_worker(const tw_worker_row *row) {
@@ -35,13 +41,18 @@ static json_t *describe_worker(const tw_worker_row *row) {
     for (size_t i = 0; i < row->device_count; i++) {
         devices = append(devices, describe_device(&row->devices[i]));
     }
+    json_t *clients = json_array();
+    for (size_t i = 0; i < row->listed_client_count; i++) {
+        clients = append(clients, describe_client(&row->client_list[i]));
+    }
     json_t *cache = row->cache_limit
                         ? json_pack("{sI sI}", "bytes", whole(row->cache_bytes), "limit_bytes", whole(row->cache_limit))
                         : json_null();
-    return json_pack("{ss ss ss ss sI sI sI sf so so}", "address", address, "state", tw_row_state(row), "version",
+    return json_pack("{ss ss ss ss sI sI sI sf so so so}", "address", address, "state", tw_row_state(row), "version",
                      row->release, "ggml", row->ggml, "uptime_seconds", whole(row->uptime / TW_SECOND), "clients",
                      whole(row->clients), "client_limit", whole(row->client_limit), "round_trip_ms",
-                     (double)row->round_trip / (double)TW_MILLISECOND, "cache", cache, "devices", devices);
+                     (double)row->round_trip / (double)TW_MILLISECOND, "cache", cache, "devices", devices,
+                     "client_list", clients);
 }
 
 bool tw_print_status_json(const tw_worker_row *rows, size_t count, tw_error *error) {

@@ -7,6 +7,7 @@
 #include "core/text.h"
 
 #define GAP 2
+#define LONG_COMMAND (10 * TW_SECOND)
 
 enum {
     WORKER,
@@ -90,6 +91,37 @@ static void print_line(const int widths[COLUMNS], const line *next) {
     puts(next->tail);
 }
 
+// Remarks follow the table, so that its rows stay as scripts know them.
+static void begin_remark(const tw_worker_row *row, bool *is_first) {
+    cell address;
+    tw_escape(address, sizeof address, row->address->text);
+    printf("%s%s: ", *is_first ? "\n" : "", address);
+    *is_first = false;
+}
+
+static void print_remarks(const tw_worker_row *row, bool *is_first) {
+    for (const tw_device_row *device = row->devices; device < row->devices + row->device_count; device++) {
+        if (device->command_time > LONG_COMMAND) {
+            begin_remark(row, is_first);
+            printf("one command has been running on %s for %" PRIu64 " s\n", device->name,
+                   device->command_time / TW_SECOND);
+        }
+    }
+    for (const tw_client_row *client = row->client_list; client < row->client_list + row->listed_client_count;
+         client++) {
+        const tw_health *health = &client->health;
+        // Clients of the first release never give their state, which is not worth a remark.
+        if (health->state != TW_STATE(SERVING) && (health->state != TW_STATE(UNKNOWN) || *health->detail)) {
+            begin_remark(row, is_first);
+            printf("%s: %s%s%s\n", client->name, tw_health_word(health), *health->detail ? ": " : "", health->detail);
+        }
+        if (*client->refusal) {
+            begin_remark(row, is_first);
+            printf("%s cannot move: %s\n", client->name, client->refusal);
+        }
+    }
+}
+
 void tw_print_status_table(const tw_worker_row *rows, size_t count) {
     int widths[COLUMNS] = {0};
     line next;
@@ -104,5 +136,9 @@ void tw_print_status_table(const tw_worker_row *rows, size_t count) {
         for (size_t number = 0; make_line(&next, row, number); number++) {
             print_line(widths, &next);
         }
+    }
+    bool is_first = true;
+    for (const tw_worker_row *row = rows; row < rows + count; row++) {
+        print_remarks(row, &is_first);
     }
 }
