@@ -27,7 +27,7 @@ _tensorwire() {
     [[ $word != = ]] || word=
     COMPREPLY=()
     if ((COMP_CWORD == 1)); then
-        _tensorwire_offer -W "run plan status check keygen --help --version" -- "$word"
+        _tensorwire_offer -W "run plan status check drain health keygen --help --version" -- "$word"
         return
     fi
 
@@ -52,6 +52,8 @@ _tensorwire() {
         ;;
     status) flags="--watch $cluster" ;;
     check) flags="--quick $cluster" ;;
+    drain) flags="--undo --key-file --insecure" ;;
+    health) flags=--json ;;
     keygen) flags=--add ;;
     *) return ;;
     esac
@@ -66,6 +68,8 @@ _tensorwire() {
     *)
         if [[ ${COMP_WORDS[1]} == keygen && $word != -* ]]; then
             _tensorwire_offer -f -- "$word"
+        elif [[ ${COMP_WORDS[1]} == drain && $word != -* ]]; then
+            _tensorwire_offer -A hostname -- "$word"
         else
             _tensorwire_offer -W "$flags --help" -- "$word"
         fi

@@ -12,7 +12,8 @@ _arguments \
     '(- : *)'{-h,--help}'[show the commands]' \
     '(- : *)--version[show the version]' \
     ':command:((run\:"start a program with workers as its devices" plan\:"split a model by measurement"
-        status\:"show the workers" check\:"compare each device with this CPU" keygen\:"make a cluster key"))' \
+        status\:"show the workers" check\:"compare each device with this CPU" drain\:"move all work off a worker"
+        health\:"show the clients on this machine" keygen\:"make a cluster key"))' \
     '*:: :->arguments' && return
 
 case $line[1] in
@@ -31,5 +32,7 @@ plan)
     ;;
 status) _arguments $cluster '--watch[keep refreshing]' ;;
 check) _arguments $cluster '--quick[try fewer and smaller cases]' ;;
+drain) _arguments $common '--undo[let the worker take work again]' ':worker:_hosts' ;;
+health) _arguments '--json[print JSON]' '::process:_pids' ;;
 keygen) _arguments '--add[add a key to rotate to]' ':file:_files' ;;
 esac

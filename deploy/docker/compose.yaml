@@ -10,7 +10,7 @@ x-common: &common
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
   restart: unless-stopped
-  stop_grace_period: 20s
+  stop_grace_period: 30s
   volumes: ["cache:/var/cache/tensorwire"]
 
 x-gpu-worker: &gpu-worker
@@ -40,8 +40,8 @@ services:
       - cache:/var/cache/tensorwire
       - {type: bind, source: "${MODEL:-./model.gguf}", target: /model.gguf, read_only: true}
     healthcheck:
-      test: [CMD, server-computes]
-      interval: 60s
+      test: [CMD, server-computes, --ready]
+      interval: 10s
 
   cuda:
     <<: *gpu-worker

@@ -35,7 +35,7 @@ spec:
         - name: llama-server
           image: tensorwire:cpu
           # The number is how many workers to wait for.
-          command: [with-workers, workers, "2", tensorwire, run, llama-server]
+          command: [with-workers, --answering, workers, "2", tensorwire, run, llama-server]
           args: [--model, /models/model.gguf, --host, 0.0.0.0]
           env:
             - {name: TENSORWIRE_KEY_FILE, value: /etc/tensorwire/key}
@@ -50,13 +50,14 @@ spec:
             periodSeconds: 5
             failureThreshold: 360
           readinessProbe:
-            httpGet: {path: /health, port: http}
+            exec: {command: [server-computes, --ready]}
+            periodSeconds: 5
             timeoutSeconds: 5
+          # A server that waits for a worker is alive, however long that takes.
           livenessProbe:
             exec: {command: [server-computes]}
-            periodSeconds: 60
-            timeoutSeconds: 30
-            failureThreshold: 5 # leaves time to rebuild a restarted worker
+            periodSeconds: 10
+            timeoutSeconds: 10
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

@@ -1,10 +1,12 @@
-# Headless, so that its name resolves to every worker that is ready, and each worker has a name of its own.
+# Headless, so that its name resolves to every worker, and each worker has a name of its own.
 apiVersion: v1
 kind: Service
 metadata:
   name: workers
 spec:
   clusterIP: None
+  # A pod that is terminating is not ready, but must keep its name while its clients move their work off it.
+  publishNotReadyAddresses: true
   selector:
     app.kubernetes.io/name: tensorwire-worker
   ports:
@@ -29,7 +31,7 @@ spec:
     spec:
       automountServiceAccountToken: false
       enableServiceLinks: false
-      terminationGracePeriodSeconds: 20
+      terminationGracePeriodSeconds: 30
       tolerations:
         - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
       securityContext:
