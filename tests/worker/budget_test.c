@@ -73,6 +73,55 @@ static void untouched_host_memory_counts_across_cpu_devices(void) {
     CU_ASSERT_TRUE(tw_budget_take(&budget, TW_MIB));
 }
 
+static void snapshots_count_for_every_client_but_their_own(void) {
+    const tw_budget owner = budget_of(0, CAPPED_GPU), other = budget_of(1, CAPPED_GPU);
+    usage_table = (tw_usage_table){0};
+    tw_budget_add_snapshot(&owner, 128 * TW_MIB);
+    CU_ASSERT(measures(&owner, TW_GIB, TW_GIB) && measures(&other, 896 * TW_MIB, TW_GIB));
+    CU_ASSERT_FALSE(tw_budget_take(&other, 896 * TW_MIB + 1));
+    CU_ASSERT_TRUE(tw_budget_take(&owner, TW_GIB));
+    CU_ASSERT(measures(&other, 0, TW_GIB));
+    usage_table.yielding[0] = true;
+    CU_ASSERT(measures(&other, TW_GIB, TW_GIB));
+}
+
+// Fetches the snapshot of client 0, but only once client 1 is waiting with its bytes booked.
+static void *fetch_when_awaited(void *owner) {
+    while (!usage_table.held[1][CAPPED_GPU]) {
+        tw_sleep(TW_MILLISECOND);
+    }
+    tw_budget_return_snapshot(owner, TW_MIB);
+    return NULL;
+}
+
+static void an_allocation_waits_only_for_snapshots_that_can_go(void) {
+    const int64_t for_ever = 3600 * TW_SECOND;
+    tw_budget owner = budget_of(0, CAPPED_GPU), other = budget_of(1, CAPPED_GPU);
+    tw_channel channel;
+    tw_error error;
+    TW_REQUIRE(tw_channel_create(&channel, &(tw_briefing){.survey.device_count = 1}, &error));
+    usage_table = (tw_usage_table){0};
+    tw_budget_add_snapshot(&owner, TW_MIB);
+    CU_ASSERT_FALSE(tw_budget_take_after_snapshots(&other, TW_GIB, TW_MILLISECOND, &channel, 0));
+
+    usage_table.yielding[0] = true;
+    CU_ASSERT_FALSE(tw_budget_take_after_snapshots(&other, TW_GIB, for_ever, &channel, 0));
+    usage_table.yielding[0] = false;
+    usage_table.held[0][CAPPED_GPU] = 1;
+    CU_ASSERT_FALSE(tw_budget_take_after_snapshots(&other, TW_GIB, for_ever, &channel, 0));
+    usage_table.held[0][CAPPED_GPU] = 0;
+    tw_channel_rewind(&channel);
+    CU_ASSERT_FALSE(tw_budget_take_after_snapshots(&other, TW_GIB, for_ever, &channel, 0));
+    CU_ASSERT(tw_channel_catch_up(&channel, 0) && tw_usage_table_total(&usage_table, CAPPED_GPU) == 0);
+
+    pthread_t fetcher;
+    TW_REQUIRE(pthread_create(&fetcher, NULL, fetch_when_awaited, &owner) == 0);
+    CU_ASSERT_TRUE(tw_budget_take_after_snapshots(&other, TW_GIB, for_ever, &channel, 0));
+    pthread_join(fetcher, NULL);
+    CU_ASSERT_EQUAL(tw_usage_table_total(&usage_table, CAPPED_GPU), TW_GIB);
+    tw_channel_close(&channel);
+}
+
 static atomic_int holders, wins, double_wins;
 
 static void *race_for_the_whole_device(void *budget) {
@@ -102,4 +151,6 @@ static void of_racing_clients_at_most_one_wins(void) {
 }
 
 TW_SUITE(TW_TEST(a_cap_is_the_size_of_the_device_for_all_clients_together), TW_TEST(without_a_cap_the_driver_decides),
-         TW_TEST(untouched_host_memory_counts_across_cpu_devices), TW_TEST(of_racing_clients_at_most_one_wins))
+         TW_TEST(untouched_host_memory_counts_across_cpu_devices),
+         TW_TEST(snapshots_count_for_every_client_but_their_own),
+         TW_TEST(an_allocation_waits_only_for_snapshots_that_can_go), TW_TEST(of_racing_clients_at_most_one_wins))

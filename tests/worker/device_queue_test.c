@@ -19,6 +19,8 @@
 #define SEND(...) QUEUE(SEND, send, Tw__Send, tw__send__descriptor, __VA_ARGS__)
 #define RECEIVE(...) QUEUE(RECEIVE, receive, Tw__Receive, tw__receive__descriptor, __VA_ARGS__)
 #define DEFINE(...) QUEUE(DEFINE, define, Tw__Define, tw__define__descriptor, __VA_ARGS__)
+#define CAPTURE(...) QUEUE(CAPTURE, capture, Tw__Capture, tw__capture__descriptor, __VA_ARGS__)
+#define FETCH(...) QUEUE(FETCH, fetch, Tw__Fetch, tw__fetch__descriptor, __VA_ARGS__)
 #define RUN(...) QUEUE(RUN, run, Tw__Program, tw__program__descriptor, __VA_ARGS__)
 
 #define BUFFER_BYTES (3 * TW_MIB)
@@ -170,6 +172,7 @@ static void a_program_goes_with_its_buffer(void) {
     RUN(.program = 7);
     CU_ASSERT(ends_with("Fake0: command 6: unknown program 7"));
     CU_ASSERT_EQUAL(tw_fake_calls.runs, 1);
+    CU_ASSERT_EQUAL(tw_rig_usage_table()->runs[TW_RIG_DEVICE], 2);
 }
 
 static void a_foreign_op_runs_only_for_the_same_ggml(void) {
@@ -198,18 +201,57 @@ static void broken_rules_end_the_queue(void) {
     CU_ASSERT(ENDS_WITH(tw_rig_command_packed("\xff", 1, NULL, 0), "a malformed Commands message"));
 }
 
-static void queue_batch_of(size_t count) {
-    Tw__Nothing nothing = TW__NOTHING__INIT;
-    Tw__Command command = TW_COMMAND(MEMORY, memory, &nothing), *commands[TW_BATCH_COMMANDS + 1];
+// Queues one batch of `count` commands, which are those of `cycle` over and over.
+static void queue_cycle(Tw__Command *cycle, size_t length, size_t count) {
+    Tw__Command *commands[TW_BATCH_COMMANDS + 1];
     Tw__Commands list = TW__COMMANDS__INIT;
     for (list.commands = commands; list.n_commands < count; list.n_commands++) {
-        commands[list.n_commands] = &command;
+        commands[list.n_commands] = &cycle[list.n_commands % length];
     }
-    uint8_t packed[8 * TW_COUNT(commands)];
+    uint8_t packed[64 * TW_COUNT(commands)];
     Tw__Batch batch = TW__BATCH__INIT;
     batch.count = (uint32_t)count;
     batch.commands = (ProtobufCBinaryData){tw__commands__pack(&list, packed), packed};
     tw_rig_put(&TW_ENVELOPE(BATCH, batch, &batch), NULL, 0);
+}
+
+static void queue_batch_of(size_t count) {
+    Tw__Nothing nothing = TW__NOTHING__INIT;
+    queue_cycle(&TW_COMMAND(MEMORY, memory, &nothing), 1, count);
+}
+
+static void a_snapshot_is_booked_until_it_is_fetched_even_past_the_cap(void) {
+    open_rig((tw_rig_setup){0});
+    write_noise(chunk_of(bytes_at(0, LARGE), 0, TW_CHUNK_BYTES), NULL);
+    for (int i = 0; i < 4; i++) {
+        CAPTURE(.region = bytes_at(0, TW_MIB), .n_runs = 2, .runs = ((uint64_t[]){0, TW_MIB}));
+    }
+    ALLOCATE(.buffer = 2, .size = TW_FAKE_MEMORY - BUFFER_BYTES);
+    FETCH(.size = 100001);
+    FETCH(.size = 3 * TW_MIB - 100001);
+    TW_REQUIRE(tw_rig_serve(&error));
+    const tw_rig_replies *replies = tw_rig_get_replies();
+    TW_REQUIRE(replies->refusals == 0 && replies->read.size == 3 * TW_MIB);
+    for (size_t at = 0; at < replies->read.size; at += TW_MIB) {
+        CU_ASSERT_EQUAL(memcmp(replies->read.data + at, noise, TW_MIB), 0);
+    }
+    CU_ASSERT_EQUAL(tw_rig_usage_table()->snapshot_bytes[0][TW_RIG_DEVICE], TW_MIB);
+    tw_rig_close();
+}
+
+static void captures_and_fetches_may_alternate_within_a_batch(void) {
+    open_rig((tw_rig_setup){0});
+    write_noise(chunk_of(bytes_at(0, 100), 0, 100), NULL);
+    Tw__Capture capture = {PROTOBUF_C_MESSAGE_INIT(&tw__capture__descriptor), .region = bytes_at(0, 100), .n_runs = 2,
+                           .runs = (uint64_t[]){10, 50}};
+    Tw__Fetch fetch = {PROTOBUF_C_MESSAGE_INIT(&tw__fetch__descriptor), .size = 50};
+    queue_cycle((Tw__Command[]){TW_COMMAND(CAPTURE, capture, &capture), TW_COMMAND(FETCH, fetch, &fetch)}, 2,
+                TW_BATCH_COMMANDS);
+    uint8_t expected[TW_BATCH_COMMANDS / 2][50];
+    for (size_t i = 0; i < TW_COUNT(expected); i++) {
+        memcpy(expected[i], noise + 10, sizeof expected[i]);
+    }
+    CU_ASSERT(ends_having_read(expected, sizeof expected));
 }
 
 static void limits_can_be_reached_and_are_named_when_passed(void) {
@@ -231,4 +273,6 @@ TW_SUITE(TW_TEST(commands_take_effect_in_order),
          TW_TEST(deliveries_wait_for_their_receive), TW_TEST(weights_are_cached_and_activations_never),
          TW_TEST(a_refused_allocation_is_an_answer), TW_TEST(a_program_goes_with_its_buffer),
          TW_TEST(a_foreign_op_runs_only_for_the_same_ggml), TW_TEST(broken_rules_end_the_queue),
+         TW_TEST(a_snapshot_is_booked_until_it_is_fetched_even_past_the_cap),
+         TW_TEST(captures_and_fetches_may_alternate_within_a_batch),
          TW_TEST(limits_can_be_reached_and_are_named_when_passed))

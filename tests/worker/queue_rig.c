@@ -10,6 +10,7 @@ static struct rig {
     tw_usage_table usage_table;
     tw_options options;
     tw_channel channel;
+    tw_activity activity;
     tw_device_queue *queue;
 
     // The front's ends of the rings.
@@ -24,16 +25,20 @@ static struct rig {
 
 void tw_rig_open(const tw_rig_setup *setup) {
     tw_error error;
-    rig = (struct rig){.options.cache_size = TW_GIB, .offers.count = 1};
-    rig.offers.devices[0] = (tw_offer){
+    rig = (struct rig){.options.cache_size = TW_GIB, .offers.count = TW_RIG_DEVICE + 1};
+    rig.offers.devices[TW_RIG_DEVICE] = (tw_offer){
         .engine = &tw_fake_engine, .info = {"Fake0", .whole_writes = setup->whole_writes}, .cap = TW_FAKE_MEMORY};
-    TW_INSIST(tw_channel_create(&rig.channel, &(tw_briefing){.survey.device_count = 1}, &error));
+    const tw_briefing briefing = {
+        .survey.device_count = TW_RIG_DEVICE + 1, .placement_count = 1, .placement = {TW_RIG_DEVICE}};
+    TW_INSIST(tw_channel_create(&rig.channel, &briefing, &error));
+    tw_activity_init(&rig.activity, &rig.usage_table, 0, TW_RIG_DEVICE);
     memcpy(rig.rings, rig.channel.rings[0], sizeof rig.rings);
     rig.batches = (tw_inlet){.ring = &rig.rings[TW_RING_BATCHES], .limit = TW_WINDOW_BYTES};
     rig.deliveries = (tw_inlet){.ring = &rig.rings[TW_RING_DELIVERIES], .limit = TW_WINDOW_BYTES};
     const tw_device_queue_setup queue_setup = {
         .channel = &rig.channel,
         .budget = {.offers = &rig.offers, .usage_table = &rig.usage_table},
+        .activity = &rig.activity,
         .options = &rig.options,
         .cache_folder = setup->cache_folder,
         .client_ggml = setup->other_ggml ? "other" : TW_FAKE_GGML,
@@ -43,7 +48,8 @@ void tw_rig_open(const tw_rig_setup *setup) {
 
 void tw_rig_close(void) {
     tw_device_queue_close(rig.queue);
-    TW_INSIST(tw_usage_table_total(&rig.usage_table, 0) == 0);
+    TW_INSIST(tw_usage_table_total(&rig.usage_table, TW_RIG_DEVICE) == 0);
+    TW_INSIST(!rig.usage_table.snapshot_bytes[0][TW_RIG_DEVICE] && !rig.usage_table.command_began[0][TW_RIG_DEVICE]);
     tw_inlet_clear(&rig.batches);
     tw_inlet_clear(&rig.deliveries);
     tw_channel_close(&rig.channel);
@@ -131,6 +137,7 @@ bool play_the_front(tw_channel *channel, size_t device, uint32_t wake_count,
 
 bool play_the_front(tw_channel *channel, size_t device, uint32_t wake_count, tw_error *error) {
     (void)device, (void)wake_count;
+    TW_INSIST(!rig.usage_table.command_began[0][TW_RIG_DEVICE]);
     if (!tw_channel_is_ending(channel)) {
         if (take_output() || tw_inlet_advance(&rig.batches) || tw_inlet_advance(&rig.deliveries)) {
             return true;
@@ -146,6 +153,10 @@ bool tw_rig_serve(tw_error *error) {
     take_output();
     TW_INSIST(tw_channel_exit_reason(&rig.channel, error));
     return rig.served_all;
+}
+
+const tw_usage_table *tw_rig_usage_table(void) {
+    return &rig.usage_table;
 }
 
 const tw_rig_replies *tw_rig_get_replies(void) {

@@ -7,6 +7,9 @@
 #include "core/memory.h"
 #include "proto/protocol.h"
 #include "tests/worker/fake_engine.h"
+#include "worker/usage_table.h"
+
+#define TW_RIG_DEVICE 2 // The worker's device that serves the session's only one. The others have no engine.
 
 typedef struct {
     bool whole_writes;
@@ -37,3 +40,4 @@ void tw_rig_command(const Tw__Command *command, const void *payload, size_t payl
 bool tw_rig_serve(tw_error *error);
 
 const tw_rig_replies *tw_rig_get_replies(void);
+const tw_usage_table *tw_rig_usage_table(void);

@@ -4,65 +4,142 @@
 #include "worker/executor/machine.h"
 
 #define RECLAIM_TIME (10 * TW_SECOND) // an executor is killed well before that
+#define POLL_TIME (5 * TW_MILLISECOND)
+
+// Whose snapshots count as used. A client's own never do, because it may not know how much room there is for them.
+typedef enum {
+    OF_ALL_OTHERS,
+    OF_THE_ABSENT, // nobody fetches these, so waiting does not make them go
+} snapshots;
 
 static uint64_t left_of(uint64_t limit, uint64_t taken) {
     return limit - TW_MIN(limit, taken);
 }
 
-// Pages that nobody has touched yet still look free to the kernel, so the usage table counts too.
-static uint64_t held_in_host_memory(const tw_budget *budget) {
-    uint64_t held = 0;
-    for (size_t device = 0; device < budget->offers->count; device++) {
-        held += budget->offers->devices[device].info.is_cpu ? tw_usage_table_total(budget->usage_table, device) : 0;
+static const tw_offer *offer_of(const tw_budget *budget) {
+    return &budget->offers->devices[budget->device];
+}
+
+static bool counts(const tw_budget *budget, size_t slot, snapshots counted) {
+    return slot != budget->client_slot && (counted == OF_ALL_OTHERS || budget->usage_table->yielding[slot]);
+}
+
+static uint64_t snapshots_on(const tw_budget *budget, size_t device, snapshots counted) {
+    uint64_t bytes = 0;
+    for (size_t slot = 0; slot < TW_MAX_CLIENTS; slot++) {
+        bytes += counts(budget, slot, counted) ? budget->usage_table->snapshot_bytes[slot][device] : 0;
     }
-    return held;
+    return bytes;
+}
+
+static uint64_t used_on_device(const tw_budget *budget, snapshots counted) {
+    return tw_usage_table_total(budget->usage_table, budget->device) + snapshots_on(budget, budget->device, counted);
+}
+
+// Pages that nobody has touched yet still look free to the kernel, so the usage table counts too. A GPU's snapshots are
+// in the host's memory as well.
+static uint64_t used_on_host(const tw_budget *budget, snapshots counted) {
+    uint64_t used = 0;
+    for (size_t device = 0; device < budget->offers->count; device++) {
+        used += budget->offers->devices[device].info.is_cpu ? tw_usage_table_total(budget->usage_table, device) : 0;
+        used += snapshots_on(budget, device, counted);
+    }
+    return used;
+}
+
+// The kernel counts every snapshot as used, so those that should not count are added to what it has available.
+static tw_host_memory measure_host(const tw_budget *budget, snapshots counted) {
+    tw_host_memory host = tw_measure_host_memory("");
+    for (size_t slot = 0; slot < TW_MAX_CLIENTS; slot++) {
+        for (size_t device = 0; device < budget->offers->count && !counts(budget, slot, counted); device++) {
+            host.available += budget->usage_table->snapshot_bytes[slot][device];
+        }
+    }
+    return host;
 }
 
 static uint64_t yielded_by(const tw_budget *budget, size_t slot) {
-    return slot != budget->client_slot && budget->usage_table->yielding[slot]
-               ? budget->usage_table->held[slot][budget->device]
+    const tw_usage_table *table = budget->usage_table;
+    return counts(budget, slot, OF_THE_ABSENT)
+               ? table->held[slot][budget->device] + table->snapshot_bytes[slot][budget->device]
                : 0;
 }
 
-void tw_budget_measure(const tw_budget *budget, uint64_t *free_bytes, uint64_t *total_bytes) {
-    const tw_offer *offer = &budget->offers->devices[budget->device];
+static void measure(const tw_budget *budget, snapshots counted, uint64_t *free_bytes, uint64_t *total_bytes) {
+    const tw_offer *offer = offer_of(budget);
     uint64_t yielded = 0;
     for (size_t slot = 0; slot < TW_MAX_CLIENTS; slot++) {
         yielded += yielded_by(budget, slot);
     }
     if (offer->info.is_cpu) {
-        const tw_host_memory host = tw_measure_host_memory("");
-        const uint64_t unbooked = left_of(host.ceiling, held_in_host_memory(budget));
+        const tw_host_memory host = measure_host(budget, counted);
         *total_bytes = host.total;
+        const uint64_t unbooked = left_of(host.ceiling, used_on_host(budget, counted));
         *free_bytes = TW_MIN(host.available, unbooked);
     } else {
         offer->engine->memory(offer->index, free_bytes, total_bytes);
     }
-    const uint64_t under_cap = left_of(offer->cap, tw_usage_table_total(budget->usage_table, budget->device));
+    // Snapshots may have taken the device past its cap, so what is yielded comes off before the rest is worked out.
+    const uint64_t under_cap = left_of(offer->cap, left_of(used_on_device(budget, counted), yielded));
     *total_bytes = TW_MIN(*total_bytes, offer->cap);
-    *free_bytes = TW_MIN(TW_MIN(*free_bytes, under_cap) + yielded, *total_bytes);
+    *free_bytes = TW_MIN(TW_MIN(*free_bytes + yielded, under_cap), *total_bytes);
 }
 
-bool tw_budget_take(const tw_budget *budget, uint64_t size) {
-    const tw_offer *offer = &budget->offers->devices[budget->device];
-    // A GPU's driver has the last word on its own memory, and some can spill into the host's.
-    const tw_host_memory host = offer->info.is_cpu ? tw_measure_host_memory("") : (tw_host_memory){0};
-    if (size > TW_MIN(offer->cap, UINT64_C(1) << 48) || (offer->info.is_cpu && size > host.available)) {
+void tw_budget_measure(const tw_budget *budget, uint64_t *free_bytes, uint64_t *total_bytes) {
+    measure(budget, OF_ALL_OTHERS, free_bytes, total_bytes);
+}
+
+// `size` has been booked already. A GPU's driver has the last word on its own memory, and some can spill into the
+// host's.
+static bool fits(const tw_budget *budget, uint64_t size, snapshots counted) {
+    const tw_offer *offer = offer_of(budget);
+    const tw_host_memory host = offer->info.is_cpu ? measure_host(budget, counted) : (tw_host_memory){0};
+    return used_on_device(budget, counted) <= offer->cap &&
+           (!offer->info.is_cpu || (size <= host.available && used_on_host(budget, counted) <= host.ceiling));
+}
+
+// What is plainly too much is never booked, because it would make other clients' allocations fail meanwhile.
+static bool book(const tw_budget *budget, uint64_t size) {
+    const tw_offer *offer = offer_of(budget);
+    if (size > TW_MIN(offer->cap, UINT64_C(1) << 48) ||
+        (offer->info.is_cpu && size > measure_host(budget, OF_THE_ABSENT).available)) {
         return false;
     }
     budget->usage_table->held[budget->client_slot][budget->device] += size;
-    const bool fits = tw_usage_table_total(budget->usage_table, budget->device) <= offer->cap &&
-                      (!offer->info.is_cpu || held_in_host_memory(budget) <= host.ceiling);
-    if (!fits) {
+    return true;
+}
+
+bool tw_budget_take(const tw_budget *budget, uint64_t size) {
+    if (!book(budget, size)) {
+        return false;
+    }
+    const bool is_taken = fits(budget, size, OF_ALL_OTHERS);
+    if (!is_taken) {
         tw_budget_return(budget, size);
     }
-    return fits;
+    return is_taken;
+}
+
+bool tw_budget_take_after_snapshots(const tw_budget *budget, uint64_t size, int64_t patience, const tw_channel *channel,
+                                    size_t queue) {
+    if (!book(budget, size)) {
+        return false;
+    }
+    const int64_t deadline = tw_now() + patience;
+    while (!fits(budget, size, OF_ALL_OTHERS)) {
+        if (!fits(budget, size, OF_THE_ABSENT) || tw_now() > deadline || tw_channel_interrupts(channel, queue)) {
+            tw_budget_return(budget, size);
+            return false;
+        }
+        tw_sleep(POLL_TIME);
+    }
+    return true;
 }
 
 bool tw_budget_reclaim(const tw_budget *budget, uint64_t size, tw_channel *channel, size_t queue) {
     uint64_t free_bytes;
     uint64_t total_bytes;
-    tw_budget_measure(budget, &free_bytes, &total_bytes);
+    measure(budget, OF_THE_ABSENT, &free_bytes, &total_bytes);
     size_t largest = 0;
     for (size_t slot = 1; slot < TW_MAX_CLIENTS; slot++) {
         largest = yielded_by(budget, slot) > yielded_by(budget, largest) ? slot : largest;
@@ -77,11 +154,19 @@ bool tw_budget_reclaim(const tw_budget *budget, uint64_t size, tw_channel *chann
         if (tw_now() > deadline || tw_channel_interrupts(channel, queue)) {
             return false;
         }
-        tw_sleep(5 * TW_MILLISECOND);
+        tw_sleep(POLL_TIME);
     }
     return true;
 }
 
 void tw_budget_return(const tw_budget *budget, uint64_t size) {
     budget->usage_table->held[budget->client_slot][budget->device] -= size;
+}
+
+void tw_budget_add_snapshot(const tw_budget *budget, uint64_t size) {
+    budget->usage_table->snapshot_bytes[budget->client_slot][budget->device] += size;
+}
+
+void tw_budget_return_snapshot(const tw_budget *budget, uint64_t size) {
+    budget->usage_table->snapshot_bytes[budget->client_slot][budget->device] -= size;
 }

@@ -11,12 +11,22 @@ typedef struct {
     size_t device; // the worker's
 } tw_budget;
 
-// What clients that are away hold counts as free.
+// What clients that are away hold counts as free. Other clients' snapshots count as used, and this client's do not.
 void tw_budget_measure(const tw_budget *budget, uint64_t *free_bytes, uint64_t *total_bytes);
 
 // Books `size` bytes. Of two clients that race for the last bytes, at most one wins.
 TW_MUST_CHECK bool tw_budget_take(const tw_budget *budget, uint64_t size);
 void tw_budget_return(const tw_budget *budget, uint64_t size);
+
+// Like tw_budget_take(), but waits up to `patience` if only the snapshots of other clients are in the way. The bytes
+// are booked meanwhile, so that those clients see no room for their next snapshots. `queue` is the device queue that
+// waits.
+TW_MUST_CHECK bool tw_budget_take_after_snapshots(const tw_budget *budget, uint64_t size, int64_t patience,
+                                                  const tw_channel *channel, size_t queue);
+
+// A snapshot is never refused, because a client of the first release cannot know how much room there is.
+void tw_budget_add_snapshot(const tw_budget *budget, uint64_t size);
+void tw_budget_return_snapshot(const tw_budget *budget, uint64_t size);
 
 // Has the front end the session of one such client, and waits for its memory. False if none could help to find `size`.
 TW_MUST_CHECK bool tw_budget_reclaim(const tw_budget *budget, uint64_t size, tw_channel *channel, size_t queue);

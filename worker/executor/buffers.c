@@ -4,6 +4,9 @@
 #include "worker/executor/chunks.h"
 #include "worker/executor/commands.h"
 
+// A busy client fetches 8 MiB a second, so even its largest snapshot has gone by then.
+#define SNAPSHOT_TIME (20 * TW_SECOND)
+
 static bool check_handle(const tw_device_queue *queue, uint32_t handle, tw_error *error) {
     return (handle <= TW_MAX_BUFFERS && queue->buffers[handle]) ||
            tw_fail(error, TW_INVALID, "unknown buffer %" PRIu32, handle);
@@ -20,9 +23,17 @@ static void refuse(tw_device_queue *queue, uint64_t size, const char *detail) {
     tw_outbox_answer(&queue->outbox, refusal);
 }
 
+static bool take_after_snapshots(tw_device_queue *queue, uint64_t size) {
+    tw_activity_rest(queue->activity, queue->number);
+    const bool taken =
+        tw_budget_take_after_snapshots(&queue->budget, size, SNAPSHOT_TIME, queue->channel, queue->number);
+    tw_activity_work(queue->activity, queue->number);
+    return taken;
+}
+
 static bool try_allocate(tw_device_queue *queue, const Tw__Allocate *allocate, tw_error *cause) {
     cause->message[0] = '\0';
-    if (!tw_budget_take(&queue->budget, allocate->size)) {
+    if (!tw_budget_take(&queue->budget, allocate->size) && !take_after_snapshots(queue, allocate->size)) {
         return false;
     }
     if (!queue->engine->allocate(queue->device, allocate->size, &queue->buffers[allocate->buffer], cause)) {
