@@ -7,8 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.cluster import BUILD, INSTALLED, LLAMA, PATIENCE, RELEASES, ROOT, hosting
+from tests.cluster import BUILD, INSTALLED, LLAMA, PATIENCE, RELEASES, ROOT, hosting, wait_for
 from tests.e2e import llama
+from tests.e2e.test_monitoring import probe
 
 PROGRAMS = ("rpc-worker", "tensorwire")
 
@@ -226,7 +227,7 @@ class FakeDns:
             file.write("".join(f"{answer}\n" for answer in answers))
 
     def with_workers(self, *words):
-        path = {"PATH": f"{self.cluster.folder}:{self.cluster.environment['PATH']}"}
+        path = {"PATH": f"{self.cluster.folder}:{INSTALLED / 'bin'}:{self.cluster.environment['PATH']}"}
         return self.cluster.start(ROOT / "deploy/docker/with-workers", *words, "printenv", "TENSORWIRE_RPC", env=path)
 
 
@@ -254,18 +255,28 @@ def test_with_workers_falls_back_on_addresses(cluster):
     assert dns.with_workers("four", "two").wait() == 2
 
 
+def test_with_workers_can_leave_out_pods_that_do_not_answer(cluster):
+    port = cluster.worker().port
+    dns = FakeDns(cluster)
+    dns.add("ahostsv4 workers 127.0.0.1 STREAM", "ahostsv4 workers 127.0.0.2 STREAM")
+    process = dns.with_workers("--answering", f"workers:{port}", 2)
+    process.wait_for_log("workers has 1 of 2 workers that answer")
+    cluster.worker("--host", "127.0.0.2", "--port", port)
+    assert process.succeed().output == f"127.0.0.1:{port},127.0.0.2:{port}\n"
+
+
 def test_the_servers_probe_fails_once_a_worker_is_lost_for_good(cluster, model):
     need("curl")
     worker = cluster.worker()
     server = llama.Server(cluster, model("DENSE"), [worker], env={"TENSORWIRE_RECOVERY": 0, "LLAMA_API_KEY": "word"})
 
-    def probe():
-        settings = {"LLAMA_ARG_PORT": server.url.rpartition(":")[2], "LLAMA_API_KEY": "word"}
-        return cluster.start(ROOT / "deploy/docker/server-computes", env=settings).wait()
+    def passes(*options):
+        return probe(cluster, server.process.pid, server.url.rpartition(":")[2], *options)
 
-    assert probe() == 0
+    assert passes() and passes("--ready")
     worker.stop()
     server.process.wait_for_log("the worker is shutting down")
-    assert probe() != 0
+    wait_for(lambda: not passes(), "the probe to fail")
+    assert not passes("--ready")
     server.process.stop()
-    assert probe() != 0
+    assert not passes()

@@ -8,12 +8,14 @@ import select
 import shutil
 import signal
 import socket
+import struct
 import subprocess
+import sys
 
 import pytest
 import zmq
 
-from tests.cluster import LLAMA, PATIENCE, RPC_WORKER, TENSORWIRE, free_port, mock, rpc, seeing, wait_for
+from tests.cluster import LLAMA, PATIENCE, ROOT, RPC_WORKER, TENSORWIRE, free_port, mock, rpc, seeing, wait_for
 from tests.e2e import llama, wire
 from tests.e2e.llama import MIB
 from tests.e2e.test_sharing import start_slow_run
@@ -190,6 +192,7 @@ def test_wrong_answers_are_named(cluster, stand_ins):
     cases = [
         (report(protocol=2, release="7.7"), "incompatible", "(Tensorwire 7.7) protocol 2; upgrade the client"),
         (report(devices=[{}] * 33), "down", "33 devices, and the limit is 32"),
+        (report(client_list=[{}] * 65), "down", "65 clients, and the limit is 64"),
         ({"heartbeat": {}}, "down", "not a status"),
         (b"\xff", "down", "malformed"),
     ]
@@ -210,6 +213,32 @@ def test_a_workers_text_stays_text(cluster, stand_ins):
     first, second, _ = rows(process, UNREACHABLE)
     assert first["version"] == first["ggml"] == first["devices"][0]["name"] == ESCAPED
     assert first["devices"][0]["memory_bytes"] == 2**63 - 1 and second["cause"] == f"it refused: {ESCAPED}"
+
+
+def test_remarks_follow_the_table(cluster, stand_ins):
+    devices = [{"name": "slow", "command_time": 11 * 10**9}, {"name": "quick", "command_time": 9 * 10**9}]
+    clients = [
+        {"name": "silent"},
+        {"name": "well", "state": "SERVING"},
+        {"name": HOSTILE, "state": 99, "detail": HOSTILE, "refusal": HOSTILE},
+    ]
+    routers, address = stand_ins(1)
+    answers = [report(devices=devices, client_list=clients)]
+    printed = answer(status(cluster, "--insecure", "--rpc", address), routers, answers).succeed().output
+    assert printed.partition("\n\n")[2].splitlines() == [
+        f"{address}: one command has been running on slow for 11 s",
+        f"{address}: {ESCAPED}: unknown: {ESCAPED}",
+        f"{address}: {ESCAPED} cannot move: {ESCAPED}",
+    ]
+
+
+def test_a_worker_of_the_first_release_cannot_be_drained(cluster, stand_ins):
+    (router,), address = stand_ins(1)
+    router.rcvtimeo = 1000 * PATIENCE
+    process = cluster.start(TENSORWIRE, "drain", "--insecure", address)
+    for given in [report(clients=1), {"failure": {"message": "this connection has no session"}}]:
+        router.send_multipart([router.recv_multipart()[0], wire.tw.Envelope(**given).SerializeToString(), b""])
+    assert process.wait() == 1 and "of a release that cannot be drained; upgrade it" in process.log
 
 
 def test_watching_follows_a_worker_that_goes_and_comes_back(cluster):
@@ -336,6 +365,66 @@ def test_a_metrics_port_that_is_taken_stops_the_start(cluster):
     assert f"--metrics-port: cannot listen on 127.0.0.1:{port}: Address already in use" in worker.log
 
 
+# ---- tensorwire health
+
+
+@pytest.fixture
+def publish():
+    """Makes this process pass for a client. The record's layout must stay, since releases read each other's."""
+    with open(os.memfd_create("tensorwire-health"), "wb", buffering=0) as file:
+
+        def write(state, detail=""):
+            body = struct.pack("=iI512s", os.getpid(), wire.tw.ClientState.State.Value(state), detail.encode())
+            checksum = 0xCBF29CE484222325
+            for byte in body:
+                checksum = (checksum ^ byte) * 0x100000001B3 % 2**64
+            os.pwrite(file.fileno(), struct.pack("=Q", checksum) + body, 0)
+
+        yield write
+
+
+def probe(cluster, pid, port, *options):
+    """The containers' probe. It sees only that process, because other tests may be running clients."""
+    wrapper = cluster.folder / "tensorwire"
+    wrapper.write_text(f'#!/bin/sh\nexec "{TENSORWIRE}" "$@" {pid}\n')
+    wrapper.chmod(0o755)
+    env = {"PATH": f"{cluster.folder}:{cluster.environment['PATH']}", "LLAMA_ARG_PORT": port}
+    return cluster.start(ROOT / "deploy/docker/server-computes", *options, env=env).wait() == 0
+
+
+@pytest.mark.parametrize(
+    ("state", "exit_status"), [("serving", 0), ("unprotected", 0), ("waiting", 75), ("rebuilding", 75), ("failed", 69)]
+)
+def test_health_tells_a_clients_states_apart(cluster, publish, state, exit_status):
+    publish(state.upper(), HOSTILE)
+    line = cluster.start(TENSORWIRE, "health", os.getpid())
+    assert line.wait() == exit_status
+    pid, program, rest = line.output.split(" ", 2)
+    assert (int(pid), rest) == (os.getpid(), f"{state}: {ESCAPED}\n")
+    everyone = cluster.start(TENSORWIRE, "health", "--json")
+    everyone.wait()
+    expected = {"pid": os.getpid(), "program": program, "state": state, "detail": ESCAPED}
+    assert expected in json.loads(everyone.output)["clients"]
+
+
+def test_the_servers_probes(cluster, publish):
+    if not shutil.which("curl"):
+        pytest.skip("curl is not installed")
+    (cluster.folder / "health").touch()
+    server = cluster.start(sys.executable, "-um", "http.server", "--bind", "127.0.0.1", 0)
+    port = wait_for(lambda: re.search(r"port (\d+) ", server.output), "the stand-in for llama-server")[1]
+
+    def live_and_ready(pid=None):
+        return [probe(cluster, pid or os.getpid(), port, *options) for options in [(), ("--ready",)]]
+
+    for state, expected in [("FAILED", [False, False]), ("WAITING", [True, False]), ("SERVING", [True, True])]:
+        publish(state)
+        assert live_and_ready() == expected, state
+    assert live_and_ready(server.pid) == [True, True]
+    server.stop()
+    assert live_and_ready() == [True, False] and live_and_ready(server.pid) == [False, False]
+
+
 # ---- systemd
 
 
@@ -379,7 +468,7 @@ def test_health_and_notifications_follow_the_workers_life(cluster, manager):
     assert worker.stop() == 0 and news(listener) == [b"STOPPING=1"]
 
 
-def test_a_draining_worker_says_so(cluster, manager):
+def test_a_stopping_worker_says_so(cluster, manager):
     listener, env = manager
     worker = cluster.worker(*METRICS, env={**env, **mock(sleep_ms=100_000), "WATCHDOG_USEC": 1000, "WATCHDOG_PID": 1})
     with Session(cluster, worker) as session:

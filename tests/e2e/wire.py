@@ -23,6 +23,7 @@ def _load_schema():
 
 tw = _load_schema()
 CHUNK = 1 << 20
+NUMBERED = ("ready", "batch", "reply", "route", "route_state", "delivery")
 
 
 def key_pair(key_file, role):
@@ -59,15 +60,22 @@ class Connection:
             self.socket.curve_publickey, self.socket.curve_secretkey = caller or key_pair(key_file, "caller")
         self.events = self.socket.get_monitor_socket(zmq.EVENT_DISCONNECTED)
         self.socket.connect(f"tcp://{address}")
+        self.received = 0  # numbered envelopes
 
     def send(self, payload=b"", **body):
         self.socket.send_multipart([tw.Envelope(**body).SerializeToString(), payload])
 
+    def next(self):
+        """The next envelope of any kind, and its payload."""
+        packed, payload = self.socket.recv_multipart()
+        envelope = tw.Envelope.FromString(packed)
+        self.received += envelope.WhichOneof("body") in NUMBERED
+        return envelope, payload
+
     def receive(self, kind):
         """The next message of that kind, and its payload."""
         while True:
-            packed, payload = self.socket.recv_multipart()
-            envelope = tw.Envelope.FromString(packed)
+            envelope, payload = self.next()
             if envelope.HasField(kind):
                 return getattr(envelope, kind), payload
             if envelope.HasField("failure"):
@@ -96,9 +104,31 @@ class Session(Connection):
         self.sequence = 1
         self.send(hello={"protocol": 1, "release": release, "ggml": ggml, **(hello or {})})
         self.welcome = self.receive("welcome")[0]
-        self.ready = self.receive("ready")[0]
+        readies = [self.receive("ready")[0] for _ in range(self.welcome.devices)]
+        self.readies = sorted(readies, key=lambda ready: ready.device)
+        self.ready = self.readies[0]
         self.ops = {op.name: index for index, op in enumerate(self.ready.ops) if op.revision}
         self.types = {type_.name: index for index, type_ in enumerate(self.ready.types)}
+
+    def catch_up(self):
+        """Returns once the worker has taken all that was sent. What it sent until then is dropped."""
+        self.send(status_request={})
+        self.receive("status")
+
+    def report(self, **state):
+        self.send(client_state=state)
+        self.catch_up()
+
+    def heartbeat(self):
+        """One that the worker sends from now on."""
+        self.catch_up()
+        return self.receive("heartbeat")[0]
+
+    def await_drain(self, after=0):
+        """The number of the next drain."""
+        while (number := self.receive("heartbeat")[0].drain) <= after:
+            pass
+        return number
 
     def queue(self, *commands, payload=b"", **fields):
         packed = tw.Commands(commands=commands).SerializeToString()
