@@ -159,13 +159,8 @@ static bool find_digest(tw_uploads *self, chunk *piece, tw_error *error) {
     if (!source->file) {
         return tw_digest_compute(&piece->digest, piece->request->bytes, piece->size, error);
     }
-    if (!(self->scratch || (self->scratch = tw_alloc(TW_CHUNK_BYTES)) || tw_fail_memory(error)) ||
-        !tw_model_file_read(source, piece->skip, self->scratch, piece->size, error) ||
-        !tw_digest_compute(&piece->digest, self->scratch, piece->size, error)) {
-        return false;
-    }
-    tw_model_file_remember(source, piece->skip, piece->size, &piece->digest);
-    return true;
+    return (self->scratch || (self->scratch = tw_alloc(TW_CHUNK_BYTES)) || tw_fail_memory(error)) &&
+           tw_model_file_digest(source, piece->skip, self->scratch, piece->size, &piece->digest, error);
 }
 
 static bool add_offer(tw_uploads *self, tw_batch *batch, chunk *piece, bool *added, tw_error *error) {

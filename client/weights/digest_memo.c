@@ -34,8 +34,7 @@ static void add(tw_digest_memo *memo, const record *entry) {
     }
 }
 
-// A file written a moment ago could be written again within the same tick of its file system's clock, unnoticed.
-static bool has_settled(const struct stat *model) {
+bool tw_file_has_settled(const struct stat *model) {
     const int64_t tick = model->st_ctim.tv_nsec % (10 * TW_MILLISECOND) ? 50 * TW_MILLISECOND : 2 * TW_SECOND;
     return tw_read_clock(CLOCK_REALTIME) - tw_nanoseconds(model->st_ctim) > tick;
 }
@@ -64,8 +63,8 @@ void tw_digest_memo_open(tw_digest_memo *memo, const char *cache_folder, const s
                              tw_nanoseconds(model->st_mtim), tw_nanoseconds(model->st_ctim)};
     *memo = (tw_digest_memo){.version = tw_hash(0, facts, sizeof facts)};
     tw_error ignored;
-    if (cache_folder && has_settled(model) && tw_format(memo->path, PATH_MAX, "%s/" FORMAT_FOLDER, cache_folder) &&
-        tw_make_folders(memo->path, &ignored) &&
+    if (cache_folder && tw_file_has_settled(model) &&
+        tw_format(memo->path, PATH_MAX, "%s/" FORMAT_FOLDER, cache_folder) && tw_make_folders(memo->path, &ignored) &&
         tw_append(memo->path, PATH_MAX, "/%" PRIx64 "-%" PRIx64, (uint64_t)model->st_dev, (uint64_t)model->st_ino)) {
         load(memo);
     } else {
@@ -76,6 +75,10 @@ void tw_digest_memo_open(tw_digest_memo *memo, const char *cache_folder, const s
 void tw_digest_memo_close(tw_digest_memo *memo) {
     free(memo->records);
     tw_map_free(&memo->index);
+}
+
+void tw_digest_memo_leave_disk(tw_digest_memo *memo) {
+    memo->path[0] = '\0';
 }
 
 bool tw_digest_memo_get(const tw_digest_memo *memo, const tw_chunk_place *place, tw_digest *digest) {
@@ -89,14 +92,11 @@ bool tw_digest_memo_get(const tw_digest_memo *memo, const tw_chunk_place *place,
 }
 
 void tw_digest_memo_put(tw_digest_memo *memo, const tw_chunk_place *place, const tw_digest *digest) {
-    if (!memo->path[0]) {
-        return;
-    }
     record entry = {*place, *digest, 0};
     entry.check = check_of(memo, &entry);
     add(memo, &entry);
     // One small append is atomic, so several clients can share the file.
-    const int fd = open(memo->path, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0600);
+    const int fd = memo->path[0] ? open(memo->path, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0600) : -1;
     if (fd >= 0) {
         tw_write_all(fd, &entry, sizeof entry);
         close(fd);

@@ -8,9 +8,11 @@
 #include <unistd.h>
 
 #include "client/weights/digest_memo.h"
+#include "core/checksum.h"
 #include "core/clock.h"
 #include "core/file.h"
 #include "core/list.h"
+#include "core/log.h"
 #include "core/memory.h"
 #include "core/text.h"
 
@@ -21,6 +23,7 @@ struct tw_model_file {
     size_t users;
     int fd; // open while there are users
     tw_digest_memo memo;
+    tw_map checksums; // of chunks that were read while the memo had no digest of them, by the hash of their place
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -83,15 +86,24 @@ static int open_mapped_file(uintptr_t address, size_t size, char path[PATH_MAX],
     return fd;
 }
 
-static bool same_contents(const struct stat *a, const struct stat *b) {
-    return a->st_dev == b->st_dev && a->st_ino == b->st_ino && a->st_size == b->st_size &&
-           tw_nanoseconds(a->st_mtim) == tw_nanoseconds(b->st_mtim);
+typedef enum {
+    UNCHANGED,
+    STATUS_CHANGED, // as by chmod or a rename; or by a writer that has put the old modification time back
+    TOUCHED,
+    CHANGED,
+} change;
+
+static change compare(const struct stat *a, const struct stat *b) {
+    return a->st_dev != b->st_dev || a->st_ino != b->st_ino || a->st_size != b->st_size ? CHANGED
+           : tw_nanoseconds(a->st_mtim) != tw_nanoseconds(b->st_mtim)                   ? TOUCHED
+           : tw_nanoseconds(a->st_ctim) != tw_nanoseconds(b->st_ctim)                   ? STATUS_CHANGED
+                                                                                        : UNCHANGED;
 }
 
 static tw_model_file *find_or_add(const char *path, const struct stat *seen) {
     for (tw_item *item = files.first; item; item = item->next) {
         tw_model_file *file = (tw_model_file *)item;
-        if (same_contents(&file->seen, seen) && tw_nanoseconds(file->seen.st_ctim) == tw_nanoseconds(seen->st_ctim)) {
+        if (compare(&file->seen, seen) == UNCHANGED) {
             return file;
         }
     }
@@ -154,23 +166,105 @@ uint64_t tw_model_file_size(const tw_model_file *file) {
     return (uint64_t)file->seen.st_size;
 }
 
-bool tw_model_file_read(const tw_file_range *range, uint64_t at, void *data, size_t size, tw_error *error) {
-    const tw_model_file *file = range->file;
-    for (uint64_t done = 0; done < size;) {
-        uint64_t part = size - done;
-        const uint64_t offset = range->offset + tw_locate_in_range(range, at + done, &part);
-        if (!tw_read_at(file->fd, (uint8_t *)data + done, part, offset)) {
-            return tw_fail_errno(error, "cannot read %s", file->path);
-        }
-        done += part;
+static tw_chunk_place place_of(const tw_file_range *range, uint64_t at, size_t size) {
+    return (tw_chunk_place){range->offset, range->row_size, range->stride, at, size};
+}
+
+// What is known of the bytes that were first found at a place.
+typedef struct {
+    bool has_digest;
+    bool has_checksum;
+    tw_digest digest;
+    uint64_t checksum;
+} witness;
+
+static witness witness_of(const tw_model_file *file, const tw_chunk_place *place) {
+    witness found;
+    pthread_mutex_lock(&lock);
+    found.has_digest = tw_digest_memo_get(&file->memo, place, &found.digest);
+    found.has_checksum = tw_map_get(&file->checksums, tw_hash(0, place, sizeof *place), &found.checksum);
+    pthread_mutex_unlock(&lock);
+    return found;
+}
+
+// If memory runs out, the chunk merely cannot be read once the file has been touched.
+static void keep_checksum(tw_model_file *file, const tw_chunk_place *place, const void *data) {
+    const uint64_t checksum = tw_checksum(data, place->size);
+    pthread_mutex_lock(&lock);
+    const bool is_kept = tw_map_put(&file->checksums, tw_hash(0, place, sizeof *place), checksum);
+    pthread_mutex_unlock(&lock);
+    if (!is_kept) {
+        tw_log(TW_LOG_DEBUG, "out of memory for the checksums of %s", file->path);
     }
+}
+
+// A chunk that has no witness is trusted for as long as the file has its old modification time.
+static bool is_as_first_found(const witness *known, change seen, const void *data, size_t size) {
+    if (seen == UNCHANGED || seen == CHANGED) {
+        return seen == UNCHANGED;
+    }
+    return known->has_digest     ? tw_digest_matches(&known->digest, data, size)
+           : known->has_checksum ? known->checksum == tw_checksum(data, size)
+                                 : seen == STATUS_CHANGED;
+}
+
+// `is_witnessed` says whether the chunk already has a digest or a checksum.
+static bool read_and_check(const tw_file_range *range, const tw_chunk_place *place, void *data, bool *is_witnessed,
+                           tw_error *error) {
+    tw_model_file *file = range->file;
+    bool is_read = true;
+    for (uint64_t done = 0, part; is_read && done < place->size; done += part) {
+        part = place->size - done;
+        const uint64_t offset = range->offset + tw_locate_in_range(range, place->at + done, &part);
+        is_read = tw_read_at(file->fd, (uint8_t *)data + done, part, offset) ||
+                  tw_fail_errno(error, "cannot read %s", file->path);
+    }
+    // A write changes the times before the bytes, so the status is taken after the read.
     struct stat now;
-    return (fstat(file->fd, &now) == 0 && same_contents(&file->seen, &now)) ||
+    const change seen = fstat(file->fd, &now) == 0 ? compare(&file->seen, &now) : CHANGED;
+    if (!is_read && seen != CHANGED) {
+        return false;
+    }
+    if (seen != UNCHANGED) {
+        pthread_mutex_lock(&lock);
+        tw_digest_memo_leave_disk(&file->memo);
+        pthread_mutex_unlock(&lock);
+    }
+    const witness known = witness_of(file, place);
+    *is_witnessed = known.has_digest || known.has_checksum;
+    return is_as_first_found(&known, seen, data, place->size) ||
            tw_fail(error, TW_INVALID, "%s changed while it was being loaded", file->path);
 }
 
-static tw_chunk_place place_of(const tw_file_range *range, uint64_t at, size_t size) {
-    return (tw_chunk_place){range->offset, range->row_size, range->stride, at, size};
+bool tw_model_file_read(const tw_file_range *range, uint64_t at, void *data, size_t size, tw_error *error) {
+    const tw_chunk_place place = place_of(range, at, size);
+    bool is_witnessed;
+    if (!read_and_check(range, &place, data, &is_witnessed, error)) {
+        return false;
+    }
+    if (!is_witnessed) {
+        keep_checksum(range->file, &place, data);
+    }
+    return true;
+}
+
+bool tw_model_file_digest(const tw_file_range *range, uint64_t at, void *data, size_t size, tw_digest *digest,
+                          tw_error *error) {
+    const tw_chunk_place place = place_of(range, at, size);
+    // A recalled digest stands for bytes that nobody reads again, so none is kept while a write could go unnoticed.
+    const bool has_settled = tw_file_has_settled(&range->file->seen);
+    bool is_witnessed;
+    if (!read_and_check(range, &place, data, &is_witnessed, error) || !tw_digest_compute(digest, data, size, error)) {
+        return false;
+    }
+    if (has_settled) {
+        pthread_mutex_lock(&lock);
+        tw_digest_memo_put(&range->file->memo, &place, digest);
+        pthread_mutex_unlock(&lock);
+    } else if (!is_witnessed) {
+        keep_checksum(range->file, &place, data);
+    }
+    return true;
 }
 
 bool tw_model_file_recall(const tw_file_range *range, uint64_t at, size_t size, tw_digest *digest) {
@@ -179,11 +273,4 @@ bool tw_model_file_recall(const tw_file_range *range, uint64_t at, size_t size, 
     const bool recalled = tw_digest_memo_get(&range->file->memo, &place, digest);
     pthread_mutex_unlock(&lock);
     return recalled;
-}
-
-void tw_model_file_remember(const tw_file_range *range, uint64_t at, size_t size, const tw_digest *digest) {
-    const tw_chunk_place place = place_of(range, at, size);
-    pthread_mutex_lock(&lock);
-    tw_digest_memo_put(&range->file->memo, &place, digest);
-    pthread_mutex_unlock(&lock);
 }

@@ -31,10 +31,12 @@ void tw_model_file_release(tw_model_file *file);
 
 uint64_t tw_model_file_size(const tw_model_file *file);
 
-// Fails if the file has changed since it was first seen.
+// Fails if the file has changed since it was first seen. If only its times have, a chunk is good when it equals what
+// was read or digested at that very place before.
 TW_MUST_CHECK bool tw_model_file_read(const tw_file_range *range, uint64_t at, void *data, size_t size,
                                       tw_error *error);
 
-// Digests of chunks, remembered from run to run for as long as the file is unchanged.
+// Reads a chunk likewise, and computes its digest. That is remembered, and from run to run while the file is unchanged.
+TW_MUST_CHECK bool tw_model_file_digest(const tw_file_range *range, uint64_t at, void *data, size_t size,
+                                        tw_digest *digest, tw_error *error);
 bool tw_model_file_recall(const tw_file_range *range, uint64_t at, size_t size, tw_digest *digest);
-void tw_model_file_remember(const tw_file_range *range, uint64_t at, size_t size, const tw_digest *digest);
