@@ -1,8 +1,8 @@
 add_library(tw_client STATIC
     disk.c settings.c worker_list.c
     weights/digest_memo.c weights/model_file.c weights/progress.c
-    session/batch.c session/handshake.c session/queue.c session/request.c session/session.c session/stream.c
-    session/trace.c session/uploads.c session/worker_connection.c
+    session/batch.c session/demands.c session/handshake.c session/queue.c session/request.c session/session.c
+    session/stream.c session/successor.c session/trace.c session/uploads.c session/worker_connection.c
     devices/routes.c devices/table.c
     recovery/checkpoint.c recovery/device_state.c recovery/effects.c recovery/fetcher.c recovery/indices.c
     recovery/journal.c recovery/origins.c recovery/rebuild.c recovery/recovery.c recovery/restore.c recovery/shadow.c

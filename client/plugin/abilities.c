@@ -232,10 +232,30 @@ static bool may_skip_ids(const question *asked, const struct ggml_tensor *node) 
            !(weights->buffer && tw_ggml.backend_buffer_get_size(weights->buffer) == 0);
 }
 
+// A device that has taken over may lack what the first one had.
+static bool has_been_withdrawn(tw_remote *remote, const question *asked) {
+    const tw_remote_info *info = tw_remote_info_of(remote);
+    if (!tw_demands_allow_op(info->demands, node_of(asked)->op)) {
+        tw_warn_about_lack(remote, "%s since another device took over", info->vocabulary.ops[node_of(asked)->op].name);
+        return true;
+    }
+    for (size_t i = 0; i < asked->count; i++) {
+        const uint32_t type = asked->tensors[i].type;
+        if (!tw_demands_allow_type(info->demands, type)) {
+            tw_warn_about_lack(remote, "the type %s since another device took over", info->vocabulary.types[type].name);
+            return true;
+        }
+    }
+    return false;
+}
+
 static bool supports(tw_remote *remote, question *asked, const struct ggml_tensor *from) {
     const tw_tensor *node = node_of(asked);
     if (asked->known == TW_OP_NONE || tw_op_is_view(asked->known) || tw_tensor_is_empty(node)) {
         return true;
+    }
+    if (has_been_withdrawn(remote, asked)) {
+        return false;
     }
     const tw_vocabulary *theirs = &tw_remote_info_of(remote)->vocabulary;
     const tw_op_info *op = &theirs->ops[node->op];

@@ -139,6 +139,9 @@ bool tw_describe_shape(tw_remote *remote, tw_tensor *tensor, const struct ggml_t
         tensor->nb[dim] = from->nb[dim];
     }
     memcpy(tensor->name, from->name, strnlen(from->name, TW_MAX_NAME - 1));
+    if (tensor->type != DECLINED && tensor->buffer != TW_NO_BUFFER) {
+        tw_demands_add_type(tw_remote_info_of(remote)->demands, tensor->type);
+    }
     return tensor->type != DECLINED || tw_fail(error, TW_UNSUPPORTED, "it lacks the type %s of tensor '%s'",
                                                tw_ggml.type_name(from->type), tensor->name);
 }

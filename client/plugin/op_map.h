@@ -6,7 +6,8 @@
 
 typedef struct tw_remote tw_remote;
 
-// Sets the type, shape and name. Fails with TW_UNSUPPORTED if the worker has no such type.
+// Sets the type, shape and name. Fails with TW_UNSUPPORTED if the worker has no such type. If the tensor has been
+// given its place already, as that of a transfer has, its type counts as used.
 TW_MUST_CHECK bool tw_describe_shape(tw_remote *remote, tw_tensor *tensor, const struct ggml_tensor *from,
                                      tw_error *error);
 

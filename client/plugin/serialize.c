@@ -135,5 +135,7 @@ bool tw_serialize_graph(tw_serializer *serializer, tw_remote *remote, struct ggm
             return false;
         }
     }
+    const tw_remote_info *info = tw_remote_info_of(remote);
+    tw_demands_add_graph(info->demands, &info->vocabulary, &serializer->graph);
     return true;
 }

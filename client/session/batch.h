@@ -28,7 +28,7 @@ uint64_t tw_batch_cost(const tw_batch *self);
 uint64_t tw_batch_add_request(tw_batch *self, const tw_request *request);
 
 // To add any other command, check that there is room, write its payload, and then add it. Such a command may name at
-// most two tensors. Adding returns its sequence number.
+// most two tensors, unless it is the first of the batch. Adding returns its sequence number.
 bool tw_batch_has_room(const tw_batch *self, size_t payload_size);
 uint8_t *tw_batch_free_payload(tw_batch *self, size_t *size);
 uint64_t tw_batch_add(tw_batch *self, const Tw__Command *command, size_t payload_size);

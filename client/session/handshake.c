@@ -3,11 +3,13 @@
 #include <string.h>
 
 #include "core/clock.h"
-#include "core/forms.h"
 #include "core/text.h"
 #include "proto/convert.h"
 
 #define MAX_ALIGNMENT TW_MIB
+
+// No engine asks for more. Tensors are aligned to this on every device, so that any other can take them over.
+#define COMMON_ALIGNMENT 256
 
 bool tw_check_welcome(const Tw__Welcome *welcome, tw_error *error) {
     return tw_check_protocols(TW_PROTOCOL, TW_VERSION, welcome->protocol, welcome->release, error) &&
@@ -37,48 +39,18 @@ bool tw_read_ready(tw_remote_info *info, const Tw__Ready *ready, tw_error *error
     tw_escape(info->name, sizeof info->name, ready->name);
     tw_escape(info->description, sizeof info->description, ready->description);
     tw_escape(info->ggml, sizeof info->ggml, ready->ggml);
-    info->alignment = ready->alignment;
+    info->alignment = TW_MAX(ready->alignment, COMMON_ALIGNMENT);
     info->max_buffer = ready->max_buffer;
     info->exact_sizes = ready->exact_sizes;
     info->opaque_weights = ready->opaque_weights;
+    info->renumbers = ready->renumbers;
     info->free_bytes = ready->free_bytes;
     info->total_bytes = ready->total_bytes;
     return tw_vocabulary_from_message(&info->vocabulary, ready, error);
 }
 
-// The commands that will be replayed name ops and types by number.
-static bool understands(const tw_vocabulary *had, const tw_vocabulary *has, tw_error *error) {
-    for (uint32_t i = 0; i < had->op_count; i++) {
-        const tw_op_info *old = &had->ops[i], *new = &has->ops[i];
-        if (old->revision && (i >= has->op_count || strcmp(old->name, new->name) != 0 ||
-                              old->revision != new->revision || old->params > new->params)) {
-            return tw_fail(error, TW_UNSUPPORTED, "its engine lacks %s, or has another revision of it than before",
-                           old->name);
-        }
-    }
-    for (uint32_t i = 0; i < had->type_count; i++) {
-        const tw_type_info *old = &had->types[i], *new = &has->types[i];
-        if (old->block_elements &&
-            (i >= has->type_count || strcmp(old->name, new->name) != 0 || old->block_bytes != new->block_bytes ||
-             old->block_elements != new->block_elements)) {
-            return tw_fail(error, TW_UNSUPPORTED, "it lacks the type %s", old->name);
-        }
-    }
-    const uint32_t lacking = had->forms & ~has->forms & TW_ALL_FORMS;
-    return !lacking || tw_fail(error, TW_UNSUPPORTED, "it lacks ops %s", tw_form_text(lacking));
-}
-
 bool tw_computes_alike(const tw_remote_info *a, const tw_remote_info *b) {
     return strcmp(a->description, b->description) == 0 && strcmp(a->ggml, b->ggml) == 0;
-}
-
-bool tw_check_successor(const tw_remote_info *earlier, const tw_remote_info *successor, tw_error *error) {
-    const bool pads_alike = successor->exact_sizes || (!earlier->exact_sizes && tw_computes_alike(earlier, successor));
-    if (successor->alignment > earlier->alignment || !pads_alike ||
-        successor->opaque_weights > earlier->opaque_weights) {
-        return tw_fail(error, TW_UNSUPPORTED, "its %s lays tensors out in another way", successor->name);
-    }
-    return understands(&earlier->vocabulary, &successor->vocabulary, error);
 }
 
 // The native engines of the first release have no type of one byte. ggml pads its buffers to an even size.

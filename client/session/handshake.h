@@ -1,7 +1,7 @@
 // What a worker says about itself and its devices when a session begins. Nothing in it is trusted before it is checked.
 #pragma once
 
-#include "core/graph.h"
+#include "client/session/demands.h"
 #include "proto/address.h"
 #include "proto/protocol.h"
 
@@ -20,13 +20,15 @@ typedef struct {
     char name[32];
     char description[128];
     char ggml[64];
-    uint64_t alignment;
+    uint64_t alignment; // at least what the device asks for
     uint64_t max_buffer;
     bool exact_sizes;
     bool opaque_weights;
+    bool renumbers;
     uint64_t free_bytes;
     uint64_t total_bytes;
     tw_vocabulary vocabulary;
+    tw_demands *demands; // This is not from the Ready. It lasts while any stream describes the device.
 } tw_remote_info;
 
 static inline bool tw_broke_protocol(tw_error *error, const char *how) {
@@ -40,10 +42,6 @@ TW_MUST_CHECK bool tw_check_welcome(const Tw__Welcome *welcome, tw_error *error)
 TW_MUST_CHECK bool tw_read_welcome(tw_worker_info *info, const Tw__Welcome *welcome, const tw_address *place,
                                    int64_t sent_at, tw_error *error);
 TW_MUST_CHECK bool tw_read_ready(tw_remote_info *info, const Tw__Ready *ready, tw_error *error);
-
-// Fails with the reason unless a device can take the place of an earlier one. The program has laid out its tensors and
-// numbered its ops for that one, and will never ask again.
-TW_MUST_CHECK bool tw_check_successor(const tw_remote_info *earlier, const tw_remote_info *successor, tw_error *error);
 
 // Whether the two are the same model of device with the same engine, and so compute the same bits.
 bool tw_computes_alike(const tw_remote_info *a, const tw_remote_info *b);

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "client/session/successor.h"
 #include "client/session/trace.h"
 #include "client/session/uploads.h"
 #include "core/log.h"
@@ -17,7 +18,8 @@ struct tw_stream {
     tw_queue *queue;
     tw_uploads *uploads;
     tw_remote_info info;
-    char difference[384]; // between the first device and the one that serves the stream now
+    char difference[384];          // between the first device and the one that serves the stream now
+    tw_renumber_message *renumber; // for that one, until it is sent; or NULL
 
     tw_list unsent;
     tw_list questions; // These three have been sent, and await their replies.
@@ -32,7 +34,7 @@ struct tw_stream {
 
 tw_stream *tw_stream_new(const tw_runtime *runtime, uint32_t worker, uint32_t device, tw_counts *counts) {
     tw_stream *self = tw_new(tw_stream);
-    if (!self || !(self->queue = tw_queue_new(runtime)) ||
+    if (!self || !(self->info.demands = tw_demands_new()) || !(self->queue = tw_queue_new(runtime)) ||
         !(self->uploads = tw_uploads_new(self->queue, worker, counts))) {
         tw_stream_free(self);
         return NULL;
@@ -47,6 +49,8 @@ void tw_stream_free(tw_stream *self) {
     if (self) {
         tw_uploads_free(self->uploads);
         tw_queue_free(self->queue);
+        tw_demands_release(self->info.demands);
+        free(self->renumber);
         free(self);
     }
 }
@@ -71,6 +75,8 @@ static void retire(tw_stream *self, tw_request *request) {
 // ---- Beginning and ending
 
 void tw_stream_inherit(tw_stream *self, const tw_remote_info *info) {
+    tw_demands_hold(info->demands);
+    tw_demands_release(self->info.demands);
     self->info = *info;
     tw_queue_set_announced(self->queue, true);
     tw_queue_set_announced(self->queue, false);
@@ -91,10 +97,26 @@ static bool take_first_device(tw_stream *self, const Tw__Ready *ready, const cha
     return true;
 }
 
+static void drop_renumber(tw_stream *self) {
+    free(self->renumber);
+    self->renumber = NULL;
+}
+
+static bool adapt_to(tw_stream *self, const tw_remote_info *successor, tw_error *error) {
+    if (tw_must_renumber(&self->info, successor)) {
+        if (!(self->renumber = tw_new(tw_renumber_message))) {
+            return tw_fail_memory(error);
+        }
+        tw_renumber_to_message(self->renumber, &self->info, successor);
+    }
+    tw_withdraw_lacks(&self->info, successor);
+    return true;
+}
+
 static bool take_successor(tw_stream *self, const Tw__Ready *ready, tw_error *error) {
     tw_remote_info *successor = tw_new(tw_remote_info);
     const bool fits = (successor || tw_fail_memory(error)) && tw_read_ready(successor, ready, error) &&
-                      tw_check_successor(&self->info, successor, error);
+                      tw_check_successor(&self->info, successor, error) && adapt_to(self, successor, error);
     *self->difference = '\0';
     if (fits && !tw_computes_alike(&self->info, successor)) {
         tw_format(self->difference, sizeof self->difference, "it offers %s with ggml %s, in place of %s with ggml %s",
@@ -117,6 +139,7 @@ bool tw_stream_take_ready(tw_stream *self, const Tw__Ready *ready, const char *a
 }
 
 void tw_stream_reset(tw_stream *self, tw_list *unanswered) {
+    drop_renumber(self);
     tw_uploads_reset(self->uploads);
     tw_queue_release(self->queue);
     tw_queue_take(self->queue, &self->unsent);
@@ -168,6 +191,10 @@ bool tw_stream_fill(tw_stream *self, tw_batch *batch, const tw_worker_info *work
     tw_queue_take(self->queue, &self->unsent);
     if (self->cost_sent - self->cost_consumed >= TW_WINDOW_BYTES) {
         return true;
+    }
+    if (self->renumber) {
+        tw_batch_add(batch, &TW_COMMAND(RENUMBER, renumber, &self->renumber->message), 0);
+        drop_renumber(self);
     }
     for (bool added = true; added && self->unsent.count;) {
         if (((tw_request *)tw_list_first(&self->unsent))->kind != TW_REQUEST_UPLOAD) {

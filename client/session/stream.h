@@ -5,6 +5,7 @@
 // Invariants:
 // - Commands are numbered from 1 without a gap, and the worker executes them in that order. Replies therefore come in
 //   order too, and each result belongs to the oldest request that still awaits one.
+// - Commands use the first device's numbers for ops and types. A successor with other lists first gets a Renumber.
 // - Batches in flight cost less than TW_WINDOW_BYTES plus one batch, so the worker never has to refuse one.
 // - A worker is trusted no further than the memory that was asked for. A reply that does not fit the requests breaks
 //   the protocol.
@@ -21,7 +22,8 @@ typedef struct tw_stream tw_stream;
 TW_MUST_CHECK tw_stream *tw_stream_new(const tw_runtime *runtime, uint32_t worker, uint32_t device, tw_counts *counts);
 void tw_stream_free(tw_stream *self);
 
-// Makes a new stream describe that device, so that the first device to serve it is checked as a successor.
+// Makes a new stream describe that device, so that the first device to serve it is checked as a successor. Some
+// other stream must still describe the device. From now on the two share their demands, and either may go first.
 void tw_stream_inherit(tw_stream *self, const tw_remote_info *info);
 
 tw_queue *tw_stream_queue(const tw_stream *self);

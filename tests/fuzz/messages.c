@@ -14,6 +14,7 @@
 enum {
     WHOLE_WRITES = 1,
     OTHER_GGML = 2,
+    RENUMBERED = 4, // The session starts with a Renumber that changes no number. A step may bring any other.
 };
 
 enum {
@@ -32,6 +33,18 @@ static void allocate(uint32_t buffer) {
     message.buffer = buffer;
     message.size = BUFFER_BYTES;
     tw_rig_command(&TW_COMMAND(ALLOCATE, allocate, &message), NULL, 0);
+}
+
+static void renumber(void) {
+    uint32_t numbers[TW_MAX_OPS];
+    for (uint32_t i = 0; i < TW_COUNT(numbers); i++) {
+        numbers[i] = 1 + i;
+    }
+    Tw__Renumber message = TW__RENUMBER__INIT;
+    message.ops = message.types = numbers;
+    message.n_ops = TW_KNOWN_OPS;
+    message.n_types = TW_KNOWN_TYPES;
+    tw_rig_command(&TW_COMMAND(RENUMBER, renumber, &message), NULL, 0);
 }
 
 static void define_and_run(uint32_t program, uint32_t base, const uint8_t *frame, size_t size) {
@@ -84,6 +97,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     tw_input input = {data, size};
     const uint8_t flags = tw_take_byte(&input);
     tw_rig_open(&(tw_rig_setup){.whole_writes = flags & WHOLE_WRITES, .other_ggml = flags & OTHER_GGML});
+    if (flags & RENUMBERED) {
+        renumber();
+    }
     allocate(1);
     allocate(2);
     tw_input payload = {0};

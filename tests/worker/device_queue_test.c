@@ -21,6 +21,7 @@
 #define DEFINE(...) QUEUE(DEFINE, define, Tw__Define, tw__define__descriptor, __VA_ARGS__)
 #define CAPTURE(...) QUEUE(CAPTURE, capture, Tw__Capture, tw__capture__descriptor, __VA_ARGS__)
 #define FETCH(...) QUEUE(FETCH, fetch, Tw__Fetch, tw__fetch__descriptor, __VA_ARGS__)
+#define RENUMBER(...) QUEUE(RENUMBER, renumber, Tw__Renumber, tw__renumber__descriptor, __VA_ARGS__)
 #define RUN(...) QUEUE(RUN, run, Tw__Program, tw__program__descriptor, __VA_ARGS__)
 
 #define BUFFER_BYTES (3 * TW_MIB)
@@ -185,6 +186,32 @@ static void a_foreign_op_runs_only_for_the_same_ggml(void) {
     }
 }
 
+// The client's list of types is just that of bytes_at(), and of one that the device lacks.
+static void regions_and_queries_are_renumbered(void) {
+    open_rig((tw_rig_setup){0});
+    RENUMBER(.n_ops = 1, .ops = (uint32_t[]){1 + TW_OP_NONE}, .n_types = 2, .types = ((uint32_t[]){1 + TW_TYPE_I8, 0}),
+             .n_lacking_types = 1, .lacking_types = (char *[]){"q1_old"});
+    Tw__Region *region = bytes_at(0, 3);
+    region->tensor->type = 0;
+    READ(.region = region);
+    region->tensor->type = 1;
+    QUEUE(QUERY, query, Tw__Graph, tw__graph__descriptor, .n_tensors = 1, .tensors = &region->tensor);
+    READ(.region = region);
+    CU_ASSERT(ends_with("command 5: tensor '': this device has taken over from another, and lacks its type q1_old"));
+}
+
+static void a_renumbered_graph_is_validated_as_what_it_has_become(void) {
+    uint32_t ops[TW_KNOWN_OPS] = {
+        [TW_OP_NONE] = 1 + TW_OP_NONE, [TW_OP_ADD] = 1 + TW_OP_MUL, [TW_OP_SQR] = 1 + TW_OP_ROPE};
+    open_rig((tw_rig_setup){0});
+    RENUMBER(.n_ops = TW_COUNT(ops), .ops = ops, .n_types = 1, .types = (uint32_t[]){1 + TW_TYPE_F32});
+    define(1, "ADD", "4,3 < 4,3 4,3");
+    RUN(.program = 1);
+    define(2, "SQR", "4 < 4");
+    CU_ASSERT(ends_with("ROPE"));
+    CU_ASSERT_EQUAL(tw_fake_calls.runs, 1);
+}
+
 // Queues one command on a fresh rig, which must end with that reason.
 #define ENDS_WITH(command, reason) (open_rig((tw_rig_setup){0}), command, ends_with(reason))
 
@@ -272,7 +299,8 @@ TW_SUITE(TW_TEST(commands_take_effect_in_order),
          TW_TEST(chunks_come_in_any_order_and_are_gathered_for_devices_that_need_it),
          TW_TEST(deliveries_wait_for_their_receive), TW_TEST(weights_are_cached_and_activations_never),
          TW_TEST(a_refused_allocation_is_an_answer), TW_TEST(a_program_goes_with_its_buffer),
-         TW_TEST(a_foreign_op_runs_only_for_the_same_ggml), TW_TEST(broken_rules_end_the_queue),
+         TW_TEST(a_foreign_op_runs_only_for_the_same_ggml), TW_TEST(regions_and_queries_are_renumbered),
+         TW_TEST(a_renumbered_graph_is_validated_as_what_it_has_become), TW_TEST(broken_rules_end_the_queue),
          TW_TEST(a_snapshot_is_booked_until_it_is_fetched_even_past_the_cap),
          TW_TEST(captures_and_fetches_may_alternate_within_a_batch),
          TW_TEST(limits_can_be_reached_and_are_named_when_passed))

@@ -50,6 +50,8 @@ static void drop_all_but_buffers(tw_device_queue *queue) {
     tw_drop_deliveries(queue);
     tw_drop_snapshots(queue);
     tw_bytes_free(&queue->definition);
+    free(queue->renumbering);
+    queue->renumbering = NULL;
 }
 
 void tw_device_queue_close(tw_device_queue *queue) {
@@ -77,7 +79,7 @@ const uint8_t *tw_device_queue_take_payload(tw_device_queue *queue, size_t size,
 bool tw_device_queue_region(const tw_device_queue *queue, tw_region *region, const Tw__Region *message,
                             tw_error *error) {
     const tw_buffer_sizes sizes = tw_device_queue_buffer_sizes(queue);
-    return tw_region_from_message(region, message, error) &&
+    return tw_region_from_message(region, message, error) && tw_renumber_region(queue->renumbering, region, error) &&
            tw_validate_region(region, &queue->vocabulary, &sizes, error);
 }
 
@@ -134,6 +136,10 @@ static bool execute(tw_device_queue *queue, const Tw__Command *command, tw_error
         return tw_do_fetch(queue, command->fetch, error);
     case TW__COMMAND__BODY_RETAIN:
         return tw_do_retain(queue, command->retain, error);
+    case TW__COMMAND__BODY_RENUMBER:
+        free(queue->renumbering);
+        queue->renumbering = tw_renumbering_new(command->renumber, &queue->vocabulary, error);
+        return queue->renumbering != NULL;
     case TW__COMMAND__BODY_MEMORY:
         tw_do_memory(queue);
         return true;
@@ -211,6 +217,7 @@ static bool announce(tw_device_queue *queue, tw_error *error) {
     ready.max_buffer = queue->info->max_buffer;
     ready.exact_sizes = queue->info->exact_sizes;
     ready.opaque_weights = queue->info->whole_writes;
+    ready.renumbers = true;
     tw_budget_measure(&queue->budget, &ready.free_bytes, &ready.total_bytes);
     tw_vocabulary_to_message(&ready, &storage, &queue->vocabulary);
     if (!tw_outbox_reserve(&queue->outbox, error)) {

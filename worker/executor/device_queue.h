@@ -13,6 +13,7 @@
 #include "worker/executor/cache.h"
 #include "worker/executor/models.h"
 #include "worker/executor/outbox.h"
+#include "worker/executor/renumbering.h"
 #include "worker/executor/runner.h"
 
 typedef struct {
@@ -26,7 +27,7 @@ typedef struct {
 } tw_device_queue_setup;
 
 typedef struct {
-    tw_graph graph; // for patches
+    tw_graph graph; // for patches, and so as the client has stated it
     tw_routine *compiled;
 } tw_cached_program;
 
@@ -38,6 +39,7 @@ typedef struct {
     const tw_device_info *info;
     tw_device *device;
     tw_vocabulary vocabulary;
+    tw_renumbering *renumbering; // NULL while the client uses the numbers of `vocabulary`
     tw_outbox outbox;
     tw_coder coder;
     uint8_t *scratch; // one chunk
@@ -90,7 +92,7 @@ static inline tw_buffer_sizes tw_device_queue_buffer_sizes(const tw_device_queue
 // The next `size` bytes of the batch's payload, or NULL.
 TW_MUST_CHECK const uint8_t *tw_device_queue_take_payload(tw_device_queue *queue, size_t size, tw_error *error);
 
-// Decodes and validates a region.
+// Decodes, renumbers and validates a region.
 TW_MUST_CHECK bool tw_device_queue_region(const tw_device_queue *queue, tw_region *region, const Tw__Region *message,
                                           tw_error *error);
 

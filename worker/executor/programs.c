@@ -23,22 +23,36 @@ static void drop_program(tw_device_queue *queue, tw_cached_program *program) {
     program->compiled = NULL;
 }
 
+static bool compile_graph(tw_device_queue *queue, const tw_graph *graph, tw_routine **compiled, tw_error *error) {
+    const tw_buffer_sizes sizes = tw_device_queue_buffer_sizes(queue);
+    if (!tw_validate_graph(graph, &queue->vocabulary, &sizes, error)) {
+        return false;
+    }
+    if (queue->cached_tensors + graph->count > TW_MAX_CACHED_TENSORS) {
+        return tw_fail(error, TW_EXHAUSTED, "the cached graphs are past the limit of %d tensors",
+                       TW_MAX_CACHED_TENSORS);
+    }
+    return tw_runner_compile(&queue->runner, graph, queue->buffers, compiled, error);
+}
+
+// Renumbering may restate parameters, and a patch counts from the client's values. So it works on a copy.
+static bool compile_renumbered(tw_device_queue *queue, const tw_graph *graph, tw_routine **compiled, tw_error *error) {
+    tw_graph copy = {0};
+    const bool done = (tw_graph_copy(&copy, graph) || tw_fail_memory(error)) &&
+                      tw_renumber_graph(queue->renumbering, &copy, error) &&
+                      compile_graph(queue, &copy, compiled, error);
+    tw_graph_free(&copy);
+    return done;
+}
+
 static bool compile(tw_device_queue *queue, tw_cached_program *program, const Tw__Define *define, tw_error *error) {
     const tw_cached_program *base = NULL;
     if (define->base_program && !(base = find_program(queue, define->base_program, error))) {
         return false;
     }
-    const tw_buffer_sizes sizes = tw_device_queue_buffer_sizes(queue);
-    if (!tw_definition_decode(&queue->coder, &program->graph, base ? &base->graph : NULL, queue->definition.data,
-                              queue->definition.size, error) ||
-        !tw_validate_graph(&program->graph, &queue->vocabulary, &sizes, error)) {
-        return false;
-    }
-    if (queue->cached_tensors + program->graph.count > TW_MAX_CACHED_TENSORS) {
-        return tw_fail(error, TW_EXHAUSTED, "the cached graphs are past the limit of %d tensors",
-                       TW_MAX_CACHED_TENSORS);
-    }
-    return tw_runner_compile(&queue->runner, &program->graph, queue->buffers, &program->compiled, error);
+    return tw_definition_decode(&queue->coder, &program->graph, base ? &base->graph : NULL, queue->definition.data,
+                                queue->definition.size, error) &&
+           (queue->renumbering ? compile_renumbered : compile_graph)(queue, &program->graph, &program->compiled, error);
 }
 
 bool tw_do_define(tw_device_queue *queue, const Tw__Define *define, tw_error *error) {
@@ -120,7 +134,8 @@ bool tw_do_query(tw_device_queue *queue, const Tw__Graph *query, tw_error *error
     tw_graph graph = {0};
     tw_error refusal;
     bool sound = tw_graph_from_message(&graph, query, error);
-    if (sound && !tw_validate_graph(&graph, &queue->vocabulary, NULL, &refusal)) {
+    if (sound && !(tw_renumber_graph(queue->renumbering, &graph, &refusal) &&
+                   tw_validate_graph(&graph, &queue->vocabulary, NULL, &refusal))) {
         tw_outbox_answer(&queue->outbox, refusal.message);
     } else if (sound) {
         Tw__Answer *answer = tw_outbox_answer(&queue->outbox, NULL);
