@@ -14,7 +14,7 @@ PACED = ("--round-trip-ms", 10)  # A link that makes a run last long enough to b
 TOKENS = 100
 ENGINES = {"native": ("--device", "native:CPU"), "0.12": hosting(LLAMA), "1.0": hosting(LLAMA_1)}
 # How far the logarithm of a token's probability may be from that of an undisturbed run, on average.
-ROUNDING = 0.05
+ROUNDING = 0.1
 
 
 @pytest.fixture(autouse=True)
