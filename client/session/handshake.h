@@ -43,6 +43,10 @@ TW_MUST_CHECK bool tw_read_welcome(tw_worker_info *info, const Tw__Welcome *welc
                                    int64_t sent_at, tw_error *error);
 TW_MUST_CHECK bool tw_read_ready(tw_remote_info *info, const Tw__Ready *ready, tw_error *error);
 
+// Fails with TW_UNSUPPORTED and the reason unless a device can take the place of an earlier one. One that renumbers
+// needs only what the program has used, and any other needs all that the earlier one had. The rules are in successor.c.
+TW_MUST_CHECK bool tw_check_successor(const tw_remote_info *earlier, const tw_remote_info *successor, tw_error *error);
+
 // Whether the two are the same model of device with the same engine, and so compute the same bits.
 bool tw_computes_alike(const tw_remote_info *a, const tw_remote_info *b);
 

@@ -4,11 +4,7 @@
 
 #include "client/session/handshake.h"
 
-// Fails with TW_UNSUPPORTED and the reason. A successor that renumbers needs only what the program has used, and any
-// other needs all that the earlier device had, under the same numbers.
-TW_MUST_CHECK bool tw_check_successor(const tw_remote_info *earlier, const tw_remote_info *successor, tw_error *error);
-
-// Whether a successor that has passed the check needs a Renumber before any other command.
+// Whether a successor that has passed tw_check_successor() needs a Renumber before any other command.
 bool tw_must_renumber(const tw_remote_info *earlier, const tw_remote_info *successor);
 
 // A message with the storage that it points to. It also points into `earlier`, so neither may move.
