@@ -143,8 +143,9 @@ def test_padding_and_scratch_space_cost_no_queries_per_token(cluster, model, pre
     worker = cluster.worker(env=mock(cluster.llama, scratch=scratch))
     path = model(preset, layers=2, feed_forward=1408) if preset == "ROWS_896" else model(preset)
     rebuilding = {"LLAMA_GRAPH_REUSE_DISABLE": 1}
+    options = ("-ub", 7, "--no-repack")  # With AMX, a local run would repack Q8_0 and multiply with other kernels.
     short, long = (
-        llama.assert_same(cluster, path, [worker], "-ub", 7, prompt=prompt, env=rebuilding).process.counts()[0]
+        llama.assert_same(cluster, path, [worker], *options, prompt=prompt, env=rebuilding).process.counts()[0]
         for prompt in [llama.PROMPT, 6 * llama.PROMPT]
     )
     assert long["runs"] > 4 * short["runs"] and long["queries"] == short["queries"]
