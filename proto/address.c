@@ -79,6 +79,10 @@ bool tw_address_parse(tw_address *address, const char *text, uint16_t default_po
     return true;
 }
 
+bool tw_address_equals(const tw_address *a, const tw_address *b) {
+    return strcmp(a->text, b->text) == 0;
+}
+
 void tw_address_set(tw_address *address, const char *host, uint16_t port) {
     tw_format(address->host, sizeof address->host, "%s", host);
     tw_format(address->text, sizeof address->text, strchr(host, ':') ? "[%s]:%u" : "%s:%u", address->host, port);

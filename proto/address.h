@@ -16,6 +16,8 @@ TW_MUST_CHECK bool tw_address_parse(tw_address *address, const char *text, uint1
 
 void tw_address_set(tw_address *address, const char *host, uint16_t port);
 
+bool tw_address_equals(const tw_address *a, const tw_address *b); // as text
+
 struct addrinfo;
 
 // Looks up where to listen, and points `chosen` at the best entry of `found`. Of a host's addresses it prefers IPv4,

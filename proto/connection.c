@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <limits.h>
 #include <netdb.h>
+#include <netinet/tcp.h>
 #include <stdatomic.h>
 
 #include "core/file.h"
@@ -10,7 +11,8 @@
 #include "proto/diagnosis.h"
 
 #define ENDING_EVENTS (ZMQ_EVENT_CLOSED | ZMQ_EVENT_DISCONNECTED)
-#define REPORTED_EVENTS (ZMQ_EVENT_HANDSHAKE_SUCCEEDED | ZMQ_EVENT_CONNECT_RETRIED | ENDING_EVENTS)
+#define REPORTED_EVENTS                                                                                                \
+    (ZMQ_EVENT_CONNECTED | ZMQ_EVENT_HANDSHAKE_SUCCEEDED | ZMQ_EVENT_CONNECT_RETRIED | ENDING_EVENTS)
 
 // With reconnection turned off, ZeroMQ discards the unread messages of a connection that ends, and a worker's last
 // message says why it stopped. So reconnection stays on, but is 12 days away. ZeroMQ adds up to as much again.
@@ -19,14 +21,22 @@
 // The mailboxes of the socket and of the monitor's two ends, and the TCP socket.
 #define CONNECTION_DESCRIPTORS 4
 
-// The next event that the monitor has, or 0.
-static uint16_t next_event(void *monitor, int64_t deadline) {
-    zmq_pollitem_t item = {.socket = monitor, .events = ZMQ_POLLIN};
-    while (zmq_poll(&item, 1, tw_poll_timeout(deadline)) < 0 && errno == EINTR) {
+// The next event that the monitor has, or 0. That TCP has connected is no news, but tells us its descriptor.
+static uint16_t next_event(tw_connection *connection, int64_t deadline) {
+    for (;;) {
+        zmq_pollitem_t item = {.socket = connection->monitor, .events = ZMQ_POLLIN};
+        while (zmq_poll(&item, 1, tw_poll_timeout(deadline)) < 0 && errno == EINTR) {
+        }
+        uint16_t event;
+        uint32_t value;
+        if (!tw_receive_event(connection->monitor, &event, &value)) {
+            return 0;
+        }
+        if (event != ZMQ_EVENT_CONNECTED) {
+            return event;
+        }
+        connection->tcp_fd = (int)value;
     }
-    uint16_t event;
-    uint32_t value;
-    return tw_receive_event(monitor, &event, &value) ? event : 0;
 }
 
 static bool use_key(void *socket, const tw_key *key) {
@@ -70,7 +80,7 @@ static bool open_target(tw_connection *connection, void *context, const struct a
     for (size_t i = 0; i < attempts; i++) {
         const tw_key *key = keyring->insecure ? NULL : &keyring->keys[i];
         const bool started = start_connecting(connection, context, target, key, queue_limit, error);
-        const uint16_t event = started ? next_event(connection->monitor, deadline) : 0;
+        const uint16_t event = started ? next_event(connection, deadline) : 0;
         if (event == ZMQ_EVENT_HANDSHAKE_SUCCEEDED) {
             return true;
         }
@@ -128,9 +138,16 @@ bool tw_connection_open(tw_connection *connection, void *context, const tw_addre
 }
 
 bool tw_connection_ended(tw_connection *connection) {
-    const bool ended = next_event(connection->monitor, 0) & ENDING_EVENTS;
+    const bool ended = next_event(connection, 0) & ENDING_EVENTS;
     connection->has_ended |= ended;
     return ended;
+}
+
+int64_t tw_connection_quiet_time(const tw_connection *connection) {
+    struct tcp_info info;
+    return getsockopt(connection->tcp_fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof info}) == 0
+               ? info.tcpi_last_data_recv * TW_MILLISECOND
+               : INT64_MAX;
 }
 
 void tw_connection_close(tw_connection *connection) {

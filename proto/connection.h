@@ -12,6 +12,7 @@ typedef struct {
     void *monitor; // becomes readable when the connection ends
     int socket_fd;
     int monitor_fd;
+    int tcp_fd; // ZeroMQ's own, which we only ask for statistics
     bool has_ended;
 } tw_connection;
 
@@ -24,6 +25,9 @@ TW_MUST_CHECK bool tw_connection_open(tw_connection *connection, void *context, 
 
 // True once. What arrived before the end can still be received, and what is sent after it goes nowhere.
 bool tw_connection_ended(tw_connection *connection);
+
+// For how long no byte has arrived. ZeroMQ shows only whole messages, and on a slow link those can take many seconds.
+int64_t tw_connection_quiet_time(const tw_connection *connection);
 
 // Accepts a zeroed connection, and leaves one.
 void tw_connection_close(tw_connection *connection);

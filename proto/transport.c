@@ -106,6 +106,7 @@ const tw_transport tw_zeromq_transport = {
     .receive = receive_frames,
     .has_input = has_input,
     .has_ended = has_ended,
+    .quiet_time = tw_connection_quiet_time,
     .linger = linger,
     .open_alarm = open_alarm,
     .close_alarm = close_alarm,

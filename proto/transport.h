@@ -24,6 +24,7 @@ typedef struct {
     bool (*receive)(tw_connection *connection, tw_frames *frames);
     bool (*has_input)(tw_connection *connection);
     bool (*has_ended)(tw_connection *connection);
+    int64_t (*quiet_time)(const tw_connection *connection);
 
     // Gives what has been sent this long to leave after the connection is closed.
     void (*linger)(tw_connection *connection, int64_t duration);

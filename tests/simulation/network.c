@@ -395,6 +395,12 @@ static bool send_to(tw_listener *listener, const tw_peer *peer, tw_frames *frame
     return false;
 }
 
+// Messages arrive whole here, so no part of one is ever a sign of life.
+static int64_t quiet_time(const tw_connection *connection) {
+    (void)connection;
+    return TW_NEVER;
+}
+
 const tw_transport tw_sim_transport = {
     .open_context = open_context,
     .close_context = close_context,
@@ -404,6 +410,7 @@ const tw_transport tw_sim_transport = {
     .receive = receive_frames,
     .has_input = has_input,
     .has_ended = has_ended,
+    .quiet_time = quiet_time,
     .linger = linger,
     .open_alarm = open_alarm,
     .close_alarm = close_alarm,
