@@ -1,13 +1,15 @@
 add_library(tw_client STATIC
     disk.c health_file.c settings.c worker_list.c
     weights/digest_memo.c weights/model_file.c weights/progress.c
-    session/batch.c session/demands.c session/handshake.c session/queue.c session/request.c session/session.c
-    session/stream.c session/successor.c session/trace.c session/uploads.c session/worker_connection.c
+    session/batch.c session/bulletin.c session/demands.c session/handshake.c session/queue.c session/request.c
+    session/session.c session/stream.c session/successor.c session/trace.c session/uploads.c
+    session/worker_connection.c
     devices/routes.c devices/table.c
-    recovery/checkpoint.c recovery/device_state.c recovery/effects.c recovery/fetcher.c recovery/indices.c
-    recovery/journal.c recovery/origins.c recovery/rebuild.c recovery/recovery.c recovery/restore.c recovery/shadow.c
-    recovery/shadow_buffer.c
-    cluster/cluster.c cluster/commands.c cluster/copy.c)
+    recovery/checkpoint.c recovery/device_state.c recovery/effects.c recovery/failover.c recovery/fetcher.c
+    recovery/inbox.c recovery/indices.c recovery/journal.c recovery/manifest.c recovery/origins.c recovery/outages.c
+    recovery/rebuild.c recovery/recovery.c recovery/restore.c recovery/roster.c recovery/shadow.c
+    recovery/shadow_buffer.c recovery/standby.c recovery/watch.c
+    cluster/cluster.c cluster/commands.c cluster/copy.c cluster/pacer.c)
 target_link_libraries(tw_client PUBLIC tw_sockets PkgConfig::JANSSON)
 
 # The parts of planning that need neither ggml nor a network.
@@ -31,7 +33,7 @@ if(NOT GGML_INCLUDE_DIR)
 endif()
 
 add_library(plugin MODULE
-    plugin/abilities.c plugin/backend.c plugin/buffer.c plugin/entry.c plugin/fatal.c plugin/in_place.c plugin/op_map.c
+    plugin/abilities.c plugin/application.c plugin/backend.c plugin/buffer.c plugin/entry.c plugin/fatal.c plugin/in_place.c plugin/op_map.c
     plugin/placement.c plugin/process.c plugin/programs.c plugin/read_ahead.c plugin/registry.c plugin/remote.c
     plugin/serialize.c plugin/transfers.c)
 target_link_libraries(plugin PRIVATE tw_client tw_ggml_bridge)

@@ -9,6 +9,7 @@
 #include "core/text.h"
 
 #define DEFAULT_TIMEOUT (30 * TW_SECOND)
+#define DEFAULT_FAILOVER (10 * TW_SECOND)
 #define DEFAULT_CHECKPOINT_INTERVAL (2 * TW_SECOND)
 #define DEFAULT_JOURNAL_LIMIT (4 * TW_GIB)
 
@@ -26,11 +27,21 @@ static bool read_seconds(const char *name, double least, int64_t *duration, tw_e
     }
     char *unit;
     const double seconds = strtod(text, &unit);
-    if (!(seconds >= least && seconds <= 1e6) || (*unit && strcmp(unit, "s") != 0)) {
+    if (!(seconds >= least && seconds <= 1e6) || unit == text || (*unit && strcmp(unit, "s") != 0)) {
         return tw_fail(error, TW_INVALID, "%s is '%s'; use a number of seconds from %g to 1000000", name, text, least);
     }
     *duration = (int64_t)(seconds * (double)TW_SECOND);
     return true;
+}
+
+// By default, most of the timeout is left for the worker that takes over.
+static bool read_failover(tw_settings *settings, tw_error *error) {
+    const char *text = variable("TENSORWIRE_FAILOVER");
+    const bool is_off = text && strcmp(text, "never") == 0;
+    settings->has_set_failover = text != NULL;
+    settings->failover = is_off ? TW_NEVER : TW_MIN(DEFAULT_FAILOVER, settings->timeout / 3);
+    return is_off || read_seconds("TENSORWIRE_FAILOVER", 0, &settings->failover, error) ||
+           tw_fail(error, TW_INVALID, "TENSORWIRE_FAILOVER is '%s'; use a number of seconds, or 'never'", text);
 }
 
 static bool read_switch(const char *name, bool *on, tw_error *error) {
@@ -70,7 +81,8 @@ bool tw_settings_read(tw_settings *settings, tw_error *error) {
         .journal_limit = DEFAULT_JOURNAL_LIMIT,
     };
     return tw_log_start("tensorwire", TW_LOG_WARN, error) &&
-           read_seconds("TENSORWIRE_TIMEOUT", 1, &settings->timeout, error) &&
+           read_seconds("TENSORWIRE_TIMEOUT", 1, &settings->timeout, error) && read_failover(settings, error) &&
+           read_seconds("TENSORWIRE_COMPUTE_TIMEOUT", 0, &settings->compute_timeout, error) &&
            read_activations(&settings->activations, error) &&
            read_switch("TENSORWIRE_INSECURE", &settings->insecure, error) &&
            read_switch("TENSORWIRE_RECOVERY", &settings->recovery, error) &&

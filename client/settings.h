@@ -1,7 +1,7 @@
 // What the user tells the client through the environment.
 #pragma once
 
-#include "core/clock.h"
+#include "core/runtime.h"
 #include "proto/keys.h"
 #include "proto/protocol.h"
 
@@ -22,6 +22,9 @@ typedef struct {
     const char *spares;          // TENSORWIRE_SPARES, or NULL
     int64_t checkpoint_interval; // TENSORWIRE_CHECKPOINT
     uint64_t journal_limit;      // TENSORWIRE_JOURNAL
+    int64_t failover;            // TENSORWIRE_FAILOVER; TW_NEVER if it is off
+    bool has_set_failover;       // The user has given that variable.
+    int64_t compute_timeout;     // TENSORWIRE_COMPUTE_TIMEOUT; 0 for no limit
 } tw_settings;
 
 // Also starts the log.
@@ -29,8 +32,3 @@ TW_MUST_CHECK bool tw_settings_read(tw_settings *settings, tw_error *error);
 
 // Without a key file the keyring is empty. Dialling can then still tell "nothing listens there" from "it wants a key".
 TW_MUST_CHECK bool tw_settings_load_keys(const tw_settings *settings, tw_keyring *keyring, tw_error *error);
-
-// How long a worker may be away before its session is given up. With spares, that leaves time to try them.
-static inline int64_t tw_longest_absence(const tw_settings *settings) {
-    return settings->spares ? settings->timeout / 3 : settings->timeout;
-}

@@ -13,15 +13,21 @@
 #define NO_BREAK_SPACE "\xc2\xa0"
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
+bool tw_worker_list_has(const tw_worker_list *list, const tw_address *address) {
+    bool has = false;
+    for (size_t i = 0; !has && i < list->count; i++) {
+        has = tw_address_equals(&list->addresses[i], address);
+    }
+    return has;
+}
+
 static bool add_address(tw_worker_list *list, const char *text, tw_error *error) {
     tw_address address;
     if (!tw_address_parse(&address, text, TW_DEFAULT_PORT, error)) {
         return false;
     }
-    for (size_t i = 0; i < list->count; i++) {
-        if (strcmp(list->addresses[i].text, address.text) == 0) {
-            return true;
-        }
+    if (tw_worker_list_has(list, &address)) {
+        return true;
     }
     if (list->count == TW_MAX_WORKERS) {
         return tw_fail(error, TW_EXHAUSTED, "%s is past the limit of %d workers", address.text, TW_MAX_WORKERS);

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "client/cluster/pacer.h"
 #include "client/devices/routes.h"
 #include "client/recovery/recovery.h"
 #include "client/session/trace.h"
@@ -24,6 +25,13 @@ struct tw_cluster {
     tw_device_table *devices;
     tw_route_table *routes;
     tw_recovery *recovery; // NULL if it is off
+    tw_pacer *pacer;
+    tw_worker_list spares;
+
+    const tw_application *application; // or NULL
+    tw_mutex health_lock;
+    tw_health health;
+
     tw_cluster_device handles[TW_MAX_REMOTE_DEVICES];
 };
 
@@ -31,11 +39,26 @@ struct tw_cluster {
 static void begin_submitting(tw_cluster *self) {
     tw_lock(&self->submit_lock);
     if (self->recovery) {
-        tw_recovery_await_turn(self->recovery);
+        tw_recovery_await_turn(self->recovery, NULL, false);
     }
 }
 
-// ---- What sessions report. Only a resumable session makes the first three reports, so recovery is on then.
+// A failure is final. NULL repeats the health, for a session that is new.
+static void set_health(void *context, const tw_health *health) {
+    tw_cluster *self = context;
+    tw_lock(&self->health_lock);
+    if (self->application && self->health.state != TW_STATE(FAILED)) {
+        self->health = health ? *health : self->health;
+        self->application->publish(&self->health);
+        TW_FOR_EACH_SESSION(self->devices, session) {
+            tw_bulletin_set_health(tw_session_bulletin(session), &self->health);
+            tw_session_send_bulletin(session);
+        }
+    }
+    tw_unlock(&self->health_lock);
+}
+
+// ---- What sessions report. Only a resumable session makes the first four reports, so recovery is on then.
 
 static void on_disconnect(void *context, tw_session *session, const tw_error *cause, int64_t silence) {
     tw_recovery_on_disconnect(((tw_cluster *)context)->recovery, session, cause, silence);
@@ -49,8 +72,18 @@ static bool on_loss(void *context, tw_session *session) {
     return tw_recovery_on_loss(((tw_cluster *)context)->recovery, session);
 }
 
+static void on_bulletin(void *context, tw_session *session) {
+    tw_recovery_on_bulletin(((tw_cluster *)context)->recovery, session);
+}
+
 static void on_failure(void *context, tw_session *session, const tw_error *failure) {
-    tw_route_table_on_failure(((tw_cluster *)context)->routes, session, failure);
+    tw_cluster *self = context;
+    if (tw_device_table_session(self->devices, tw_session_number(session)) == session) {
+        tw_health health = {TW_STATE(FAILED), ""};
+        tw_format(health.detail, sizeof health.detail, "%s", failure->message);
+        set_health(self, &health);
+    }
+    tw_route_table_on_failure(self->routes, session, failure);
 }
 
 static bool on_route_state(void *context, tw_session *session, const Tw__RouteState *state) {
@@ -62,10 +95,15 @@ static bool on_delivery(void *context, tw_session *session, const Tw__Envelope *
     return tw_route_table_on_delivery(((tw_cluster *)context)->routes, session, delivery, payload, payload_size);
 }
 
-static const tw_session_callbacks CALLBACKS = {on_disconnect, on_resume,      on_loss,
+static const tw_session_callbacks CALLBACKS = {on_disconnect, on_resume,      on_loss,    on_bulletin,
                                                on_failure,    on_route_state, on_delivery};
 
 // ---- Starting and ending
+
+static bool read_spares(tw_cluster *self, tw_error *error) {
+    return !self->settings->spares || tw_worker_list_add(&self->spares, self->settings->spares, error) ||
+           tw_fail_within(error, "TENSORWIRE_SPARES");
+}
 
 bool tw_cluster_new(tw_cluster **cluster, const tw_cluster_setup *setup, tw_error *error) {
     tw_cluster *self = tw_new(tw_cluster);
@@ -78,10 +116,16 @@ bool tw_cluster_new(tw_cluster **cluster, const tw_cluster_setup *setup, tw_erro
     self->submit_lock = TW_MUTEX(setup->platform.runtime);
     self->devices = tw_device_table_new();
     self->routes = tw_route_table_new(self->devices, setup->platform.runtime, setup->settings->timeout);
-    const tw_recovery_setup recovery = {setup->settings, setup->platform,    self->devices,
-                                        self->routes,    &self->submit_lock, setup->list_model};
-    if (!((self->devices && self->routes) || tw_fail_memory(error)) ||
-        (setup->recovers && !tw_recovery_start(&self->recovery, &recovery, error))) {
+    self->pacer = tw_pacer_new(self, setup->platform.runtime);
+    self->application = setup->application;
+    self->health_lock = TW_MUTEX(setup->platform.runtime);
+    self->health = setup->recovers ? (tw_health){TW_STATE(SERVING), ""}
+                                   : (tw_health){TW_STATE(UNPROTECTED), "recovery is off (TENSORWIRE_RECOVERY)"};
+    const tw_recovery_setup recovery = {
+        setup->settings,   setup->platform,    self->devices, self->routes, &self->submit_lock,
+        setup->list_model, setup->application, &self->spares, set_health,   self};
+    if (!((self->devices && self->routes && self->pacer) || tw_fail_memory(error)) ||
+        (setup->recovers && !(read_spares(self, error) && tw_recovery_start(&self->recovery, &recovery, error)))) {
         tw_cluster_free(self);
         return false;
     }
@@ -119,6 +163,7 @@ void tw_cluster_free(tw_cluster *self) {
         tw_recovery_free(self->recovery);
     }
     tw_device_table_free(self->devices);
+    tw_pacer_free(self->pacer);
     free(self->routes);
     free(self);
 }
@@ -135,12 +180,31 @@ static tw_session *find_same_worker(const tw_cluster *self, const tw_session *se
 static void add_session(tw_cluster *self, tw_session *session) {
     const uint32_t first = tw_device_table_count(self->devices);
     for (uint32_t number = first; number < first + tw_session_device_count(session); number++) {
-        self->handles[number] = (tw_cluster_device){self, number};
+        self->handles[number] = (tw_cluster_device){.cluster = self, .number = number};
     }
     tw_device_table_add(self->devices, session);
     if (self->recovery) {
         tw_recovery_add_session(self->recovery, session);
     }
+    set_health(self, NULL);
+}
+
+// The program gets the spare's devices, so a spare that is one of the cluster's workers already would add nothing.
+static bool open_on_spare(tw_cluster *self, const tw_session_setup *setup, tw_session **session,
+                          const tw_error *cause) {
+    for (size_t i = 0; self->settings->failover != TW_NEVER && i < self->spares.count; i++) {
+        const tw_address *spare = &self->spares.addresses[i];
+        tw_error error;
+        if (!tw_session_open(session, setup, spare, &error)) {
+            tw_log(TW_LOG_INFO, "on the spare %s: %s", spare->text, error.message);
+        } else if (find_same_worker(self, *session)) {
+            tw_session_free(*session);
+        } else {
+            tw_log(TW_LOG_WARN, "%s; starting on the spare %s", cause->message, spare->text);
+            return true;
+        }
+    }
+    return false;
 }
 
 bool tw_cluster_add_worker(tw_cluster *self, const tw_address *address, tw_session **session, tw_error *error) {
@@ -154,7 +218,7 @@ bool tw_cluster_add_worker(tw_cluster *self, const tw_address *address, tw_sessi
     if (setup.number > TW_MAX_WORKERS) {
         return tw_fail(error, TW_EXHAUSTED, "%s is past the limit of %d workers", address->text, TW_MAX_WORKERS);
     }
-    if (!tw_session_open(session, &setup, error)) {
+    if (!tw_session_open(session, &setup, address, error) && !open_on_spare(self, &setup, session, error)) {
         return false;
     }
     begin_submitting(self);
@@ -210,10 +274,10 @@ const tw_remote_info *tw_cluster_info(const tw_cluster_device *device) {
     return tw_device_table_info(device->cluster->devices, device->number);
 }
 
-uint64_t tw_cluster_submit(tw_cluster_device *device, tw_request *request) {
+// Needs the submit lock, and gives it up.
+static uint64_t submit(tw_cluster_device *device, tw_request *request) {
     tw_cluster *self = device->cluster;
     tw_queued queued = {0};
-    begin_submitting(self);
     if (request && self->recovery) {
         tw_recovery_record(self->recovery, device->number, request);
     }
@@ -226,6 +290,37 @@ uint64_t tw_cluster_submit(tw_cluster_device *device, tw_request *request) {
     tw_error kept_by_the_session;
     return !queued.is_full || tw_cluster_wait(device, queued.room, &kept_by_the_session) ? queued.read_number
                                                                                          : TW_LOST_READ;
+}
+
+uint64_t tw_cluster_submit(tw_cluster_device *device, tw_request *request) {
+    tw_cluster *self = device->cluster;
+    const bool is_paced = request && self->recovery, is_run = is_paced && request->kind == TW_REQUEST_RUN;
+    const bool begins_micro_batch =
+        is_paced && tw_request_is_prompt_input(request) && tw_pacer_before_input(self->pacer, device->number);
+    tw_lock(&self->submit_lock);
+    if (begins_micro_batch) {
+        tw_recovery_offer_cut(self->recovery);
+    }
+    if (self->recovery) {
+        tw_recovery_await_turn(self->recovery, tw_cluster_session(device), false);
+    }
+    const uint64_t read_number = submit(device, request);
+    if (is_run) {
+        tw_pacer_after_run(self->pacer, device->number);
+    }
+    return read_number;
+}
+
+bool tw_cluster_try_submit(tw_cluster_device *device, tw_request *request) {
+    tw_cluster *self = device->cluster;
+    tw_lock(&self->submit_lock);
+    if (request && self->recovery && !tw_recovery_await_turn(self->recovery, tw_cluster_session(device), true)) {
+        tw_unlock(&self->submit_lock);
+        tw_request_release(request);
+        return false;
+    }
+    submit(device, request);
+    return true;
 }
 
 bool tw_cluster_wait(tw_cluster_device *device, tw_fence fence, tw_error *error) {

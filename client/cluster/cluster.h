@@ -2,12 +2,14 @@
 // sessions, the routes between them, the submit lock and recovery, and it connects the sessions' callbacks to those.
 //
 // Every request of the program passes the submit lock, which gives them one order. Requests for one device take effect
-// in that order. Submitting never waits for a worker, only for room in a queue or for the end of a rebuild. If a
-// request fails, its device's session fails for good, and that shows at the next wait or check.
+// in that order. Submitting never waits for a worker, only for room in a queue, for the pacer or for the end of a
+// rebuild. If a request fails, its device's session fails for good, and that shows at the next wait or check.
 //
-// Locks are taken in this order: a session's I/O lock, the submit lock, the route table's, a session's, a queue's.
+// Locks are taken in this order: a session's I/O lock, the submit lock, the health's or the route table's, a
+// session's, a queue's.
 #pragma once
 
+#include "client/application.h"
 #include "client/devices/table.h"
 #include "core/model_listing.h"
 
@@ -21,7 +23,8 @@ typedef struct {
     tw_platform platform;
     const char *ggml; // identifies the program's ggml, or is ""
     bool recovers;
-    tw_model_lister *list_model; // for recovery
+    tw_model_lister *list_model;       // for recovery
+    const tw_application *application; // may be NULL unless it recovers
 } tw_cluster_setup;
 
 TW_MUST_CHECK bool tw_cluster_new(tw_cluster **cluster, const tw_cluster_setup *setup, tw_error *error);
@@ -32,7 +35,8 @@ void tw_cluster_close(tw_cluster *self);
 void tw_cluster_free(tw_cluster *self);
 
 // Connects to a worker and adds its devices, which may still be starting. If the cluster has that worker already, under
-// any address, this finds its session instead. Only one thread at a time may call it.
+// any address, this finds its session instead. If the worker cannot be reached, a spare may take its place.
+// Only one thread at a time may call it.
 TW_MUST_CHECK bool tw_cluster_add_worker(tw_cluster *self, const tw_address *address, tw_session **session,
                                          tw_error *error);
 
@@ -59,6 +63,9 @@ const tw_remote_info *tw_cluster_info(const tw_cluster_device *device);
 
 // Takes over the request, and returns its number if it is a read. NULL means that memory has run out.
 uint64_t tw_cluster_submit(tw_cluster_device *device, tw_request *request);
+
+// The same for a request that is not worth waiting for a worker that holds nothing. Returns false if it was dropped.
+TW_MUST_CHECK bool tw_cluster_try_submit(tw_cluster_device *device, tw_request *request);
 
 // Sends what all sessions hold, and waits. Returns false, with the cause, if the device's session fails first.
 TW_MUST_CHECK bool tw_cluster_wait(tw_cluster_device *device, tw_fence fence, tw_error *error);

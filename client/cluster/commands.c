@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "proto/convert.h"
-#include "proto/definition.h"
+#include "proto/encoding.h"
 
 // Looking for a file mapping costs tens of microseconds, which the many small writes of a restored state need not pay.
 #define MAPPING_WORTH_A_LOOK (64 * TW_KIB)
@@ -21,9 +21,7 @@ void tw_cluster_define(tw_cluster_device *device, uint32_t program, uint32_t bas
     define.program = program;
     define.base_program = base;
     for (size_t sent = 0; sent < definition->size;) {
-        const uint8_t *part = tw_definition_next_part(definition, &sent, &define);
-        tw_cluster_submit(device, tw_request_new(TW_REQUEST_COMMAND, &TW_COMMAND(DEFINE, define, &define), part,
-                                                 define.payload_size));
+        tw_cluster_submit(device, tw_request_new_definition(definition, &sent, &define));
     }
     tw_counts *counts = counts_of(device);
     ++*(base ? &counts->patches : &counts->graphs);
@@ -41,6 +39,15 @@ bool tw_cluster_ask(tw_cluster_device *device, const Tw__Command *command, tw_an
     tw_cluster_submit(device, tw_request_new_question(command, answer));
     counts_of(device)->waits++;
     return tw_cluster_wait(device, (tw_fence){TW_FENCE_ANSWER, 0, answer}, error);
+}
+
+bool tw_cluster_ask_memory(tw_cluster_device *device, tw_answer *answer) {
+    const Tw__Command command = TW_COMMAND(MEMORY, memory, &(Tw__Nothing)TW__NOTHING__INIT);
+    if (!tw_cluster_try_submit(device, tw_request_new_question(&command, answer))) {
+        return false;
+    }
+    counts_of(device)->waits++;
+    return tw_cluster_wait(device, (tw_fence){TW_FENCE_ANSWER, 0, answer}, &(tw_error){0});
 }
 
 static void gather(uint8_t *chunk, const uint8_t *data, const tw_upload *upload) {

@@ -16,6 +16,9 @@ void tw_cluster_run(tw_cluster_device *device, uint32_t program);
 TW_MUST_CHECK bool tw_cluster_ask(tw_cluster_device *device, const Tw__Command *command, tw_answer *answer,
                                   tw_error *error);
 
+// Asks how much memory the device has. Returns false if its session has failed, or holds nothing and has no worker.
+TW_MUST_CHECK bool tw_cluster_ask_memory(tw_cluster_device *device, tw_answer *answer);
+
 // The source is `rows` rows of bytes, `stride` apart, that together fill the region. The caller may reuse it at once,
 // because the bytes are copied or, if they are a read-only mapping of a file, read from that file later.
 void tw_cluster_write(tw_cluster_device *device, const tw_region *region, const void *data, size_t rows, size_t stride);

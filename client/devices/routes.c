@@ -96,8 +96,8 @@ bool tw_route_table_is_direct(tw_route_table *self, const tw_session *from, cons
 }
 
 void tw_route_table_reopen(tw_route_table *self) {
-    TW_FOR_EACH_SESSION(self->devices, from) {
-        TW_FOR_EACH_SESSION(self->devices, to) {
+    TW_FOR_EACH_ACTIVE_SESSION(self->devices, from) {
+        TW_FOR_EACH_ACTIVE_SESSION(self->devices, to) {
             if (state_of(self, from, to) != UNUSED) {
                 post_request(self, from, to);
             }

@@ -21,7 +21,7 @@ TW_MUST_CHECK bool tw_route_table_wait(tw_route_table *self, tw_session *from, t
 
 bool tw_route_table_is_direct(tw_route_table *self, const tw_session *from, const tw_session *to);
 
-// Requests all used routes again. Every session must have had its new Welcome.
+// Requests all used routes again. Every session that is not dormant must have had its new Welcome.
 void tw_route_table_reopen(tw_route_table *self);
 
 // These three serve the sessions' callbacks of the same names. A failure also fails the sessions that `from` sends to,

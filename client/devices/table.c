@@ -7,6 +7,7 @@
 // An entry is written before the count that covers it, so readers need no lock.
 struct tw_device_table {
     tw_session *sessions[TW_MAX_WORKERS];
+    uint32_t first_rows[TW_MAX_WORKERS];
     _Atomic uint32_t session_count;
     tw_device_place rows[TW_MAX_REMOTE_DEVICES];
     _Atomic uint32_t row_count;
@@ -26,11 +27,16 @@ void tw_device_table_free(tw_device_table *self) {
 void tw_device_table_add(tw_device_table *self, tw_session *session) {
     assert(tw_session_number(session) == self->session_count + 1 && self->session_count < TW_MAX_WORKERS);
     self->sessions[self->session_count] = session;
-    self->session_count++;
+    self->first_rows[self->session_count] = self->row_count;
     for (uint32_t index = 0; index < tw_session_device_count(session); index++) {
         self->rows[self->row_count] = (tw_device_place){session, index};
         self->row_count++;
     }
+    self->session_count++;
+}
+
+uint32_t tw_device_table_first_of(const tw_device_table *self, const tw_session *session) {
+    return self->first_rows[tw_session_number(session) - 1];
 }
 
 tw_session *tw_device_table_session(const tw_device_table *self, uint32_t number) {

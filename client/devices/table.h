@@ -31,6 +31,12 @@ tw_session *tw_device_table_session(const tw_device_table *self, uint32_t number
     for (tw_session * (name) = tw_device_table_session(table, 1); (name);                                              \
          (name) = tw_device_table_session(table, tw_session_number(name) + 1))
 
+// The same, without the sessions that are dormant.
+#define TW_FOR_EACH_ACTIVE_SESSION(table, name) TW_FOR_EACH_SESSION(table, name) if (!tw_session_is_dormant(name))
+
+// A session's devices have consecutive numbers, from this one.
+uint32_t tw_device_table_first_of(const tw_device_table *self, const tw_session *session);
+
 uint32_t tw_device_table_count(const tw_device_table *self);
 tw_device_place tw_device_table_row(const tw_device_table *self, uint32_t device);
 tw_queue *tw_device_table_queue(const tw_device_table *self, uint32_t device);

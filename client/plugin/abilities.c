@@ -249,6 +249,16 @@ static bool has_been_withdrawn(tw_remote *remote, const question *asked) {
     return false;
 }
 
+// The scheduler asks every device about every node. A worker that holds nothing and may be away is worth waking only
+// for a node that is about its own buffers, as when llama.cpp asks where to put weights.
+static bool would_wake_in_vain(tw_remote *remote, const question *asked, const struct ggml_tensor *node) {
+    bool is_concerned = tw_is_placed_on(remote, node);
+    for (size_t slot = 0; slot < TW_MAX_SOURCES; slot++) {
+        is_concerned |= node->src[slot] && tw_is_placed_on(remote, node->src[slot]);
+    }
+    return !is_concerned && !recall(tw_remote_abilities(remote), asked, false);
+}
+
 static bool supports(tw_remote *remote, question *asked, const struct ggml_tensor *from) {
     const tw_tensor *node = node_of(asked);
     if (asked->known == TW_OP_NONE || tw_op_is_view(asked->known) || tw_tensor_is_empty(node)) {
@@ -267,6 +277,9 @@ static bool supports(tw_remote *remote, question *asked, const struct ggml_tenso
     const bool is_attention = asked->known == TW_OP_FLASH_ATTN_EXT;
     if (!is_attention && asked->plain && !asked->forms && op->dependable && has_usual_sources(asked)) {
         return true;
+    }
+    if (tw_session_is_dormant(tw_cluster_session(tw_remote_row(remote))) && would_wake_in_vain(remote, asked, from)) {
+        return false;
     }
     const Tw__Support support = recall_or_ask(remote, asked, false)->support;
     if (support == TW__SUPPORT__SUPPORT_NONE) {

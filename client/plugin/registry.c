@@ -3,6 +3,7 @@
 #include <openssl/crypto.h>
 #include <string.h>
 
+#include "client/plugin/application.h"
 #include "client/plugin/fatal.h"
 #include "client/plugin/process.h"
 #include "client/session/trace.h"
@@ -61,7 +62,8 @@ static void create_cluster(void) {
     // Our threads may still be hashing while the program runs its exit handlers.
     OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, NULL);
     const tw_ggml_identity ggml = tw_ggml_identify();
-    const tw_cluster_setup setup = {&settings, TW_SYSTEM_PLATFORM, ggml.text, settings.recovery, tw_gguf_list_tensors};
+    const tw_cluster_setup setup = {&settings,         TW_SYSTEM_PLATFORM,   ggml.text,
+                                    settings.recovery, tw_gguf_list_tensors, &tw_this_application};
     if (!tw_cluster_new(&cluster, &setup, &error)) {
         tw_stop(error.code == TW_INVALID || error.code == TW_NOT_FOUND ? TW_EXIT_BAD_SETUP : TW_EXIT_WORKER_LOST,
                 &error);

@@ -70,9 +70,7 @@ static const char *get_description(ggml_backend_dev_t device) {
 static void refresh_memory(tw_remote *remote) {
     const tw_remote_info *info = tw_remote_info_of(remote);
     tw_answer answer;
-    tw_error error;
-    const bool answered =
-        tw_cluster_ask(remote->row, &TW_COMMAND(MEMORY, memory, &(Tw__Nothing)TW__NOTHING__INIT), &answer, &error);
+    const bool answered = tw_cluster_ask_memory(remote->row, &answer);
     if (answered || !remote->total_bytes) {
         remote->free_bytes = answered ? answer.free_bytes : info->free_bytes;
         remote->total_bytes = answered ? answer.total_bytes : info->total_bytes;

@@ -6,6 +6,7 @@
 //   IDLE      There is no round.
 //   PARTIAL   The round had no room for all dirty bytes. It only leaves less to do for the next.
 //   FULL      The round took all of them, so it will be the new checkpoint.
+//   SPOILED   The disk has failed. The round is fetched to its end, and then all that was staged is dirty again.
 //
 // Invariants:
 // - A round begins only with the submit lock held, every request in the shadow state, and that state at rest. All
@@ -38,12 +39,22 @@ TW_MUST_CHECK tw_checkpoints *tw_checkpoints_new(const tw_checkpoints_setup *set
 void tw_checkpoints_free(tw_checkpoints *self);
 
 // The program has submitted something.
-void tw_checkpoints_note_activity(tw_checkpoints *self);
+void tw_checkpoints_note_activity(tw_checkpoints *self, bool is_prompt);
+
+// The program waits before a micro-batch of a prompt, which is the best place for a round to begin.
+void tw_checkpoints_note_micro_batch(tw_checkpoints *self);
 
 bool tw_checkpoints_are_due(const tw_checkpoints *self);
 
+// In a hurry, one round follows another at once and is fetched at full speed.
+void tw_checkpoints_set_hurry(tw_checkpoints *self, bool is_in_hurry);
+
 // Begins a round, as the first invariant allows. If the shadow state is not at rest, the round is due again soon.
-TW_MUST_CHECK bool tw_checkpoints_begin(tw_checkpoints *self, tw_error *error);
+// `holds_state` goes by session. The others are asked for nothing, so they may be away.
+TW_MUST_CHECK bool tw_checkpoints_begin(tw_checkpoints *self, const bool *holds_state, tw_error *error);
+
+// Why the last round was spoiled; or NULL.
+const char *tw_checkpoints_problem(const tw_checkpoints *self);
 
 // Stores what has been fetched, and fetches more. Lowers `due` to when it should be called again.
 TW_MUST_CHECK bool tw_checkpoints_advance(tw_checkpoints *self, int64_t *due, tw_error *error);
@@ -58,6 +69,7 @@ void tw_checkpoints_abandon(tw_checkpoints *self, bool after_crash);
 void tw_checkpoints_clear(tw_checkpoints *self);
 
 typedef struct {
+    uint64_t rounds; // that were begun
     uint64_t completed;
     uint64_t bytes_fetched;
 } tw_checkpoint_counts;

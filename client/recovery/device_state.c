@@ -89,6 +89,17 @@ const tw_program_record *tw_device_state_program(const tw_device_state *self, ui
                                                                                   : NULL;
 }
 
+bool tw_device_state_is_empty(const tw_device_state *self) {
+    bool is_empty = true;
+    for (uint32_t handle = 0; is_empty && handle < tw_device_state_buffer_limit(self); handle++) {
+        is_empty = !self->buffers[handle].buffer;
+    }
+    for (uint32_t number = 0; is_empty && number < tw_device_state_program_limit(self); number++) {
+        is_empty = !self->programs[number];
+    }
+    return is_empty;
+}
+
 size_t tw_device_state_upload_count(const tw_device_state *self, uint32_t handle) {
     return self->buffers[handle].upload_count;
 }

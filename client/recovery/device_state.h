@@ -22,6 +22,8 @@ void tw_device_state_free(tw_device_state *self);
 uint32_t tw_device_state_buffer_limit(const tw_device_state *self);
 uint32_t tw_device_state_program_limit(const tw_device_state *self);
 
+bool tw_device_state_is_empty(const tw_device_state *self);
+
 // These return NULL if there is no such thing.
 tw_shadow_buffer *tw_device_state_buffer(const tw_device_state *self, uint64_t handle);
 const tw_program_record *tw_device_state_program(const tw_device_state *self, uint32_t number);

@@ -46,7 +46,9 @@ struct tw_journal {
     journal_state state;
     uint64_t size;
     tw_list segments;
-    bool has_warned;
+    tw_error gap;
+    bool has_warned;      // about the limit
+    bool has_disk_failed; // since it was last whole
     tw_coder coder;
 };
 
@@ -145,7 +147,7 @@ static bool store(tw_journal *self, segment *last, const tw_entry *entry, tw_err
     }
     last->unwritten.size -= size - head.stored_size;
     self->size += sizeof head + head.entry_size + head.stored_size;
-    return last->unwritten.size < WRITE_BYTES || write_out(last, error);
+    return true;
 }
 
 // The alternative, to hold the program up until a checkpoint is complete, could take minutes.
@@ -153,6 +155,7 @@ static void keep_within_limit(tw_journal *self) {
     while (self->size > self->limit) {
         drop_first(self);
         transition(self, self->segments.count ? DROP_OLDEST : DROP_ALL);
+        tw_error_set(&self->gap, TW_EXHAUSTED, "the journal has passed its limit (TENSORWIRE_JOURNAL)");
         tw_log(self->has_warned ? TW_LOG_DEBUG : TW_LOG_WARN,
                "the journal has passed %s (TENSORWIRE_JOURNAL), so a lost worker cannot be rebuilt until a checkpoint "
                "has caught up",
@@ -169,12 +172,21 @@ bool tw_journal_append(tw_journal *self, const tw_entry *entry, tw_error *error)
         return false;
     }
     segment *last = (segment *)self->segments.last;
-    if ((entry->upload.source.file && !hold_file(last, entry->upload.source.file, error)) ||
-        !store(self, last, entry, error)) {
-        return false;
-    }
+    return (!entry->upload.source.file || hold_file(last, entry->upload.source.file, error)) &&
+           store(self, last, entry, error);
+}
+
+void tw_journal_flush(tw_journal *self) {
     keep_within_limit(self);
-    return true;
+    for (segment *part = tw_list_first(&self->segments); part; part = (segment *)part->item.next) {
+        if (part->unwritten.size >= WRITE_BYTES && !write_out(part, &self->gap)) {
+            tw_log(self->has_disk_failed ? TW_LOG_DEBUG : TW_LOG_WARN,
+                   "a lost worker cannot be rebuilt until the disk has room: %s", self->gap.message);
+            self->has_disk_failed = true;
+            tw_journal_clear(self);
+            return;
+        }
+    }
 }
 
 bool tw_journal_cut(tw_journal *self, tw_error *error) {
@@ -193,10 +205,14 @@ void tw_journal_commit(tw_journal *self) {
         drop_first(self);
     }
     transition(self, COMMIT);
+    if (self->has_disk_failed && self->state == WHOLE) {
+        tw_log(TW_LOG_WARN, "the disk has room, so a lost worker can be rebuilt again");
+        self->has_disk_failed = false;
+    }
 }
 
-bool tw_journal_is_whole(const tw_journal *self) {
-    return self->state == WHOLE;
+const char *tw_journal_gap(const tw_journal *self) {
+    return self->state == WHOLE ? NULL : self->gap.message;
 }
 
 static bool read_back(const segment *part, uint64_t *at, void *data, size_t size, tw_error *error) {
@@ -229,7 +245,7 @@ static bool read_entry(tw_journal *self, const segment *part, uint64_t *at, tw_e
 }
 
 bool tw_journal_replay(tw_journal *self, tw_journal_visitor *visit, void *context, tw_error *error) {
-    assert(tw_journal_is_whole(self));
+    assert(self->state == WHOLE);
     error->code = 0;
     uint8_t *room = tw_alloc(2 * MOST_BYTES);
     bool going = room || tw_fail_memory(error);

@@ -4,8 +4,8 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "client/worker_list.h"
 #include "core/log.h"
+#include "core/map.h"
 #include "core/text.h"
 
 // A graph that crashes an executor is in the journal, so it comes again. One that gets the executor killed for memory
@@ -14,32 +14,38 @@
 #define MOST_ATTEMPTS 10
 
 #define SHORTEST_DIAL (300 * TW_MILLISECOND)
+#define WATCH_INTERVAL (100 * TW_MILLISECOND)
+
+// The pauses after a dial that failed and after a refusal. Past the timeout, which only a server outlasts, they are
+// longer, since the wait may last all night.
 #define DIAL_PAUSE (50 * TW_MILLISECOND)
 #define REFUSAL_PAUSE (300 * TW_MILLISECOND)
+#define OVERDUE_FACTOR 10
 
 // One session's part in the rebuild.
 typedef struct {
-    uint64_t old_session_id;
-    tw_address old_place;
-    bool is_lost;       // in the last attempt
-    bool was_lost;      // in any attempt
-    bool lacked_memory; // It is then not known to have enough until all is restored.
+    tw_address place; // to dial
+    uint64_t session_id;
+    tw_manifest *manifest; // if a standby has handed it a worker
+    bool is_lost;          // in the last attempt
+    bool was_lost;         // in any attempt
+    bool is_dialled;       // in this attempt
+    bool lacked_memory;    // It is then not known to have enough until all is restored.
+    bool is_overdue;       // It is away past the timeout, and the user has been told that we wait on.
+    bool is_barred;        // Its commands have crashed twice on this worker, so only another will do.
+    bool was_barred;       // on any worker
     int crashes;
-    int64_t away_since; // 0 while its worker is there and willing
-    int64_t silence;    // how much of the timeout was gone when it was halted, and then when it was dialled
-    tw_error cause;
-    size_t dials;
+    int64_t silence; // how much of the timeout was gone when it was halted, and then when it was dialled
 } session_record;
 
 struct tw_rebuild {
     tw_rebuild_setup setup;
     tw_restore *restore;
-    tw_worker_list spares;
-    size_t next_spare;
-    _Atomic int64_t outage_began[TW_MAX_WORKERS + 1]; // by session; 0 if there is no outage
+    uint64_t warned_differences[TW_MAX_WORKERS + 1]; // by session, a hash of the last one
 
     bool has_begun;
-    int64_t began_at;
+    bool was_refused; // in the last attempt, which then never got as far as the buffers' contents
+    bool has_sent_contents;
     int attempts;
     tw_list unanswered;
     session_record records[TW_MAX_WORKERS + 1];
@@ -57,75 +63,48 @@ static session_record *record_of(tw_rebuild *self, const tw_session *session) {
     return &self->records[tw_session_number(session)];
 }
 
-static void drop_unanswered(tw_rebuild *self) {
+static void forget_rebuild(tw_rebuild *self) {
     while (self->unanswered.count) {
         tw_request_release(tw_list_pop(&self->unanswered));
     }
+    for (session_record *record = self->records; record < self->records + TW_COUNT(self->records); record++) {
+        tw_manifest_free(record->manifest);
+        record->manifest = NULL;
+    }
+    self->has_begun = false;
 }
 
-bool tw_rebuild_new(tw_rebuild **rebuild, const tw_rebuild_setup *setup, tw_error *error) {
-    tw_rebuild *self = *rebuild = tw_new(tw_rebuild);
-    const tw_restore_sources sources = {setup->devices, setup->shadow, setup->checkpoints, setup->journal};
+// An attempt that waits for a worker that has gone away again makes way for the worker that can replace it.
+static bool keep_watch(void *context) {
+    const tw_verdict verdict = tw_watch_turn(((tw_rebuild *)context)->setup.watch);
+    return !verdict.can_replace && !verdict.must_give_up;
+}
+
+tw_rebuild *tw_rebuild_new(const tw_rebuild_setup *setup) {
+    tw_rebuild *self = tw_new(tw_rebuild);
+    const tw_restore_sources sources = {setup->runtime, setup->devices, setup->shadow, setup->checkpoints,
+                                        setup->journal, keep_watch,     self};
     if (!self || !(self->restore = tw_restore_new(&sources))) {
-        return tw_fail_memory(error);
+        free(self);
+        return NULL;
     }
     self->setup = *setup;
-    return !setup->settings->spares || tw_worker_list_add(&self->spares, setup->settings->spares, error) ||
-           tw_fail_within(error, "TENSORWIRE_SPARES");
+    return self;
 }
 
 void tw_rebuild_free(tw_rebuild *self) {
     if (self) {
-        drop_unanswered(self);
+        forget_rebuild(self);
         free(self->restore);
         free(self);
     }
 }
 
-// ---- Outages
-
-// Messages name a session by the address that the user gave, which is not where a spare has failed.
-static tw_error placed(tw_session *session, const tw_error *cause) {
-    const tw_address place = tw_session_place(session);
-    tw_error told = *cause;
-    if (strcmp(place.text, tw_session_address(session)->text) != 0) {
-        tw_error_prefix(&told, "on the spare %s", place.text);
-    }
-    return told;
-}
-
-void tw_rebuild_note_disconnect(tw_rebuild *self, tw_session *session, const tw_error *cause, int64_t silence) {
-    _Atomic int64_t *began = &self->outage_began[tw_session_number(session)];
-    if (!*began) {
-        tw_log(TW_LOG_WARN, "worker %s: %s; waiting for it to come back", tw_session_address(session)->text,
-               placed(session, cause).message);
-        *began = now(self) - silence;
-    }
-}
-
-void tw_rebuild_note_resume(tw_rebuild *self, const tw_session *session) {
-    const int64_t began = atomic_exchange(&self->outage_began[tw_session_number(session)], 0);
-    if (began) {
-        tw_log(TW_LOG_WARN, "worker %s: restored after %.1f s, by resuming where the connection broke off",
-               tw_session_address(session)->text, seconds_since(self, began));
-    }
-}
-
 static void note_loss(tw_rebuild *self, tw_session *session, const tw_loss *loss) {
     session_record *record = record_of(self, session);
-    record->was_lost = true;
-    record->cause = placed(session, &loss->cause);
+    record->is_lost = record->was_lost = true;
     record->crashes += loss->kind == TW_CRASHED;
-    record->away_since = record->away_since ? record->away_since : now(self) - loss->silence;
-    // Whatever else goes wrong before all is restored is part of the same event, and gets no warning of its own.
-    bool is_news = true;
-    TW_FOR_EACH_SESSION(self->setup.devices, other) {
-        is_news &= !self->outage_began[tw_session_number(other)];
-    }
-    tw_log(is_news ? TW_LOG_WARN : TW_LOG_INFO, "worker %s: %s; rebuilding its state",
-           tw_session_address(session)->text, record->cause.message);
-    _Atomic int64_t *began = &self->outage_began[tw_session_number(session)];
-    *began = *began ? *began : record->away_since;
+    tw_outages_note_loss(self->setup.outages, session, loss);
 }
 
 // ---- Taking stock
@@ -160,8 +139,8 @@ static tw_loss reset_session(tw_rebuild *self, tw_session *session) {
     }
     const tw_restore_report *report = tw_restore_last_report(self->restore);
     if (!self->has_begun) {
-        *record_of(self, session) = (session_record){.old_session_id = tw_session_worker(session)->session_id,
-                                                     .old_place = tw_session_place(session)};
+        *record_of(self, session) =
+            (session_record){.place = tw_session_place(session), .session_id = tw_session_worker(session)->session_id};
     } else if (report->refuser == session) {
         record_of(self, session)->lacked_memory = true;
         loss.kind = TW_LOST_CONTACT;
@@ -170,7 +149,7 @@ static tw_loss reset_session(tw_rebuild *self, tw_session *session) {
     return loss;
 }
 
-void tw_rebuild_take_stock(tw_rebuild *self) {
+void tw_rebuild_take_stock(tw_rebuild *self, const bool *holds_state) {
     // One I/O thread may still be relaying to another session, so all must have ended before any session is emptied.
     TW_FOR_EACH_SESSION(self->setup.devices, session) {
         tw_session_join(session);
@@ -178,31 +157,40 @@ void tw_rebuild_take_stock(tw_rebuild *self) {
     bool was_refused = false, has_crashed = false;
     TW_FOR_EACH_SESSION(self->setup.devices, session) {
         const tw_loss loss = reset_session(self, session);
-        record_of(self, session)->silence = loss.silence;
-        record_of(self, session)->is_lost = loss.kind != TW_NOT_LOST;
+        session_record *record = record_of(self, session);
+        record->silence = loss.silence;
+        record->is_lost = record->is_dialled = false;
+        if (!holds_state[tw_session_number(session)]) {
+            tw_session_fall_dormant(session);
+            tw_outages_end(self->setup.outages, session);
+            continue;
+        }
+        tw_session_wake(session);
         if (loss.kind != TW_NOT_LOST) {
             note_loss(self, session, &loss);
         }
-        was_refused |= self->has_begun && loss.kind == TW_LOST_CONTACT;
+        was_refused |= loss.kind == TW_LOST_CONTACT;
         has_crashed |= loss.kind == TW_CRASHED;
     }
     // A worker that refuses us is tried until the timeout, and does not use up the attempts.
-    self->attempts = self->has_begun ? self->attempts + !was_refused : 0;
-    self->began_at = self->has_begun ? self->began_at : now(self);
+    self->was_refused =
+        self->has_begun && was_refused && (!self->has_sent_contents || tw_restore_last_report(self->restore)->refuser);
+    self->attempts = self->has_begun ? self->attempts + !self->was_refused : 0;
     self->has_begun = true;
+    self->has_sent_contents = false;
     sort_requests(&self->unanswered);
     tw_checkpoints_abandon(self->setup.checkpoints, has_crashed);
-    if (was_refused) {
-        self->setup.runtime->sleep(REFUSAL_PAUSE);
-    }
 }
 
-// ---- Finding workers
+// ---- Giving up. Each of these returns false if it has given up.
 
-// Fails every session. This returns false, so that a caller can return its result.
-static bool give_up(tw_rebuild *self, tw_session *culprit, const tw_error *cause) {
+// Fails every session, with the culprit's outage as the cause. `before` and `after` go around that.
+static bool give_up(tw_rebuild *self, tw_session *culprit, const char *before, const char *after) {
+    const tw_error cause = tw_outages_get(self->setup.outages, culprit).cause;
     tw_error failure;
-    tw_session_fail(culprit, cause);
+    tw_error_set(&failure, cause.code ? cause.code : TW_UNAVAILABLE, "%s%s%s", before,
+                 cause.code ? cause.message : "it needs a new session", after);
+    tw_session_fail(culprit, &failure);
     const bool has_failed = !tw_session_check(culprit, &failure);
     assert(has_failed);
     TW_FOR_EACH_SESSION(self->setup.devices, session) {
@@ -210,157 +198,258 @@ static bool give_up(tw_rebuild *self, tw_session *culprit, const tw_error *cause
     }
     TW_FOR_EACH_SESSION(self->setup.devices, session) {
         tw_session_close(session);
+        tw_outages_end(self->setup.outages, session);
     }
-    drop_unanswered(self);
+    forget_rebuild(self);
     return false;
 }
 
-static int64_t time_left(const tw_rebuild *self, const session_record *record) {
-    return self->setup.settings->timeout - (record->away_since ? now(self) - record->away_since : 0);
+// The session that is most to blame for the rebuild.
+static tw_session *find_culprit(tw_rebuild *self) {
+    tw_session *culprit = NULL;
+    int most_blame = -1;
+    TW_FOR_EACH_ACTIVE_SESSION(self->setup.devices, session) {
+        const session_record *record = record_of(self, session);
+        const int blame = 8 * (record->crashes >= MOST_CRASHES) + 4 * record->is_lost + 2 * record->was_lost +
+                          (tw_outages_get(self->setup.outages, session).began != 0);
+        culprit = blame > most_blame ? session : culprit;
+        most_blame = TW_MAX(blame, most_blame);
+    }
+    return culprit;
 }
 
-static bool give_up_waiting(tw_rebuild *self, tw_session *session) {
-    tw_error *cause = &record_of(self, session)->cause;
-    tw_error_prefix(cause, "not back after %g s (TENSORWIRE_TIMEOUT)%s",
-                    (double)self->setup.settings->timeout / (double)TW_SECOND,
-                    self->spares.count ? ", and no spare took over" : "");
-    return give_up(self, session, cause);
+static bool is_struggling(const tw_rebuild *self) {
+    return self->attempts >= MOST_ATTEMPTS;
 }
 
-static bool is_worth_trying(tw_rebuild *self, tw_session *session, const tw_error *obstacle) {
-    const session_record *record = record_of(self, session);
+// A server that keeps being interrupted goes on trying, but slowly, and counts the worker as away meanwhile.
+static bool check_prospects(tw_rebuild *self) {
+    tw_session *culprit = find_culprit(self);
+    if (!culprit) {
+        return true;
+    }
+    TW_FOR_EACH_ACTIVE_SESSION(self->setup.devices, session) {
+        if (!tw_session_check(session, &(tw_error){0})) {
+            return give_up(self, session, "", "");
+        }
+    }
+    // A machine that has come back broken must not end a program that was doing well without it.
+    session_record *record = record_of(self, culprit);
+    if (record->crashes >= MOST_CRASHES && !record->was_barred && tw_failover_bar(self->setup.failover, culprit)) {
+        record->is_barred = record->was_barred = true;
+        record->crashes = 0;
+    }
     const tw_restore_report *report = tw_restore_last_report(self->restore);
-    const char *why = obstacle->code ? obstacle->message
-                      : !tw_journal_is_whole(self->setup.journal)
-                          ? "the journal has passed its limit (TENSORWIRE_JOURNAL)"
-                      : record->crashes >= MOST_CRASHES        ? "the same commands have failed twice"
-                      : self->attempts >= MOST_ATTEMPTS        ? "it keeps being interrupted"
-                      : report->error.code && !report->refuser ? report->error.message
-                                                               : NULL;
+    const char *why = tw_watch_obstacle(self->setup.watch)                ? tw_watch_obstacle(self->setup.watch)
+                      : record_of(self, culprit)->crashes >= MOST_CRASHES ? "the same commands have failed twice"
+                      : is_struggling(self) && !self->setup.application->is_server() ? "it keeps being interrupted"
+                      : report->error.code && !report->refuser                       ? report->error.message
+                                                                                     : NULL;
     if (why) {
-        tw_error cause;
-        tw_error_set(&cause, record->cause.code, "%s; and its state cannot be rebuilt: %s", record->cause.message, why);
-        return give_up(self, session, &cause);
+        char after[sizeof(tw_error)];
+        tw_format(after, sizeof after, "; and its state cannot be rebuilt: %s", why);
+        return give_up(self, culprit, "", after);
     }
-    return time_left(self, record) > 0 || give_up_waiting(self, session);
+    if (self->attempts == MOST_ATTEMPTS && !self->was_refused) {
+        tw_log(TW_LOG_WARN, "worker %s: its rebuild has been interrupted %d times, so it counts as away: %s",
+               tw_session_address(culprit)->text, MOST_ATTEMPTS,
+               tw_outages_get(self->setup.outages, culprit).cause.message);
+    }
+    return true;
 }
 
-// We dial the worker that the session had. Once that has stayed away, every second dial goes to a spare, or to the
-// worker that the user named if the session had moved.
-static const tw_address *choose_place(tw_rebuild *self, const tw_session *session) {
-    session_record *record = record_of(self, session);
-    if (!self->spares.count || !record->away_since ||
-        now(self) - record->away_since < tw_longest_absence(self->setup.settings) || record->dials++ % 2 == 0) {
-        return &record->old_place;
-    }
-    const bool has_moved = strcmp(record->old_place.text, tw_session_address(session)->text) != 0;
-    const size_t spare = self->next_spare++ % (self->spares.count + has_moved);
-    return spare < self->spares.count ? &self->spares.addresses[spare] : tw_session_address(session);
+static int64_t time_left(const tw_rebuild *self, const tw_session *session) {
+    const int64_t away_since = tw_outages_get(self->setup.outages, session).away_since;
+    return self->setup.settings->timeout - (away_since ? now(self) - away_since : 0);
 }
 
-static bool find_worker(tw_rebuild *self, tw_session *session, const atomic_bool *stopping) {
-    const int64_t timeout = self->setup.settings->timeout;
+static bool check_timeout(tw_rebuild *self, tw_session *session) {
     session_record *record = record_of(self, session);
-    while (!*stopping) {
-        const tw_address *place = choose_place(self, session);
-        const int64_t share = time_left(self, record) / (int64_t)(self->spares.count + 1);
-        tw_loss loss = {.kind = TW_LOST_CONTACT, .silence = record->silence};
-        if (tw_session_dial(session, place, TW_MIN(TW_MAX(share, SHORTEST_DIAL), TW_REDIAL_TIMEOUT), &loss.cause)) {
-            record->silence = timeout - TW_MAX(time_left(self, record), SHORTEST_DIAL);
+    if (time_left(self, session) > 0 || record->is_overdue || tw_failover_is_under_way(self->setup.failover, session)) {
+        return true;
+    }
+    const char *problem = tw_failover_problem(self->setup.failover, session);
+    char lateness[96], after[sizeof(tw_error)];
+    tw_format(lateness, sizeof lateness,
+              "not back after %g s (TENSORWIRE_TIMEOUT)%s: ", (double)self->setup.settings->timeout / (double)TW_SECOND,
+              self->setup.settings->spares ? ", and no spare took over" : "");
+    tw_format(after, sizeof after, "%s%s", *problem ? "; no other worker can take over: " : "", problem);
+    if (record->is_barred || !self->setup.application->is_server()) {
+        return give_up(self, session, lateness, after);
+    }
+    tw_log(TW_LOG_WARN, "worker %s: %sthis program is a server, so its requests wait for as long as it takes",
+           tw_session_address(session)->text, lateness);
+    return record->is_overdue = true;
+}
+
+// ---- Finding workers
+
+static bool take_over(tw_rebuild *self, tw_session *session) {
+    tw_manifest *manifest = tw_failover_hand_over(self->setup.failover, session);
+    if (manifest) {
+        session_record *record = record_of(self, session);
+        tw_manifest_free(record->manifest);
+        *record = (session_record){.place = tw_session_place(session),
+                                   .session_id = tw_session_worker(session)->session_id,
+                                   .manifest = manifest,
+                                   .was_lost = record->was_lost,
+                                   .was_barred = record->was_barred,
+                                   .crashes = record->crashes};
+        tw_outages_note_return(self->setup.outages, session);
+    }
+    return manifest != NULL;
+}
+
+// Keeps watch for that long, or until some session has been handed another worker. Returns false if the rebuild is
+// over.
+static bool pause_for(tw_rebuild *self, int64_t duration) {
+    for (const int64_t end = now(self) + duration; !*self->setup.is_stopped;) {
+        if (tw_watch_turn(self->setup.watch).must_give_up) {
+            return give_up(self, find_culprit(self), "the program has been asked to stop, so it waits no longer: ", "");
+        }
+        bool has_news = false;
+        TW_FOR_EACH_ACTIVE_SESSION(self->setup.devices, session) {
+            has_news |= take_over(self, session);
+            if (!record_of(self, session)->is_dialled) {
+                tw_session_keep_in_touch(session);
+            }
+        }
+        if (has_news || now(self) >= end) {
             return true;
         }
-        tw_log(TW_LOG_DEBUG, "cannot reach %s: %s", place->text, loss.cause.message);
-        if (!record->was_lost) {
-            note_loss(self, session, &loss);
-        }
-        record->away_since = record->away_since ? record->away_since : now(self);
-        if (time_left(self, record) <= 0) {
-            return give_up_waiting(self, session);
-        }
-        self->setup.runtime->sleep(DIAL_PAUSE);
+        self->setup.runtime->sleep(TW_MIN(end - now(self), WATCH_INTERVAL));
     }
     return false;
 }
 
-bool tw_rebuild_find_workers(tw_rebuild *self, const tw_error *obstacle, const atomic_bool *stopping) {
-    tw_error failure;
-    TW_FOR_EACH_SESSION(self->setup.devices, session) {
-        if (!tw_session_check(session, &failure)) {
-            return give_up(self, session, &failure);
-        }
+static bool dial(tw_rebuild *self, tw_session *session) {
+    session_record *record = record_of(self, session);
+    if (record->is_barred) {
+        return false;
     }
-    const bool has_restore_failed = tw_restore_last_report(self->restore)->error.code != 0;
-    TW_FOR_EACH_SESSION(self->setup.devices, session) {
-        const session_record *record = record_of(self, session);
-        if ((record->is_lost || (has_restore_failed && record->was_lost)) &&
-            !is_worth_trying(self, session, obstacle)) {
-            return false;
-        }
+    const int64_t timeout = self->setup.settings->timeout;
+    const int64_t left = record->is_overdue ? timeout : TW_MAX(time_left(self, session), SHORTEST_DIAL);
+    tw_loss loss = {.kind = TW_LOST_CONTACT, .silence = record->silence};
+    if (tw_session_dial(session, &record->place, TW_MIN(left, TW_REDIAL_TIMEOUT), &loss.cause)) {
+        record->silence = timeout - left;
+        tw_outages_note_answer(self->setup.outages, session);
+        return record->is_dialled = true;
     }
-    // The lost ones come first, so that the others' connections are fresh.
-    for (int pass = 0; pass < 2; pass++) {
-        TW_FOR_EACH_SESSION(self->setup.devices, session) {
-            if (record_of(self, session)->is_lost == (pass == 0) && !find_worker(self, session, stopping)) {
-                return false;
+    tw_log(TW_LOG_DEBUG, "cannot reach %s: %s", record->place.text, loss.cause.message);
+    const tw_outage outage = tw_outages_get(self->setup.outages, session);
+    if (!record->is_lost || !outage.away_since || outage.is_answering) {
+        note_loss(self, session, &loss);
+    }
+    return false;
+}
+
+typedef enum {
+    ALL_DIALLED,
+    SOME_AWAY,
+    OVER, // The rebuild has been given up, or the program is exiting.
+} dial_result;
+
+// The lost ones come first, so that the others' connections are fresh. A dial that fails may have taken seconds, so the
+// watch has a turn after each.
+static dial_result dial_all(tw_rebuild *self) {
+    bool all = true;
+    for (int pass = 0; all && pass < 2; pass++) {
+        TW_FOR_EACH_ACTIVE_SESSION(self->setup.devices, session) {
+            const session_record *record = record_of(self, session);
+            const bool is_doubtful = record->is_lost || time_left(self, session) < self->setup.settings->timeout;
+            if (!record->is_dialled && (pass == 1 || is_doubtful) && !dial(self, session)) {
+                all = false;
+                if (!pause_for(self, 0)) {
+                    return OVER;
+                }
             }
         }
     }
-    return true;
+    return all ? ALL_DIALLED : SOME_AWAY;
+}
+
+static int64_t stretched(tw_rebuild *self, int64_t pause) {
+    bool is_long = is_struggling(self);
+    TW_FOR_EACH_ACTIVE_SESSION(self->setup.devices, session) {
+        is_long |= record_of(self, session)->is_overdue && time_left(self, session) <= 0;
+    }
+    return is_long ? OVERDUE_FACTOR * pause : pause;
+}
+
+bool tw_rebuild_find_workers(tw_rebuild *self) {
+    dial_result result = check_prospects(self) ? SOME_AWAY : OVER;
+    for (int64_t pause = self->was_refused || is_struggling(self) ? REFUSAL_PAUSE : 0; result == SOME_AWAY;
+         pause = DIAL_PAUSE) {
+        bool going = pause_for(self, stretched(self, pause));
+        TW_FOR_EACH_ACTIVE_SESSION(self->setup.devices, session) {
+            going = going && (record_of(self, session)->is_dialled || check_timeout(self, session));
+        }
+        result = going ? dial_all(self) : OVER;
+    }
+    return result == ALL_DIALLED;
 }
 
 // ---- Restoring
 
 void tw_rebuild_restart(tw_rebuild *self) {
-    TW_FOR_EACH_SESSION(self->setup.devices, session) {
-        tw_session_restart(session, record_of(self, session)->silence);
+    TW_FOR_EACH_ACTIVE_SESSION(self->setup.devices, session) {
+        uint64_t needs[TW_MAX_DEVICES];
+        tw_shadow_needs(self->setup.shadow, session, needs);
+        tw_session_restart(session, record_of(self, session)->silence, needs);
     }
-}
-
-static bool await_devices(const tw_session *session) {
-    bool going = true;
-    for (uint32_t index = 0; going && index < tw_session_device_count(session); index++) {
-        going = tw_queue_wait_unless_halted(tw_session_queue(session, index), (tw_fence){TW_FENCE_ANNOUNCED, 1, NULL});
-    }
-    return going;
 }
 
 bool tw_rebuild_restore(tw_rebuild *self) {
     tw_restore_begin(self->restore);
-    TW_FOR_EACH_SESSION(self->setup.devices, session) {
+    TW_FOR_EACH_ACTIVE_SESSION(self->setup.devices, session) {
         session_record *record = record_of(self, session);
-        if (!await_devices(session) ||
-            !tw_restore_buffers(self->restore, session,
-                                tw_session_worker(session)->session_id == record->old_session_id)) {
+        if (!tw_restore_buffers(self->restore, session, (tw_holdings){record->session_id, record->manifest})) {
             return false;
         }
-        record->away_since = record->lacked_memory ? record->away_since : 0;
+        if (!record->lacked_memory && !(is_struggling(self) && record->is_lost)) {
+            tw_outages_note_return(self->setup.outages, session);
+            record->is_overdue = false;
+        }
     }
+    self->has_sent_contents = true;
     tw_route_table_reopen(self->setup.routes);
     return tw_restore_contents(self->restore, &self->unanswered);
 }
 
-void tw_rebuild_conclude(tw_rebuild *self) {
+static void warn_about_difference(tw_rebuild *self, tw_session *session) {
+    const char *difference = tw_session_difference(session);
+    uint64_t *warned = &self->warned_differences[tw_session_number(session)];
+    if (difference && *warned != tw_hash(0, difference, strlen(difference))) {
+        *warned = tw_hash(0, difference, strlen(difference));
+        tw_log(TW_LOG_WARN,
+               "%s has another kind of device or engine than before, so tokens may differ within rounding: %s",
+               tw_session_place(session).text, difference);
+    }
+}
+
+void tw_rebuild_conclude(tw_rebuild *self, int64_t paused_at) {
     char workers[256] = "";
-    int64_t since = self->began_at;
-    TW_FOR_EACH_SESSION(self->setup.devices, session) {
-        const int64_t began = atomic_exchange(&self->outage_began[tw_session_number(session)], 0);
-        if (!began) {
-            continue;
-        }
-        const tw_address place = tw_session_place(session), *address = tw_session_address(session);
-        const bool is_at_home = strcmp(place.text, address->text) == 0;
-        since = TW_MIN(since, began);
-        tw_append(workers, sizeof workers, "%sworker %s%s%s", *workers ? ", " : "", address->text,
-                  is_at_home ? "" : " on the spare ", is_at_home ? "" : place.text);
-        if (tw_session_difference(session)) {
-            tw_log(TW_LOG_WARN, "%s has another kind of device or engine than before, so tokens may differ: %s",
-                   place.text, tw_session_difference(session));
+    int64_t since = paused_at;
+    TW_FOR_EACH_ACTIVE_SESSION(self->setup.devices, session) {
+        const int64_t began = tw_outages_end(self->setup.outages, session);
+        const tw_whereabouts where = tw_outages_whereabouts(self->setup.outages, session);
+        const char *name = tw_session_address(session)->text;
+        warn_about_difference(self, session);
+        if (began) {
+            since = TW_MIN(since, began);
+            tw_append(workers, sizeof workers, "%sworker %s%s%s", *workers ? ", " : "", name, *where.text ? " " : "",
+                      where.text);
+        } else if (record_of(self, session)->manifest) {
+            tw_log(TW_LOG_WARN, "worker %s: its work has moved %s%s, with a pause of %.2f s", name,
+                   *where.text ? "and is now " : "back", where.text, seconds_since(self, paused_at));
         }
     }
     const tw_restore_report *report = tw_restore_last_report(self->restore);
-    tw_log(TW_LOG_WARN,
-           "%s: restored after %.1f s, from %s of weights, %s of a checkpoint and %" PRIu64 " replayed runs", workers,
-           seconds_since(self, since), tw_size_text(report->weight_bytes).text, tw_size_text(report->state_bytes).text,
-           report->runs);
-    self->has_begun = false;
+    if (*workers) {
+        tw_log(TW_LOG_WARN,
+               "%s: restored after %.1f s, from %s of weights, %s of a checkpoint and %" PRIu64 " replayed runs",
+               workers, seconds_since(self, since), tw_size_text(report->weight_bytes).text,
+               tw_size_text(report->state_bytes).text, report->runs);
+    }
+    forget_rebuild(self);
 }

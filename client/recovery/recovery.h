@@ -30,18 +30,26 @@
 // States, which only next_state() in recovery.c decides:
 //
 //   PROTECTED     Requests are recorded, and checkpoints are taken.
-//   REBUILDING    A session is lost. All sessions start over, and the program's requests wait at the submit lock.
-//   UNPROTECTED   Something prevents any rebuild, such as a full disk. The user has been warned, and a loss is final.
+//   PAUSED        A session is about to move off a live worker. The program's requests wait at the submit lock for a
+//                 last checkpoint, so that the rebuild which follows has nothing to replay.
+//   REBUILDING    A session is lost or moves. All that hold state start over, and the program's requests wait.
+//   UNPROTECTED   Something prevents any rebuild for good. The user has been warned, and a loss is final.
 //   STOPPED       The program is exiting.
+//
+// A session that holds no state has no part in any of this. At its first trouble, or at a rebuild, it falls dormant.
+// The next request for it starts a rebuild, which wakes it.
 //
 // Invariant: unless the program exits, REBUILDING ends only when every device has replayed everything, or every session
 // has failed. Either way no request is left waiting. A loss during a rebuild starts it again from the same checkpoint
 // and journal.
 //
-// One thread, the checkpointer, does all the work. The program's threads only hand it their requests.
+// One thread, the checkpointer, does the work. The program's threads only hand it their requests, and a standby has a
+// thread of its own that touches nothing else (failover.h).
 #pragma once
 
+#include "client/application.h"
 #include "client/devices/routes.h"
+#include "client/worker_list.h"
 #include "core/model_listing.h"
 
 typedef struct tw_recovery tw_recovery;
@@ -53,6 +61,12 @@ typedef struct {
     tw_route_table *routes;
     tw_mutex *submit_lock;
     tw_model_lister *list_model;
+    const tw_application *application;
+    const tw_worker_list *spares;
+
+    // The checkpointer calls this whenever the health has changed.
+    void (*on_health)(void *context, const tw_health *health);
+    void *context;
 } tw_recovery_setup;
 
 // Call this before the first session is opened.
@@ -64,11 +78,16 @@ void tw_recovery_free(tw_recovery *self);
 
 // ---- With the submit lock held
 
-// Waits, and gives up the lock meanwhile, until no rebuild is under way and the checkpointer has caught up.
-void tw_recovery_await_turn(tw_recovery *self);
+// Waits, and gives up the lock meanwhile, until no rebuild is under way and the checkpointer has caught up. If
+// `session` is not NULL, it is then ready for a request. With `may_skip`, this returns false rather than wake it.
+bool tw_recovery_await_turn(tw_recovery *self, tw_session *session, bool may_skip);
 
 // A session has been added to the device table.
 void tw_recovery_add_session(tw_recovery *self, const tw_session *session);
+
+// The program is about to begin a micro-batch of a prompt. This gives up the lock for a moment, so that a checkpoint
+// can begin here.
+void tw_recovery_offer_cut(tw_recovery *self);
 
 // The request is about to be queued for the device.
 void tw_recovery_record(tw_recovery *self, uint32_t device, tw_request *request);
@@ -77,4 +96,5 @@ void tw_recovery_record(tw_recovery *self, uint32_t device, tw_request *request)
 
 void tw_recovery_on_disconnect(tw_recovery *self, tw_session *session, const tw_error *cause, int64_t silence);
 void tw_recovery_on_resume(tw_recovery *self, const tw_session *session);
-TW_MUST_CHECK bool tw_recovery_on_loss(tw_recovery *self, const tw_session *session);
+TW_MUST_CHECK bool tw_recovery_on_loss(tw_recovery *self, tw_session *session);
+void tw_recovery_on_bulletin(tw_recovery *self, tw_session *session);

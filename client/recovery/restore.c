@@ -3,19 +3,22 @@
 #include <assert.h>
 #include <string.h>
 
-#include "proto/definition.h"
+#include "core/memory.h"
 
 #define MOST_RETAINED 16384 // This many handles fit in an envelope.
+#define WATCH_INTERVAL (100 * TW_MILLISECOND)
 
 struct tw_restore {
     tw_restore_sources sources;
     tw_restore_report report;
+    int64_t next_watch;
     tw_list *unanswered;
     uint64_t delivery_cost; // of the replay since all devices were last waited for
     tw_answer answer;       // An I/O thread may still write this after the wait for it has been given up.
 
-    // Of each device's untouched buffers, those with a lower handle than this have been retained.
+    // Of the buffers that each device can keep, those with a lower handle than this have been retained.
     uint32_t retained_below[TW_MAX_REMOTE_DEVICES];
+    const tw_manifest *manifests[TW_MAX_REMOTE_DEVICES];
     uint32_t handles[MOST_RETAINED];
 };
 
@@ -30,6 +33,7 @@ tw_restore *tw_restore_new(const tw_restore_sources *sources) {
 void tw_restore_begin(tw_restore *self) {
     self->report = (tw_restore_report){0};
     self->delivery_cost = 0;
+    self->next_watch = self->sources.runtime->now() + WATCH_INTERVAL;
 }
 
 const tw_restore_report *tw_restore_last_report(const tw_restore *self) {
@@ -40,14 +44,24 @@ static uint32_t device_count(const tw_restore *self) {
     return tw_device_table_count(self->sources.devices);
 }
 
-// ---- Sending. These return false if the device's session has been halted or has failed.
+// ---- Sending. These return false if the device's session has been halted or has failed, or the watch says so.
 
 static bool await(tw_restore *self, uint32_t device, tw_fence fence) {
     tw_queue *queue = tw_device_table_queue(self->sources.devices, device);
     if (!tw_queue_has_reached(queue, fence)) {
         tw_device_table_flush(self->sources.devices);
     }
-    return tw_queue_wait_unless_halted(queue, fence);
+    tw_wait_result result;
+    do {
+        if (self->sources.runtime->now() >= self->next_watch) {
+            if (!self->sources.keep_watch(self->sources.context)) {
+                return false;
+            }
+            self->next_watch = self->sources.runtime->now() + WATCH_INTERVAL;
+        }
+        result = tw_queue_wait_unless_halted(queue, fence, self->next_watch);
+    } while (result == TW_WAIT_TIMED_OUT);
+    return result == TW_WAIT_REACHED;
 }
 
 static bool push(tw_restore *self, uint32_t device, tw_request *request) {
@@ -78,7 +92,8 @@ static bool await_all_devices(tw_restore *self) {
     const Tw__Command any_question = TW_COMMAND(MEMORY, memory, &(Tw__Nothing)TW__NOTHING__INIT);
     bool going = true;
     for (uint32_t device = 0; going && device < device_count(self); device++) {
-        going = ask(self, device, tw_request_new(TW_REQUEST_QUESTION, &any_question, NULL, 0));
+        going = tw_session_is_dormant(tw_device_table_row(self->sources.devices, device).session) ||
+                ask(self, device, tw_request_new(TW_REQUEST_QUESTION, &any_question, NULL, 0));
     }
     return going;
 }
@@ -101,32 +116,39 @@ static bool is_untouched(const tw_restore *self, uint32_t device, uint32_t handl
            facts.upload_count == tw_device_state_upload_count(checkpoint_of(self, device), handle);
 }
 
+static bool can_keep(const tw_restore *self, uint32_t device, uint32_t handle) {
+    return is_untouched(self, device, handle) &&
+           (!self->manifests[device] ||
+            tw_manifest_has_uploads_of(self->manifests[device],
+                                       tw_device_state_buffer(checkpoint_of(self, device), handle)));
+}
+
 typedef bool buffer_action(tw_restore *self, uint32_t device, const tw_shadow_buffer *buffer);
 
-// Acts on the checkpoint's buffers that the device has not retained.
-static bool for_each_missing(tw_restore *self, uint32_t device, buffer_action *act) {
+// Acts on the checkpoint's buffers.
+static bool for_each_buffer(tw_restore *self, uint32_t device, bool skips_retained, buffer_action *act) {
     const tw_device_state *checkpoint = checkpoint_of(self, device);
     bool going = true;
     for (uint32_t handle = 0; going && handle < tw_device_state_buffer_limit(checkpoint); handle++) {
         const tw_shadow_buffer *buffer = tw_device_state_buffer(checkpoint, handle);
-        const bool is_retained = handle < self->retained_below[device] && is_untouched(self, device, handle);
-        going = !buffer || is_retained || act(self, device, buffer);
+        const bool is_retained = handle < self->retained_below[device] && can_keep(self, device, handle);
+        going = !buffer || (is_retained && skips_retained) || act(self, device, buffer);
     }
     return going;
 }
 
-static bool retain_untouched(tw_restore *self, uint32_t device, bool has_buffers) {
+static bool retain(tw_restore *self, uint32_t device, bool has_buffers) {
     const uint32_t limit = has_buffers ? tw_device_state_buffer_limit(checkpoint_of(self, device)) : 0;
-    Tw__Retain retain = TW__RETAIN__INIT;
-    retain.buffers = self->handles;
+    Tw__Retain command = TW__RETAIN__INIT;
+    command.buffers = self->handles;
     uint32_t handle = 0;
-    for (; handle < limit && retain.n_buffers < MOST_RETAINED; handle++) {
-        if (is_untouched(self, device, handle)) {
-            self->handles[retain.n_buffers++] = handle;
+    for (; handle < limit && command.n_buffers < MOST_RETAINED; handle++) {
+        if (can_keep(self, device, handle)) {
+            self->handles[command.n_buffers++] = handle;
         }
     }
     self->retained_below[device] = handle;
-    return push_command(self, device, &TW_COMMAND(RETAIN, retain, &retain));
+    return push_command(self, device, &TW_COMMAND(RETAIN, retain, &command));
 }
 
 static bool restore_allocation(tw_restore *self, uint32_t device, const tw_shadow_buffer *buffer) {
@@ -137,12 +159,16 @@ static bool restore_allocation(tw_restore *self, uint32_t device, const tw_shado
                     tw_request_new(TW_REQUEST_QUESTION, &TW_COMMAND(ALLOCATE, allocate, &command), NULL, 0));
 }
 
-bool tw_restore_buffers(tw_restore *self, const tw_session *session, bool has_buffers) {
+bool tw_restore_buffers(tw_restore *self, const tw_session *session, tw_holdings holdings) {
+    const uint32_t first = tw_device_table_first_of(self->sources.devices, session);
     bool going = true;
-    for (uint32_t device = 0; going && device < device_count(self); device++) {
-        going = tw_device_table_row(self->sources.devices, device).session != session ||
-                (retain_untouched(self, device, has_buffers) && for_each_missing(self, device, restore_allocation));
+    for (uint32_t device = first; going && device < first + tw_session_device_count(session); device++) {
+        self->manifests[device] = holdings.manifest;
+        going = await(self, device, (tw_fence){TW_FENCE_ANNOUNCED, 1, NULL}) &&
+                retain(self, device, tw_session_worker(session)->session_id == holdings.session_id) &&
+                for_each_buffer(self, device, true, restore_allocation);
     }
+    self->report.weight_bytes += holdings.manifest ? tw_manifest_upload_bytes(holdings.manifest) : 0;
     return going;
 }
 
@@ -184,10 +210,7 @@ static bool restore_programs(tw_restore *self, uint32_t device) {
         Tw__Define define = TW__DEFINE__INIT;
         define.program = number;
         for (size_t sent = 0; going && program && sent < program->definition.size;) {
-            const uint8_t *part = tw_definition_next_part(&program->definition, &sent, &define);
-            going = push(
-                self, device,
-                tw_request_new(TW_REQUEST_COMMAND, &TW_COMMAND(DEFINE, define, &define), part, define.payload_size));
+            going = push(self, device, tw_request_new_definition(&program->definition, &sent, &define));
         }
     }
     return going;
@@ -244,10 +267,12 @@ bool tw_restore_contents(tw_restore *self, tw_list *unanswered) {
     bool going = true;
     // Uploads from files take no room in a queue. They go first, so that all workers load at once.
     for (uint32_t device = 0; going && device < device_count(self); device++) {
-        going = for_each_missing(self, device, restore_uploads);
+        going = for_each_buffer(self, device, true, restore_uploads);
     }
     for (uint32_t device = 0; going && device < device_count(self); device++) {
-        going = for_each_missing(self, device, restore_blocks) && restore_programs(self, device);
+        // A standby has sent only the uploads, so the buffers that it filled still need their saved blocks.
+        going =
+            for_each_buffer(self, device, !self->manifests[device], restore_blocks) && restore_programs(self, device);
     }
     self->unanswered = unanswered;
     going = going && tw_journal_replay(self->sources.journal, replay_entry, self, &self->report.error) &&

@@ -3,14 +3,20 @@
 #pragma once
 
 #include "client/recovery/checkpoint.h"
+#include "client/recovery/manifest.h"
 
 typedef struct tw_restore tw_restore;
 
 typedef struct {
+    const tw_runtime *runtime;
     tw_device_table *devices;
     const tw_shadow *shadow;
     const tw_checkpoints *checkpoints;
     tw_journal *journal;
+
+    // This is called several times a second, and returns false to give up the attempt.
+    bool (*keep_watch)(void *context);
+    void *context;
 } tw_restore_sources;
 
 typedef struct {
@@ -29,9 +35,14 @@ TW_MUST_CHECK tw_restore *tw_restore_new(const tw_restore_sources *sources);
 // Begins an attempt, and clears the report. The next two functions then return false if it must be given up.
 void tw_restore_begin(tw_restore *self);
 
-// Call this for each session, once its devices are announced. `has_buffers` says that the worker still has the session
-// that it had before the loss, so its buffers are still there.
-TW_MUST_CHECK bool tw_restore_buffers(tw_restore *self, const tw_session *session, bool has_buffers);
+// What a session on a worker holds from before the attempt.
+typedef struct {
+    uint64_t session_id;         // If the worker now has another, it holds nothing.
+    const tw_manifest *manifest; // What a standby has given it; or NULL if it had all buffers.
+} tw_holdings;
+
+// Call this for each session that is not dormant. It waits for the devices to be announced.
+TW_MUST_CHECK bool tw_restore_buffers(tw_restore *self, const tw_session *session, tw_holdings holdings);
 
 // Fills the buffers and replays the journal, and returns once the devices have done it all. `unanswered` holds the
 // program's reads and questions in its order. Each is taken out and queued again at its place in the replay.

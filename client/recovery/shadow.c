@@ -9,6 +9,7 @@ typedef struct {
     const char *worker;
     tw_op ops[TW_MAX_OPS]; // which known op each one of the device's vocabulary is
     tw_device_state *state;
+    tw_device_memory memory;
     tw_indices indices;
     tw_bytes definition; // the parts so far
 } shadow_device;
@@ -55,6 +56,16 @@ void tw_shadow_free(tw_shadow *self) {
 
 const tw_device_state *tw_shadow_state(const tw_shadow *self, uint32_t device) {
     return self->devices[device] ? self->devices[device]->state : NULL;
+}
+
+tw_device_memory tw_shadow_memory(const tw_shadow *self, uint32_t device) {
+    return self->devices[device] ? self->devices[device]->memory : (tw_device_memory){0};
+}
+
+void tw_shadow_needs(const tw_shadow *self, const tw_session *session, uint64_t needs[TW_MAX_DEVICES]) {
+    for (uint32_t index = 0; index < tw_session_device_count(session); index++) {
+        needs[index] = tw_shadow_memory(self, tw_device_table_first_of(self->table, session) + index).peak;
+    }
 }
 
 bool tw_shadow_is_at_rest(const tw_shadow *self) {
@@ -184,6 +195,8 @@ static bool apply_command(tw_shadow *self, shadow_device *device, const Tw__Comm
     const tw_program_record *program;
     switch (command->body_case) {
     case TW__COMMAND__BODY_ALLOCATE:
+        device->memory.held += command->allocate->size;
+        device->memory.peak = TW_MAX(device->memory.peak, device->memory.held);
         return start_buffer(self, device, command->allocate->buffer, command->allocate->size, TW_NOT_CLEARED, error);
     case TW__COMMAND__BODY_CLEAR:
         buffer = tw_device_state_buffer(device->state, command->clear->buffer);
@@ -194,6 +207,7 @@ static bool apply_command(tw_shadow *self, shadow_device *device, const Tw__Comm
         if (buffer && entry->kind == TW_REQUEST_RESET) {
             tw_shadow_buffer_forget_dirty(buffer);
         } else if (buffer) {
+            device->memory.held -= tw_shadow_buffer_facts(buffer).size;
             tw_device_state_remove_buffer(device->state, command->release->buffer);
         }
         return true;

@@ -21,6 +21,17 @@ TW_MUST_CHECK bool tw_shadow_apply(tw_shadow *self, const tw_entry *entry, tw_er
 // NULL if the device has had no entry.
 const tw_device_state *tw_shadow_state(const tw_shadow *self, uint32_t device);
 
+typedef struct {
+    uint64_t held; // in buffers
+    uint64_t peak; // the most that it has ever held
+} tw_device_memory;
+
+tw_device_memory tw_shadow_memory(const tw_shadow *self, uint32_t device);
+
+// The memory that each of the session's devices needs on a worker. That is its peak, because a program that has freed
+// its buffers, as a sleeping server has, is likely to want them again.
+void tw_shadow_needs(const tw_shadow *self, const tw_session *session, uint64_t needs[TW_MAX_DEVICES]);
+
 // False in the middle of anything that takes several entries: a copy between devices, a large write or a definition.
 bool tw_shadow_is_at_rest(const tw_shadow *self);
 

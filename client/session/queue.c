@@ -108,14 +108,24 @@ bool tw_queue_wait(tw_queue *self, tw_fence fence, tw_error *error) {
     return reached;
 }
 
-bool tw_queue_wait_unless_halted(tw_queue *self, tw_fence fence) {
+tw_wait_result tw_queue_wait_unless_halted(tw_queue *self, tw_fence fence, int64_t deadline) {
     tw_lock(&self->lock);
-    while (!has_reached(self, fence) && !self->failure.code && !self->is_halted) {
-        tw_wait(&self->changed, &self->lock, TW_NEVER);
+    while (!has_reached(self, fence) && !self->failure.code && !self->is_halted &&
+           self->lock.runtime->now() < deadline) {
+        tw_wait(&self->changed, &self->lock, deadline);
     }
-    const bool going = !self->failure.code && !self->is_halted;
+    const tw_wait_result result = self->failure.code || self->is_halted ? TW_WAIT_STOPPED
+                                  : has_reached(self, fence)            ? TW_WAIT_REACHED
+                                                                        : TW_WAIT_TIMED_OUT;
     tw_unlock(&self->lock);
-    return going;
+    return result;
+}
+
+bool tw_queue_is_empty(tw_queue *self) {
+    tw_lock(&self->lock);
+    const bool is_empty = self->counters[TW_FENCE_RETIRED] == self->bytes_pushed;
+    tw_unlock(&self->lock);
+    return is_empty;
 }
 
 void tw_queue_set_announced(tw_queue *self, bool announced) {

@@ -58,8 +58,16 @@ bool tw_queue_has_reached(tw_queue *self, tw_fence fence);
 // Returns false, with the cause, if the queue fails first. The caller must have flushed what the fence depends on.
 TW_MUST_CHECK bool tw_queue_wait(tw_queue *self, tw_fence fence, tw_error *error);
 
-// Returns false if the queue is halted or has failed, even if the fence has been reached.
-TW_MUST_CHECK bool tw_queue_wait_unless_halted(tw_queue *self, tw_fence fence);
+typedef enum {
+    TW_WAIT_REACHED,
+    TW_WAIT_STOPPED, // The queue is halted or has failed. The fence may have been reached too.
+    TW_WAIT_TIMED_OUT,
+} tw_wait_result;
+
+TW_MUST_CHECK tw_wait_result tw_queue_wait_unless_halted(tw_queue *self, tw_fence fence, int64_t deadline);
+
+// Whether every request that was pushed has been retired.
+bool tw_queue_is_empty(tw_queue *self);
 
 // Books `chunks` slots for deliveries to the device, and returns the first. The worker has room for them at `room`.
 uint64_t tw_queue_book_deliveries(tw_queue *self, uint64_t chunks, uint64_t cost, tw_fence *room);

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "core/memory.h"
+#include "proto/definition.h"
 
 tw_request *tw_request_new(tw_request_kind kind, const Tw__Command *command, const void *payload, size_t payload_size) {
     // In protobuf, lists of one command each become one list when they are put end to end.
@@ -42,6 +43,11 @@ tw_request *tw_request_new_read(tw_request_kind kind, const Tw__Command *command
         request->read.left = request->read.size = size;
     }
     return request;
+}
+
+tw_request *tw_request_new_definition(const tw_bytes *definition, size_t *sent, Tw__Define *define) {
+    const uint8_t *part = tw_definition_next_part(definition, sent, define);
+    return tw_request_new(TW_REQUEST_COMMAND, &TW_COMMAND(DEFINE, define, define), part, define->payload_size);
 }
 
 tw_request *tw_request_new_upload(const tw_upload *upload) {

@@ -8,6 +8,7 @@
 #include "client/weights/model_file.h"
 #include "core/graph.h"
 #include "core/list.h"
+#include "core/memory.h"
 
 typedef struct tw_reader tw_reader;
 typedef struct tw_request tw_request;
@@ -93,6 +94,9 @@ TW_MUST_CHECK tw_request *tw_request_new_question(const Tw__Command *command, tw
 TW_MUST_CHECK tw_request *tw_request_new_read(tw_request_kind kind, const Tw__Command *command, void *into,
                                               uint64_t size);
 
+// The next part of a definition, after the `sent` bytes, which it advances. `define` names the program and its base.
+TW_MUST_CHECK tw_request *tw_request_new_definition(const tw_bytes *definition, size_t *sent, Tw__Define *define);
+
 // The request holds the upload's file. If there is no file, it has room for the bytes.
 TW_MUST_CHECK tw_request *tw_request_new_upload(const tw_upload *upload);
 
@@ -101,6 +105,13 @@ void tw_request_release(tw_request *request);
 
 static inline uint64_t tw_request_memory(const tw_request *request) {
     return sizeof *request + request->command_size + request->payload_size;
+}
+
+// Whether it is a large input with a row for each of many tokens, such as the embeddings or the mask of a micro-batch.
+static inline bool tw_request_is_prompt_input(const tw_request *request) {
+    const tw_region *whole = &request->upload.whole;
+    return request->kind == TW_REQUEST_UPLOAD && !request->upload.is_weights &&
+           whole->tensor.usage == TW_USAGE_COMPUTE && whole->tensor.ne[1] >= 32 && whole->size >= 256 * TW_KIB;
 }
 
 static inline uint64_t tw_request_upload_size(const tw_request *request) {

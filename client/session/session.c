@@ -14,14 +14,16 @@
 #define CONNECT_TIMEOUT (5 * TW_SECOND)
 #define STARTING_GRACE (1500 * TW_MILLISECOND) // A worker started a moment ago may not have its port or key yet.
 #define LONGEST_PAUSE (200 * TW_MILLISECOND)   // between tries to reconnect
-#define HOLD_TIME (3 * TW_MILLISECOND)         // This matters only when the program neither waits nor computes more.
-#define DIRECT_BYTES (256 * TW_KIB)            // A thread that flushes more than this leaves it to the I/O thread.
+#define MOST_FRUITLESS_RESUMES 10
+#define HOLD_TIME (3 * TW_MILLISECOND) // This matters only when the program neither waits nor computes more.
+#define DIRECT_BYTES (256 * TW_KIB)    // A thread that flushes more than this leaves it to the I/O thread.
 
 typedef enum {
     OPENING,
     OPEN,
     RESUMING,
     HALTED,
+    DORMANT,
     FAILED,
     CLOSED,
 } session_state;
@@ -31,6 +33,8 @@ typedef enum {
     DISCONNECT,
     HALT,
     RESTART,
+    FALL_DORMANT,
+    WAKE,
     FAIL,
     CLOSE,
 } session_event;
@@ -45,6 +49,7 @@ struct tw_session {
     tw_session_setup setup;
     tw_counts counts;
     uint8_t instance[TW_TOKEN_BYTES];
+    tw_bulletin *bulletin;
     tw_alarm *alarm; // wakes the I/O thread
     pthread_t io_thread;
     bool has_io_thread;
@@ -66,6 +71,8 @@ struct tw_session {
     tw_batch *batch;
     int64_t hello_sent_at;
     tw_worker_info worker;
+    uint64_t needs[TW_MAX_DEVICES];
+    bool has_reported_standstill;
     tw_loss loss;
 };
 
@@ -82,6 +89,10 @@ static session_state next_state(session_state state, session_event event) {
         return state < HALTED ? HALTED : state;
     case RESTART:
         return state == HALTED ? OPENING : state;
+    case FALL_DORMANT:
+        return state == HALTED ? DORMANT : state;
+    case WAKE:
+        return state == DORMANT ? HALTED : state;
     case FAIL:
         return state < FAILED ? FAILED : state;
     case CLOSE:
@@ -126,6 +137,10 @@ bool tw_session_is_stopped(const tw_session *self) {
     return self->state >= HALTED;
 }
 
+bool tw_session_is_dormant(const tw_session *self) {
+    return self->state == DORMANT;
+}
+
 // The log comes first, so that it precedes whatever the program says about the failure. Before the first Welcome, it is
 // left to tw_session_open()'s caller.
 static void fail(tw_session *self, const tw_error *failure, bool logs) {
@@ -146,8 +161,10 @@ static void fail(tw_session *self, const tw_error *failure, bool logs) {
 
 void tw_session_fail(tw_session *self, const tw_error *cause) {
     tw_error failure = *cause;
-    tw_error_prefix(&failure, "worker %s", self->setup.address.text);
-    fail(self, &failure, true);
+    if (self->setup.number) {
+        tw_error_prefix(&failure, "worker %s", self->setup.address.text);
+    }
+    fail(self, &failure, self->setup.number != 0);
 }
 
 void tw_session_fail_for_memory(tw_session *self) {
@@ -168,8 +185,10 @@ bool tw_session_check(tw_session *self, tw_error *error) {
 
 // The worker's side of the session is gone. This returns false, so that a caller can return its result.
 static bool lose(tw_session *self, tw_loss_kind kind, const tw_error *cause) {
-    self->loss = (tw_loss){.kind = kind, .cause = *cause};
-    if (!self->worker.session_id || !self->setup.callbacks->on_loss(self->setup.context, self)) {
+    self->loss.kind = kind;
+    self->loss.cause = *cause;
+    const bool can_start_over = self->worker.session_id || !self->setup.number;
+    if (!can_start_over || !self->setup.callbacks->on_loss(self->setup.context, self)) {
         tw_session_fail(self, cause);
     }
     return false;
@@ -302,6 +321,18 @@ void tw_session_post(tw_session *self, const Tw__Envelope *envelope, const void 
     send_soon(self, payload_size);
 }
 
+// Needs the I/O lock.
+static void send_bulletin(tw_session *self) {
+    tw_bulletin_message message;
+    if (tw_bulletin_take_news(self->bulletin, &message)) {
+        tw_worker_connection_tell(self->connection, &TW_ENVELOPE(CLIENT_STATE, client_state, &message.state));
+    }
+}
+
+void tw_session_send_bulletin(tw_session *self) {
+    self->setup.platform.transport->ring(self->alarm);
+}
+
 // ---- Receiving
 
 // The streams are created under the lock, so that none of them can miss a halt or a failure.
@@ -347,6 +378,12 @@ static bool resume(tw_session *self, const Tw__Welcome *welcome, tw_error *error
     if (!tw_worker_connection_resume(self->connection, welcome->received, error)) {
         return false;
     }
+    if (tw_worker_connection_fruitless_resumes(self->connection) >= MOST_FRUITLESS_RESUMES) {
+        tw_error_set(error, TW_UNAVAILABLE, "the connection has broken %d times before one message got through",
+                     MOST_FRUITLESS_RESUMES);
+        return lose(self, TW_INTERRUPTED, error);
+    }
+    self->has_reported_standstill = false;
     self->setup.callbacks->on_resume(self->setup.context, self);
     return true;
 }
@@ -356,6 +393,7 @@ static bool take_welcome(tw_session *self, session_state state, const Tw__Welcom
         !(state == RESUMING ? resume : begin)(self, welcome, error)) {
         return false;
     }
+    tw_bulletin_note_welcome(self->bulletin, welcome);
     transition(self, WELCOME);
     return true;
 }
@@ -381,6 +419,11 @@ static bool take_envelope(void *context, const Tw__Envelope *envelope, const uin
     switch (envelope->body_case) {
     case TW__ENVELOPE__BODY_WELCOME:
         return take_welcome(self, state, envelope->welcome, error);
+    case TW__ENVELOPE__BODY_HEARTBEAT:
+        if (tw_bulletin_note_heartbeat(self->bulletin, envelope->heartbeat) && self->worker.session_id) {
+            callbacks->on_bulletin(self->setup.context, self);
+        }
+        return true;
     case TW__ENVELOPE__BODY_READY:
         return (state == OPEN || tw_broke_protocol(error, "a device before the welcome")) &&
                take_ready(self, envelope->ready, error);
@@ -401,6 +444,7 @@ static bool take_envelope(void *context, const Tw__Envelope *envelope, const uin
                tw_broke_protocol(error, "a stray delivery");
     case TW__ENVELOPE__BODY_FAILURE:
         tw_error_set(error, TW_UNAVAILABLE, "%s", envelope->failure->message);
+        self->loss.is_drained = envelope->failure->drained;
         return lose(self,
                     state == OPENING                 ? TW_LOST_CONTACT
                     : envelope->failure->interrupted ? TW_INTERRUPTED
@@ -414,7 +458,11 @@ static bool take_envelope(void *context, const Tw__Envelope *envelope, const uin
 // ---- The I/O thread
 
 static void say_hello(tw_session *self, tw_hello_kind kind) {
-    self->hello_sent_at = tw_worker_connection_say_hello(self->connection, kind, self->setup.ggml);
+    Tw__Hello hello = TW__HELLO__INIT;
+    hello.ggml = (char *)self->setup.ggml;
+    hello.needs = self->needs;
+    hello.n_needs = self->stream_count;
+    self->hello_sent_at = tw_worker_connection_say_hello(self->connection, kind, hello);
 }
 
 static void reconnect(tw_session *self, const tw_error *trouble) {
@@ -424,7 +472,7 @@ static void reconnect(tw_session *self, const tw_error *trouble) {
     tw_error cause = *trouble;
     // A forwarded port may take each connection only to drop it, so even the first try has a pause.
     for (int64_t pause = 5 * TW_MILLISECOND; self->state == RESUMING; pause = TW_MIN(2 * pause, LONGEST_PAUSE)) {
-        if (tw_worker_connection_silence(self->connection) >= tw_longest_absence(self->setup.settings)) {
+        if (tw_worker_connection_silence(self->connection) >= self->setup.settings->timeout) {
             lose(self, TW_LOST_CONTACT, &cause);
             return;
         }
@@ -436,6 +484,22 @@ static void reconnect(tw_session *self, const tw_error *trouble) {
     }
 }
 
+// A suspended executor is silent behind a connection that is alive. We report that once another worker could take over.
+static void check_executor(tw_session *self) {
+    const int64_t silence = tw_worker_connection_silence(self->connection);
+    if (tw_bulletin_note_silence(self->bulletin, silence)) {
+        self->setup.callbacks->on_bulletin(self->setup.context, self);
+    }
+    const bool stands_still = silence >= TW_MAX(self->setup.settings->failover, TW_SECOND);
+    if (stands_still && !self->has_reported_standstill) {
+        self->setup.callbacks->on_disconnect(self->setup.context, self,
+                                             &(tw_error){TW_UNAVAILABLE, "it gives no sign of life"}, silence);
+    } else if (!stands_still && self->has_reported_standstill) {
+        self->setup.callbacks->on_resume(self->setup.context, self);
+    }
+    self->has_reported_standstill = stands_still;
+}
+
 // A session that is starting over has nothing to resume. If its connection falls silent it reports another loss, so
 // that its owner dials again, because the worker may be back long before TCP notices that the old connection is dead.
 static void check_connection(tw_session *self) {
@@ -443,15 +507,15 @@ static void check_connection(tw_session *self) {
     if (state >= HALTED) {
         return;
     }
-    const tw_settings *settings = self->setup.settings;
     const bool is_resumable = self->worker.session_id != 0, can_resume = is_resumable && state != OPENING;
     tw_error trouble;
-    const tw_connection_health health = tw_worker_connection_check(
-        self->connection, can_resume ? tw_longest_absence(settings) : settings->timeout, is_resumable, &trouble);
+    const tw_connection_health health = tw_worker_connection_check(self->connection, is_resumable, &trouble);
     if (health == TW_CONNECTION_BROKEN && can_resume) {
         reconnect(self, &trouble);
     } else if (health != TW_CONNECTION_ALIVE) {
         lose(self, TW_LOST_CONTACT, &trouble);
+    } else if (state == OPEN && is_resumable) {
+        check_executor(self);
     }
 }
 
@@ -482,7 +546,10 @@ static void *serve(void *argument) {
     tw_lock(&self->io_lock);
     say_hello(self, self->setup.is_resumable ? TW_HELLO_RESUMABLE : TW_HELLO_PLAIN);
     while (!tw_session_is_stopped(self)) {
-        const bool has_more = self->state == OPEN && send_once(self);
+        const bool is_open = self->state == OPEN, has_more = is_open && send_once(self);
+        if (is_open) {
+            send_bulletin(self);
+        }
         if (!has_more) {
             tw_worker_connection_wait(self->connection, self->alarm, &self->io_lock);
         }
@@ -523,9 +590,49 @@ tw_loss tw_session_reset(tw_session *self, tw_list *unanswered) {
     empty(self, unanswered);
     tw_loss loss = self->loss;
     loss.silence = tw_worker_connection_silence(self->connection);
-    self->loss.kind = TW_NOT_LOST;
+    self->loss = (tw_loss){0};
+    self->has_reported_standstill = false;
     tw_unlock(&self->io_lock);
     return loss;
+}
+
+void tw_session_fall_dormant(tw_session *self) {
+    tw_lock(&self->io_lock);
+    if (transition(self, FALL_DORMANT)) {
+        tw_worker_connection_say_goodbye(self->connection);
+        tw_worker_connection_set_silence(self->connection, 0);
+        tw_bulletin_forget_worker(self->bulletin);
+    }
+    tw_unlock(&self->io_lock);
+}
+
+void tw_session_wake(tw_session *self) {
+    transition(self, WAKE);
+}
+
+void tw_session_keep_in_touch(tw_session *self) {
+    assert(!self->has_io_thread);
+    tw_lock(&self->io_lock);
+    tw_worker_connection_discard_input(self->connection);
+    send_bulletin(self);
+    tw_unlock(&self->io_lock);
+}
+
+static void set_place(tw_session *self, const tw_address *place) {
+    tw_lock(&self->lock);
+    self->place = *place;
+    tw_unlock(&self->lock);
+}
+
+// No other thread uses the stand-in, so it needs no lock.
+void tw_session_swap_workers(tw_session *self, tw_session *stand_in) {
+    assert(!self->has_io_thread && !stand_in->has_io_thread);
+    tw_lock(&self->io_lock);
+    tw_worker_connection_swap(self->connection, stand_in->connection);
+    self->worker = stand_in->worker;
+    set_place(self, tw_worker_connection_place(self->connection));
+    tw_bulletin_forget_worker(self->bulletin);
+    tw_unlock(&self->io_lock);
 }
 
 bool tw_session_dial(tw_session *self, const tw_address *place, int64_t timeout, tw_error *error) {
@@ -533,9 +640,7 @@ bool tw_session_dial(tw_session *self, const tw_address *place, int64_t timeout,
     const bool dialled = tw_worker_connection_dial(self->connection, place, timeout, error);
     tw_unlock(&self->io_lock);
     if (dialled) {
-        tw_lock(&self->lock);
-        self->place = *place;
-        tw_unlock(&self->lock);
+        set_place(self, place);
     }
     return dialled;
 }
@@ -547,8 +652,10 @@ tw_address tw_session_place(tw_session *self) {
     return place;
 }
 
-void tw_session_restart(tw_session *self, int64_t silence) {
+void tw_session_restart(tw_session *self, int64_t silence, const uint64_t *needs) {
     tw_error error;
+    memcpy(self->needs, needs, self->stream_count * sizeof *needs);
+    tw_bulletin_forget_worker(self->bulletin);
     tw_worker_connection_set_silence(self->connection, silence);
     if (transition(self, RESTART) && !start_io_thread(self, &error)) {
         tw_session_fail(self, &error);
@@ -557,12 +664,11 @@ void tw_session_restart(tw_session *self, int64_t silence) {
 
 // ---- Opening and closing
 
-static bool connect_to_worker(tw_session *self, tw_error *error) {
+static bool connect_to_worker(tw_session *self, const tw_address *place, tw_error *error) {
     const tw_runtime *runtime = self->setup.platform.runtime;
     const int64_t deadline = runtime->now() + STARTING_GRACE;
     const int64_t timeout = TW_MIN(self->setup.settings->timeout, CONNECT_TIMEOUT);
-    for (int64_t pause = 20 * TW_MILLISECOND; !tw_session_dial(self, &self->setup.address, timeout, error);
-         pause *= 2) {
+    for (int64_t pause = 20 * TW_MILLISECOND; !tw_session_dial(self, place, timeout, error); pause *= 2) {
         if ((error->code != TW_NOT_FOUND && error->code != TW_DENIED) || runtime->now() + pause > deadline) {
             return false;
         }
@@ -571,14 +677,25 @@ static bool connect_to_worker(tw_session *self, tw_error *error) {
     return true;
 }
 
-static bool start(tw_session *self, tw_error *error) {
-    const tw_session_setup *setup = &self->setup;
-    if (!((self->batch = tw_batch_new()) || tw_fail_memory(error)) ||
-        !setup->platform.transport->open_alarm(&self->alarm, error) ||
-        !tw_worker_connection_new(&self->connection, setup->platform, setup->settings, &self->counts, error) ||
-        !connect_to_worker(self, error) || !start_io_thread(self, error)) {
-        return tw_fail_within(error, "worker %s", setup->address.text);
+// Free the session even if this fails.
+static bool create(tw_session **session, const tw_session_setup *setup, tw_error *error) {
+    tw_session *self = *session = tw_new(tw_session);
+    if (!self) {
+        return tw_fail_memory(error);
     }
+    self->setup = *setup;
+    self->hold_ends = TW_NEVER;
+    self->lock = TW_MUTEX(setup->platform.runtime);
+    self->io_lock = TW_MUTEX(setup->platform.runtime);
+    self->changed = TW_CONDITION(setup->platform.runtime);
+    return (((self->batch = tw_batch_new()) && (self->bulletin = tw_bulletin_new(setup->platform.runtime))) ||
+            tw_fail_memory(error)) &&
+           setup->platform.transport->open_alarm(&self->alarm, error) &&
+           tw_worker_connection_new(&self->connection, setup->platform, setup->settings, &self->counts, error);
+}
+
+static bool await_welcome(tw_session *self, tw_error *error) {
+    const tw_session_setup *setup = &self->setup;
     self->counts.waits++;
     const int64_t began = setup->platform.runtime->now();
     tw_lock(&self->lock);
@@ -590,20 +707,34 @@ static bool start(tw_session *self, tw_error *error) {
     return self->stream_count || tw_session_check(self, error);
 }
 
-bool tw_session_open(tw_session **session, const tw_session_setup *setup, tw_error *error) {
-    tw_session *self = tw_new(tw_session);
-    if (!self) {
-        return tw_fail_memory(error);
-    }
-    self->setup = *setup;
-    self->hold_ends = TW_NEVER;
-    self->lock = TW_MUTEX(setup->platform.runtime);
-    self->io_lock = TW_MUTEX(setup->platform.runtime);
-    self->changed = TW_CONDITION(setup->platform.runtime);
-    if (!start(self, error)) {
+bool tw_session_open(tw_session **session, const tw_session_setup *setup, const tw_address *place, tw_error *error) {
+    tw_session *self;
+    const bool has_started =
+        (create(&self, setup, error) && connect_to_worker(self, place, error) && start_io_thread(self, error)) ||
+        tw_fail_within(error, "worker %s", setup->address.text);
+    if (!has_started || !await_welcome(self, error)) {
         tw_session_free(self);
         return false;
     }
+    *session = self;
+    return true;
+}
+
+bool tw_session_new_stand_in(tw_session **session, const tw_session *original, const tw_session_callbacks *callbacks,
+                             void *context, tw_error *error) {
+    tw_session_setup setup = original->setup;
+    setup.number = 0;
+    setup.callbacks = callbacks;
+    setup.context = context;
+    tw_session *self;
+    if (!create(&self, &setup, error) || !create_streams(self, original->stream_count, error)) {
+        tw_session_free(self);
+        return false;
+    }
+    for (uint32_t device = 0; device < self->stream_count; device++) {
+        tw_stream_inherit(self->streams[device], tw_session_device_info(original, device));
+    }
+    tw_session_halt(self);
     *session = self;
     return true;
 }
@@ -624,6 +755,9 @@ void tw_session_dispose(tw_session *self) {
 }
 
 void tw_session_free(tw_session *self) {
+    if (!self) {
+        return;
+    }
     if (self->connection) {
         tw_session_close(self);
         tw_session_dispose(self);
@@ -632,6 +766,7 @@ void tw_session_free(tw_session *self) {
         tw_stream_free(self->streams[device]);
     }
     self->setup.platform.transport->close_alarm(self->alarm);
+    free(self->bulletin);
     free(self->batch);
     free(self);
 }
@@ -654,6 +789,10 @@ tw_counts *tw_session_counts(tw_session *self) {
     return &self->counts;
 }
 
+tw_bulletin *tw_session_bulletin(tw_session *self) {
+    return self->bulletin;
+}
+
 const tw_worker_info *tw_session_worker(const tw_session *self) {
     return &self->worker;
 }
@@ -668,6 +807,14 @@ const char *tw_session_difference(const tw_session *self) {
 
 uint32_t tw_session_device_count(const tw_session *self) {
     return self->stream_count;
+}
+
+bool tw_session_is_described(const tw_session *self) {
+    bool all = true;
+    for (uint32_t device = 0; all && device < self->stream_count; device++) {
+        all = tw_queue_has_reached(tw_session_queue(self, device), (tw_fence){TW_FENCE_DESCRIBED, 1, NULL});
+    }
+    return all;
 }
 
 tw_queue *tw_session_queue(const tw_session *self, uint32_t device) {

@@ -109,7 +109,10 @@ static bool adapt_to(tw_stream *self, const tw_remote_info *successor, tw_error 
         }
         tw_renumber_to_message(self->renumber, &self->info, successor);
     }
-    tw_withdraw_lacks(&self->info, successor);
+    // A stand-in shares the demands of a device that is still being served elsewhere.
+    if (self->worker) {
+        tw_withdraw_lacks(&self->info, successor);
+    }
     return true;
 }
 

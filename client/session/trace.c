@@ -205,7 +205,7 @@ static void emit_kernel(uint32_t worker, int thread, const Tw__Span *span) {
 }
 
 void tw_trace_reply(uint32_t worker, const Tw__Reply *reply, size_t payload_size) {
-    if (!is_on) {
+    if (!is_on || !worker) {
         return;
     }
     const int thread = thread_of(worker, reply->device);

@@ -29,6 +29,8 @@ struct tw_worker_connection {
     int64_t quiet;    // since anything came through this connection, even a heartbeat that is no sign of life
     int64_t patience; // the quiet after which another connection is tried
     uint64_t receipts_when_dialled;
+    uint64_t resumed_at; // how many messages the worker had received when we last resumed
+    int fruitless_resumes;
 };
 
 bool tw_worker_connection_new(tw_worker_connection **created, tw_platform platform, const tw_settings *settings,
@@ -74,7 +76,7 @@ bool tw_worker_connection_dial(tw_worker_connection *self, const tw_address *pla
 }
 
 bool tw_worker_connection_redial(tw_worker_connection *self, int64_t pause, tw_error *error) {
-    const int64_t start = self->runtime->now(), left = tw_longest_absence(self->settings) - self->silence;
+    const int64_t start = self->runtime->now(), left = self->settings->timeout - self->silence;
     self->runtime->sleep(pause);
     const bool dialled = tw_worker_connection_dial(self, &self->place, TW_MIN(left, TW_REDIAL_TIMEOUT), error);
     self->silence += TW_MIN(self->runtime->now() - start, 2 * TW_REDIAL_TIMEOUT);
@@ -86,13 +88,13 @@ const tw_address *tw_worker_connection_place(const tw_worker_connection *self) {
     return &self->place;
 }
 
-int64_t tw_worker_connection_say_hello(tw_worker_connection *self, tw_hello_kind kind, const char *ggml) {
-    Tw__Hello hello = TW__HELLO__INIT;
+int64_t tw_worker_connection_say_hello(tw_worker_connection *self, tw_hello_kind kind, Tw__Hello hello) {
     hello.protocol = TW_PROTOCOL;
     hello.release = TW_VERSION;
-    hello.ggml = (char *)ggml;
+    hello.compute_limit_ms = (uint32_t)((self->settings->compute_timeout + TW_MILLISECOND - 1) / TW_MILLISECOND);
     if (kind != TW_HELLO_PLAIN) {
         hello.ticket = (ProtobufCBinaryData){TW_TOKEN_BYTES, self->resume_token};
+        hello.can_move = true;
         hello.attempt = ++self->attempt;
         hello.grace_ms = (uint32_t)((self->settings->timeout + TW_REDIAL_TIMEOUT) / TW_MILLISECOND);
         hello.resume = kind == TW_HELLO_RESUME;
@@ -108,7 +110,25 @@ void tw_worker_connection_set_resumable(tw_worker_connection *self, bool resumab
 }
 
 bool tw_worker_connection_resume(tw_worker_connection *self, uint64_t received, tw_error *error) {
-    return tw_backlog_resume(&self->backlog, received, error);
+    if (!tw_backlog_resume(&self->backlog, received, error)) {
+        return false;
+    }
+    const bool is_fruitless = self->backlog.unsent_count && received == self->resumed_at;
+    self->fruitless_resumes = is_fruitless ? self->fruitless_resumes + 1 : 0;
+    self->resumed_at = received;
+    return true;
+}
+
+int tw_worker_connection_fruitless_resumes(const tw_worker_connection *self) {
+    return self->fruitless_resumes;
+}
+
+void tw_worker_connection_swap(tw_worker_connection *a, tw_worker_connection *b) {
+    const tw_worker_connection first = *a, second = *b;
+    *a = second;
+    *b = first;
+    a->counts = first.counts;
+    b->counts = second.counts;
 }
 
 void tw_worker_connection_reset(tw_worker_connection *self) {
@@ -116,7 +136,8 @@ void tw_worker_connection_reset(tw_worker_connection *self) {
     // A worker that has said nothing yet may still be starting, so the patience that has grown is kept for it.
     self->patience = self->receipts.count ? tw_patience(self->settings->timeout) : self->patience;
     self->receipts = (tw_receipts){0};
-    self->receipts_when_dialled = 0;
+    self->receipts_when_dialled = self->resumed_at = 0;
+    self->fruitless_resumes = 0;
     self->is_executor_suspended = false;
 }
 
@@ -146,6 +167,22 @@ void tw_worker_connection_flush(tw_worker_connection *self, size_t together) {
         }
         self->counts->messages += !more;
     }
+}
+
+void tw_worker_connection_tell(tw_worker_connection *self, const Tw__Envelope *envelope) {
+    if (self->connection.socket) {
+        tw_transport_tell(self->transport, &self->connection, envelope);
+    }
+}
+
+void tw_worker_connection_discard_input(tw_worker_connection *self) {
+    tw_frames frames;
+    tw_frames_init(&frames);
+    for (int taken = 0;
+         taken < MESSAGES_PER_TURN && self->connection.socket && self->transport->receive(&self->connection, &frames);
+         taken++) {
+    }
+    tw_frames_close(&frames);
 }
 
 uint64_t tw_worker_connection_acknowledge(tw_worker_connection *self) {
@@ -195,12 +232,11 @@ bool tw_worker_connection_receive(tw_worker_connection *self, tw_envelope_handle
         const size_t payload_size = zmq_msg_size(&frames.payload);
         self->counts->bytes_received += zmq_msg_size(&frames.envelope) + payload_size;
         const Tw__Envelope *envelope = tw_frames_decode(&frames, &self->arena, error);
-        if (envelope && envelope->body_case == TW__ENVELOPE__BODY_HEARTBEAT) {
-            going =
-                !self->backlog.keeps || tw_backlog_acknowledge(&self->backlog, envelope->heartbeat->received, error);
-        } else {
-            going = envelope && handle(context, envelope, zmq_msg_data(&frames.payload), payload_size, error);
-        }
+        const bool acknowledges =
+            envelope && envelope->body_case == TW__ENVELOPE__BODY_HEARTBEAT && self->backlog.keeps;
+        going = envelope &&
+                (!acknowledges || tw_backlog_acknowledge(&self->backlog, envelope->heartbeat->received, error)) &&
+                handle(context, envelope, zmq_msg_data(&frames.payload), payload_size, error);
         if (going) {
             note_receipt(self, envelope, &frames);
         }
@@ -213,16 +249,29 @@ bool tw_worker_connection_receive(tw_worker_connection *self, tw_envelope_handle
 
 // ---- Silence
 
-tw_connection_health tw_worker_connection_check(tw_worker_connection *self, int64_t limit, bool can_redial,
-                                                tw_error *trouble) {
+// The bytes of a message that is still crossing a slow link are a sign of life too.
+static void notice_partial_message(tw_worker_connection *self) {
+    if (self->quiet < 2 * TW_HEARTBEAT_INTERVAL) {
+        return;
+    }
+    const int64_t quiet = self->transport->quiet_time(&self->connection);
+    if (quiet < self->quiet - TW_HEARTBEAT_INTERVAL) {
+        self->quiet = quiet;
+        self->silence = self->is_executor_suspended ? self->silence : quiet;
+    }
+}
+
+tw_connection_health tw_worker_connection_check(tw_worker_connection *self, bool can_redial, tw_error *trouble) {
+    notice_partial_message(self);
+    const int64_t limit = self->settings->timeout;
     const bool is_late = self->silence >= limit;
     if (self->is_spent) {
         tw_error_set(trouble, TW_UNAVAILABLE, "the connection was lost: the worker was stopped, or the network failed");
         return TW_CONNECTION_BROKEN;
     }
     if (can_redial && (self->quiet >= self->patience || (is_late && !self->is_executor_suspended))) {
-        // A link that is merely slow looks silent while a large frame crosses it. So the patience grows with each new
-        // connection through which nothing has arrived.
+        // A worker that is slow to start, or a proxy that passes on only whole messages, looks silent too. So the
+        // patience grows with each new connection through which nothing has arrived.
         self->patience *= self->receipts.count == self->receipts_when_dialled ? 2 : 1;
         tw_error_set(trouble, TW_UNAVAILABLE, "the connection has fallen silent");
         return TW_CONNECTION_BROKEN;

@@ -36,14 +36,20 @@ typedef enum {
     TW_HELLO_RESUME,    // to carry on where the last connection broke off
 } tw_hello_kind;
 
-// Returns when it was sent.
-int64_t tw_worker_connection_say_hello(tw_worker_connection *self, tw_hello_kind kind, const char *ggml);
+// Completes `hello` and sends it. Returns when that was.
+int64_t tw_worker_connection_say_hello(tw_worker_connection *self, tw_hello_kind kind, Tw__Hello hello);
 
 // After the Welcome of a new session, this says whether messages must be kept until the worker has counted them.
 void tw_worker_connection_set_resumable(tw_worker_connection *self, bool resumable);
 
 // After the Welcome of a resumed session, this arranges to send again what the worker has not received.
 TW_MUST_CHECK bool tw_worker_connection_resume(tw_worker_connection *self, uint64_t received, tw_error *error);
+
+// How often in a row it has resumed with the same message still to be sent.
+int tw_worker_connection_fruitless_resumes(const tw_worker_connection *self);
+
+// Exchanges everything that ties the two to their sessions on the workers. Both must have been reset.
+void tw_worker_connection_swap(tw_worker_connection *a, tw_worker_connection *b);
 
 // Forgets all messages, because the session that they belong to has ended.
 void tw_worker_connection_reset(tw_worker_connection *self);
@@ -57,6 +63,12 @@ void tw_worker_connection_say_goodbye(tw_worker_connection *self);
 TW_MUST_CHECK bool tw_worker_connection_add(tw_worker_connection *self, tw_packed_message message, tw_error *error);
 void tw_worker_connection_flush(tw_worker_connection *self, size_t together);
 
+// Sends an envelope that is not counted, and so may be lost with the connection.
+void tw_worker_connection_tell(tw_worker_connection *self, const Tw__Envelope *envelope);
+
+// Drops whatever has come. A connection that nobody reads would fill up, and the worker would take us for gone.
+void tw_worker_connection_discard_input(tw_worker_connection *self);
+
 // The count of the worker's messages, for a batch to acknowledge them with.
 uint64_t tw_worker_connection_acknowledge(tw_worker_connection *self);
 
@@ -66,7 +78,7 @@ bool tw_worker_connection_has_input(tw_worker_connection *self);
 // meanwhile.
 void tw_worker_connection_wait(tw_worker_connection *self, tw_alarm *alarm, tw_mutex *lock);
 
-// Passes the envelopes that have come to `handle`, except for heartbeats. It stops and fails when that does.
+// Passes the envelopes that have come to `handle`. It stops and fails when that does.
 typedef bool tw_envelope_handler(void *context, const Tw__Envelope *envelope, const uint8_t *payload,
                                  size_t payload_size, tw_error *error);
 TW_MUST_CHECK bool tw_worker_connection_receive(tw_worker_connection *self, tw_envelope_handler *handle, void *context,
@@ -80,10 +92,9 @@ typedef enum {
     TW_CONNECTION_TIMED_OUT, // The worker has given no sign of life for as long as we wait.
 } tw_connection_health;
 
-// Call this after receiving. `limit` is the longest silence that we accept, and `can_redial` says whether a new
-// connection could take this one's place. Unless the connection is alive, `trouble` says what is wrong.
-tw_connection_health tw_worker_connection_check(tw_worker_connection *self, int64_t limit, bool can_redial,
-                                                tw_error *trouble);
+// Call this after receiving. `can_redial` says whether a new connection could take this one's place.
+// Unless the connection is alive, `trouble` says what is wrong.
+tw_connection_health tw_worker_connection_check(tw_worker_connection *self, bool can_redial, tw_error *trouble);
 
 // For how long the worker has given no sign of life. Time in which this process did not run does not count.
 int64_t tw_worker_connection_silence(const tw_worker_connection *self);

@@ -97,6 +97,9 @@ static void log_summary(const load *state) {
 }
 
 void tw_progress_expect(uint32_t worker, const char *address, uint64_t bytes) {
+    if (!worker) {
+        return;
+    }
     pthread_mutex_lock(&lock);
     load *state = &loads[worker];
     const int64_t now = tw_now();
@@ -113,6 +116,9 @@ void tw_progress_expect(uint32_t worker, const char *address, uint64_t bytes) {
 }
 
 void tw_progress_advance(uint32_t worker, uint64_t bytes, bool from_disk) {
+    if (!worker) {
+        return;
+    }
     pthread_mutex_lock(&lock);
     load *state = &loads[worker];
     state->done += bytes;
@@ -128,6 +134,9 @@ void tw_progress_advance(uint32_t worker, uint64_t bytes, bool from_disk) {
 }
 
 void tw_progress_close(uint32_t worker) {
+    if (!worker) {
+        return;
+    }
     pthread_mutex_lock(&lock);
     erase();
     if (loads[worker].done) {

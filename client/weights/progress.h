@@ -1,5 +1,6 @@
 // Shows how far each worker is with its weights: a line per worker on a terminal, and a summary in the log.
-// A process has one terminal, so it has one display. `worker` is the worker's number, from 1.
+// A process has one terminal, so it has one display. `worker` is the worker's number, from 1. The uploads of worker 0
+// are not shown.
 #pragma once
 
 #include "core/base.h"

@@ -134,7 +134,7 @@ def test_a_spare_that_is_lost_in_its_turn_is_named(cluster, model):
     worker, spare = cluster.workers(2)
     env = {"TENSORWIRE_TIMEOUT": 3, "TENSORWIRE_SPARES": spare.address}
     server = llama.Server(cluster, model("DENSE"), [worker], env=env)
-    worker.stop()
+    worker.stop(signal.SIGKILL)
     server.process.wait_for_log("restored after")
     spare.stop()
     server.process.wait_for_log(f"worker {worker.address}: on the spare {spare.address}: the worker is shutting down")
@@ -148,14 +148,19 @@ def test_a_spare_takes_over_from_a_frozen_executor(cluster, model):
     assert f"on the spare {spare.address}" in assert_undisturbed(cluster, model("DENSE"), client)
 
 
-def test_a_worker_that_stays_away_is_a_sticky_failure(cluster, model):
+def test_a_loss_that_cannot_be_rebuilt_is_a_sticky_failure(cluster, model):
     workers = cluster.workers(2)
-    server = llama.Server(cluster, model("DENSE"), workers, "--cache-ram", 0, env={"TENSORWIRE_TIMEOUT": 1})
+    env = {"TENSORWIRE_JOURNAL": "64K", **NO_CHECKPOINTS}
+    server = llama.Server(cluster, model("DENSE"), workers, "--cache-ram", 0, env=env)
+    server.complete("x" * 300, 1)
+    server.process.wait_for_log("the journal has passed")
     workers[0].stop(signal.SIGKILL)
-    server.process.wait_for_log(rf"error: worker {workers[0].address}: not back after 1 s \(TENSORWIRE_TIMEOUT\)")
     cluster.worker("--port", workers[0].port)
+    server.process.wait_for_log(f"error: worker {workers[0].address}: .* cannot be rebuilt")
     with pytest.raises(urllib.error.HTTPError, match="500"):
         server.complete("Hello", 4)
+    probe = cluster.tensorwire("health", server.process.pid)
+    assert probe.wait() == 69 and "failed" in probe.output
     wait_for(lambda: not workers[1].executors, "the other worker's memory to be freed")
 
 

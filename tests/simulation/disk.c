@@ -18,8 +18,8 @@ void tw_sim_disk_reset(void) {
     self.is_full = false;
 }
 
-void tw_sim_disk_fill(void) {
-    self.is_full = true;
+void tw_sim_disk_set_full(bool is_full) {
+    self.is_full = is_full;
 }
 
 static bool create(int *file, tw_error *error) {

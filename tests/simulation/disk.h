@@ -8,5 +8,5 @@ extern const tw_disk tw_sim_disk;
 // Empties the disk, and gives it room again. All its files must have been closed.
 void tw_sim_disk_reset(void);
 
-// From now on, every write fails.
-void tw_sim_disk_fill(void);
+// While it is full, every write fails.
+void tw_sim_disk_set_full(bool is_full);

@@ -43,13 +43,13 @@ static uint32_t any_host_but(uint32_t other) {
     return host + (host >= other);
 }
 
-// Most outages are short. A long one lasts until a spare would be tried, and a fatal one outlasts the timeout.
+// Most outages are short. A long one lasts until a spare would be tried, and a very long one outlasts the timeout.
 static void last_a_while(void) {
     const int64_t timeout = self.site.timeout;
     int64_t duration = tw_sim_duration(TW_MILLISECOND, timeout / 10);
-    if (self.site.may_be_fatal && tw_sim_random(16) == 0) {
-        self.had_fatal_fault = true;
-        duration = tw_sim_duration(timeout / 2, 2 * timeout);
+    if ((self.site.has_server || self.site.may_be_fatal) && tw_sim_random(16) == 0) {
+        self.had_fatal_fault |= !self.site.has_server;
+        duration = tw_sim_duration(timeout / 2, 6 * timeout);
     } else if (!self.has_long_outage && tw_sim_random(12) == 0) {
         self.has_long_outage = true;
         duration = tw_sim_duration(timeout / 4, timeout / 2);
@@ -104,6 +104,20 @@ static void restart(uint32_t host) {
     self.workers[host] = tw_sim_worker_start(&self.site.workers[host]);
 }
 
+// A worker that is empty in time is switched off half of the time, as people would do.
+static void drain(uint32_t host) {
+    tw_sim_worker *worker = self.workers[host];
+    tw_log(TW_LOG_INFO, "FAULT: host%u is drained", host);
+    tw_sim_worker_drain(worker, false);
+    const bool is_empty = tw_sim_block(tw_sim_worker_is_empty, worker, tw_sim_now() + 3 * TW_SECOND);
+    if (is_empty && self.workers[host] == worker && tw_sim_random(2)) {
+        restart(host);
+    } else {
+        last_a_while();
+        tw_sim_worker_drain(worker, true);
+    }
+}
+
 static void end_executor(uint32_t host) {
     const bool crashes = !self.has_crashed_executor && tw_sim_random(3) == 0;
     self.has_crashed_executor |= crashes;
@@ -121,17 +135,18 @@ static void suspend_executor(uint32_t host) {
 
 static void fill_disk(void) {
     tw_log(TW_LOG_INFO, "FAULT: the client's disk is full");
-    self.had_fatal_fault = true;
-    tw_sim_disk_fill();
+    tw_sim_disk_set_full(true);
+    tw_sim_runtime.sleep(tw_sim_duration(TW_MILLISECOND, 10 * TW_SECOND));
+    tw_sim_disk_set_full(false);
 }
 
 // ---- Bursts
 
 static void *inject(void *argument) {
-    static void (*const FAULTS[])(uint32_t host) = {reset_link, reset_link, delay_link,   partition,       partition,
-                                                    restart,    restart,    end_executor, suspend_executor};
+    static void (*const FAULTS[])(uint32_t host) = {reset_link, reset_link, delay_link,   partition,        partition,
+                                                    restart,    restart,    end_executor, suspend_executor, drain};
     const uint32_t host = any_host_but(CLIENT);
-    if (self.site.may_be_fatal && tw_sim_random(24) == 0) {
+    if (tw_sim_random(32) == 0) {
         fill_disk();
     } else if (self.workers[host]) {
         FAULTS[tw_sim_random(TW_COUNT(FAULTS))](host);

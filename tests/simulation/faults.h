@@ -7,6 +7,7 @@ typedef struct {
     uint32_t worker_count; // They are the hosts from 1 on.
     bool has_spare;        // It is the host after those.
     int64_t timeout;       // the client's
+    bool has_server;       // The client is one, and so survives any absence.
     bool may_be_fatal;     // Faults may come that the client cannot survive.
     tw_sim_worker_setup workers[TW_SIM_HOSTS];
 } tw_sim_site;

@@ -8,3 +8,6 @@ void tw_sim_log_set_printing(bool printing);
 
 // Prints how often each kind of recovery has happened. Returns false if one never has, or has too often for `faults`.
 bool tw_sim_log_report(size_t faults);
+
+// Whether the client has warned that it cannot rebuild for the time being, since this was last called.
+bool tw_sim_log_take_unprotected(void);

@@ -16,6 +16,7 @@
 #include "tests/core/checks.h"
 #include "tests/core/scratch.h"
 #include "tests/simulation/disk.h"
+#include "tests/simulation/engine.h"
 #include "tests/simulation/faults.h"
 #include "tests/simulation/log.h"
 #include "tests/simulation/workload.h"
@@ -48,6 +49,7 @@ static struct run {
     size_t faults;
     bool has_failed;
     bool is_disturbing;
+    tw_health health;
 } run;
 
 // ---- The scenario
@@ -60,17 +62,25 @@ static void choose_scenario(uint64_t seed) {
     site->worker_count = 2 + (uint32_t)(tw_random(&random) % 3);
     site->has_spare = tw_random(&random) % 3 == 0;
     site->timeout = tw_random(&random) % 2 ? 30 * TW_SECOND : 60 * TW_SECOND;
+    site->has_server = tw_random(&random) % 2;
     site->may_be_fatal = tw_random(&random) % 4 == 0;
     for (uint32_t host = 1; host < TW_SIM_HOSTS; host++) {
         char name[32];
         tw_format(name, sizeof name, "caches/%u", host);
         scenario.caches[host] = tw_scratch(name);
         const uint32_t devices = host > site->worker_count || tw_random(&random) % 3 == 0 ? 2 : 1;
-        site->workers[host] = (tw_sim_worker_setup){
-            host, devices, (tw_sim_cache)(tw_random(&random) % TW_SIM_CACHE_KINDS), scenario.caches[host].text};
+        tw_sim_worker_setup *worker = &site->workers[host];
+        *worker = (tw_sim_worker_setup){host, devices, .cache_folder = scenario.caches[host].text};
+        worker->cache = (tw_sim_cache)(tw_random(&random) % TW_SIM_CACHE_KINDS);
+        worker->memory = host > site->worker_count && tw_random(&random) % 4 == 0 ? TW_KIB : TW_SIM_MEMORY;
+        worker->has_snapshot_room = tw_random(&random) % 4 != 0;
     }
     scenario.spare = tw_sim_address(site->worker_count + 1);
+    static const int64_t FAILOVERS[] = {0, TW_SECOND, 10 * TW_SECOND, 10 * TW_SECOND, TW_NEVER};
+    const int64_t failover = FAILOVERS[tw_random(&random) % TW_COUNT(FAILOVERS)];
     scenario.settings = (tw_settings){
+        .failover = failover,
+        .has_set_failover = failover != 10 * TW_SECOND,
         .timeout = site->timeout,
         .insecure = true,
         .recovery = true,
@@ -81,7 +91,7 @@ static void choose_scenario(uint64_t seed) {
 }
 
 static bool may_fail(void) {
-    return run.has_faults && (tw_sim_had_fatal_fault() || scenario.settings.journal_limit < TW_GIB);
+    return run.has_faults && (tw_sim_had_fatal_fault() || tw_sim_log_take_unprotected());
 }
 
 // ---- The program
@@ -101,6 +111,24 @@ static bool list_no_model(const char *path, tw_model_visitor *visit, void *conte
     return false;
 }
 
+static bool is_server(void) {
+    return scenario.site.has_server;
+}
+
+static void watch_no_signals(bool is_watching) {
+    (void)is_watching;
+}
+
+static int see_no_signal(void) {
+    return 0;
+}
+
+static void note_health(const tw_health *health) {
+    run.health = *health;
+}
+
+static const tw_application APPLICATION = {is_server, watch_no_signals, see_no_signal, note_health};
+
 static bool work(tw_workload *workload, tw_error *error) {
     run.is_loaded = true;
     bool going = tw_workload_load(workload, error);
@@ -114,7 +142,7 @@ static bool work(tw_workload *workload, tw_error *error) {
 
 static void *run_program(void *argument) {
     const tw_cluster_setup setup = {
-        &scenario.settings, {&tw_sim_runtime, &tw_sim_transport, &tw_sim_disk}, "", true, list_no_model};
+        &scenario.settings, {&tw_sim_runtime, &tw_sim_transport, &tw_sim_disk}, "", true, list_no_model, &APPLICATION};
     tw_cluster *cluster;
     tw_error error;
     TW_INSIST(tw_cluster_new(&cluster, &setup, &error));
@@ -124,8 +152,14 @@ static void *run_program(void *argument) {
     }
     tw_workload *workload = tw_workload_new(&(tw_workload_setup){scenario.seed, cluster, model, check_read});
     run.has_failed = !work(workload, &error);
-    if (run.has_failed && (!may_fail() || !strstr(error.message, "worker host"))) {
+    // A session that has never had a buffer may fail over to a spare that is too small for its first.
+    const bool is_refused = run.has_failed && run.has_faults && run.steps == 0 && strstr(error.message, "of 1.0 KiB");
+    if (run.has_failed && !is_refused && (!may_fail() || !strstr(error.message, "worker host"))) {
         tw_sim_fail("the client has failed: %s", error.message);
+    }
+    tw_sim_runtime.sleep(run.has_failed ? TW_MILLISECOND : 0); // The program hears of a failure first.
+    if (!is_refused && run.has_failed != (run.health.state == TW_STATE(FAILED))) {
+        tw_sim_fail("the client's health is in state %d: %s", (int)run.health.state, run.health.detail);
     }
     tw_cluster_close(cluster);
     tw_workload_free(workload);
@@ -188,6 +222,7 @@ static uint64_t simulate(bool has_faults) {
     tw_sim_network_stop();
     tw_sim_workers_free();
     tw_sim_disk_reset();
+    tw_sim_log_take_unprotected();
     nftw(tw_scratch("caches").text, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
     return trace;
 }

@@ -25,6 +25,7 @@ struct tw_sim_worker {
     tw_sessions *sessions; // NULL once it has exited
     tw_sessions_wait wait;
     int stop_signals;
+    bool has_drain_request, undoes_drain;
     bool has_child_changed;
 };
 
@@ -166,7 +167,7 @@ int wake_front(int fd, eventfd_t value) {
 
 static bool has_work(const void *argument) {
     const tw_sim_worker *self = argument;
-    bool any = self->stop_signals || self->has_child_changed;
+    bool any = self->stop_signals || self->has_drain_request || self->has_child_changed;
     for (uint32_t i = 0; i < self->wait.count; i++) {
         any |= is_readable[self->wait.wake_fds[i]];
     }
@@ -185,6 +186,10 @@ static void *run_front(void *argument) {
         const bool has_child_changed = self->has_child_changed;
         self->has_child_changed = false;
         tw_sessions_receive(self->sessions);
+        if (self->has_drain_request) {
+            self->has_drain_request = false;
+            tw_sessions_drain(self->sessions, self->undoes_drain);
+        }
         for (; self->stop_signals; self->stop_signals--) {
             tw_sessions_stop(self->sessions);
         }
@@ -206,7 +211,7 @@ tw_sim_worker *tw_sim_worker_start(const tw_sim_worker_setup *setup) {
         self->offers.devices[self->offers.count] = (tw_offer){
             .engine = &tw_sim_engine,
             .info = {"Sim", .exact_sizes = true, .alignment = 32, .max_buffer = TW_SIM_MEMORY},
-            .cap = TW_SIM_MEMORY,
+            .cap = setup->memory,
         };
     }
     self->context = (tw_front_context){
@@ -216,11 +221,24 @@ tw_sim_worker *tw_sim_worker_start(const tw_sim_worker_setup *setup) {
         .survey.device_count = setup->device_count,
         .usage_table = &self->usage_table,
     };
+    for (size_t device = 0; device < setup->device_count; device++) {
+        self->context.inventory.devices[device].total_bytes = setup->has_snapshot_room ? setup->memory : 0;
+    }
     tw_error error;
     const tw_sessions_setup sessions = {.context = &self->context, .has_cache = setup->cache != TW_SIM_NO_CACHE};
     TW_INSIST(tw_sessions_new(&self->sessions, &sessions, &error));
     tw_sim_spawn(&self->host, "front", run_front, self);
     return self;
+}
+
+void tw_sim_worker_drain(tw_sim_worker *self, bool undo) {
+    self->has_drain_request = true;
+    self->undoes_drain = undo;
+}
+
+bool tw_sim_worker_is_empty(const void *worker) {
+    const tw_sim_worker *self = worker;
+    return !self->has_drain_request && !self->wait.count;
 }
 
 static bool has_exited(const void *worker) {

@@ -12,6 +12,7 @@
 #define WIDTH 48 // Rows of this many elements straddle the blocks of a checkpoint.
 #define ROW_BYTES (WIDTH * sizeof(float))
 #define ROWS 24
+#define MASK_BYTES (1400 * ROW_BYTES) // This makes a token count as a micro-batch of a prompt.
 #define LARGE_BYTES (9 * TW_CHUNK_BYTES / 4)
 
 enum {
@@ -54,7 +55,8 @@ typedef struct {
 struct tw_workload {
     tw_workload_setup setup;
     uint64_t random;
-    bool is_large; // Some transfers take several chunks.
+    bool is_large;    // Some transfers take several chunks.
+    int sleepy_steps; // how many more it will sleep for
     device_record devices[MAX_DEVICES];
     size_t device_count;
     tw_list pending;
@@ -160,15 +162,18 @@ static void clear(tw_workload *self, const device_record *on, uint32_t buffer) {
     tw_cluster_command(on->device, &TW_COMMAND(CLEAR, clear, &command));
 }
 
-static bool replace_buffer(tw_workload *self, device_record *on, uint32_t buffer, tw_error *error) {
+static void release(device_record *on, uint32_t buffer) {
     if (on->sizes[buffer]) {
-        Tw__Release release = TW__RELEASE__INIT;
-        release.buffer = buffer;
-        tw_cluster_command(on->device, &TW_COMMAND(RELEASE, release, &release));
+        Tw__Release command = TW__RELEASE__INIT;
+        command.buffer = buffer;
+        tw_cluster_command(on->device, &TW_COMMAND(RELEASE, release, &command));
     }
-    on->program = 0;
-    on->sizes[buffer] =
-        (ROWS + 1) * ROW_BYTES + (self->is_large && buffer != SCRATCH ? LARGE_BYTES : below(self, 4096));
+    on->sizes[buffer] = on->program = 0;
+}
+
+static bool replace_buffer(tw_workload *self, device_record *on, uint32_t buffer, tw_error *error) {
+    release(on, buffer);
+    on->sizes[buffer] = (ROWS + 1) * ROW_BYTES + (self->is_large ? LARGE_BYTES : below(self, 4096));
     Tw__Allocate allocate = TW__ALLOCATE__INIT;
     allocate.buffer = buffer;
     allocate.size = on->sizes[buffer];
@@ -176,7 +181,9 @@ static bool replace_buffer(tw_workload *self, device_record *on, uint32_t buffer
     if (!tw_cluster_ask(on->device, &TW_COMMAND(ALLOCATE, allocate, &allocate), &answer, error)) {
         return false;
     }
-    TW_INSIST(!answer.refusal[0]);
+    if (answer.refusal[0]) {
+        return tw_fail(error, TW_EXHAUSTED, "worker %s: %s", tw_cluster_address(on->device), answer.refusal);
+    }
     if (buffer == WEIGHTS) {
         const tw_region all = part_of(on, WEIGHTS, 0, on->sizes[WEIGHTS]);
         tw_cluster_write(on->device, &all, any_model_bytes(self, all.size), 1, 0);
@@ -246,8 +253,10 @@ static void define_program(tw_workload *self, device_record *on) {
 bool tw_workload_load(tw_workload *self, tw_error *error) {
     bool going = true;
     for (device_record *on = self->devices; going && on < self->devices + self->device_count; on++) {
-        going = tw_cluster_await_start(on->device, error) && replace_buffer(self, on, WEIGHTS, error) &&
-                replace_buffer(self, on, STATE, error) && replace_buffer(self, on, SCRATCH, error);
+        going = tw_cluster_await_start(on->device, error);
+        for (uint32_t buffer = WEIGHTS; going && buffer <= SCRATCH; buffer++) {
+            going = on->sizes[buffer] || replace_buffer(self, on, buffer, error);
+        }
     }
     return going;
 }
@@ -263,6 +272,7 @@ static void maybe_pause(tw_workload *self) {
 
 static void pass_token(tw_workload *self) {
     const device_record *before = NULL;
+    const bool is_prompt = self->is_large && below(self, 4) == 0;
     const size_t first = below(self, 4) ? 0 : below(self, self->device_count);
     for (size_t i = 0; i < self->device_count; i++) {
         device_record *on = &self->devices[(first + i) % self->device_count];
@@ -277,6 +287,13 @@ static void pass_token(tw_workload *self) {
             tw_cluster_copy(before->device, &activation, on->device, &input);
         } else {
             write_from_memory(self, on, &input);
+        }
+        if (is_prompt) {
+            tw_region mask = {.tensor = input.tensor, .size = MASK_BYTES};
+            mask.tensor.offset = (ROWS + 1) * ROW_BYTES;
+            mask.tensor.ne[1] = MASK_BYTES / ROW_BYTES;
+            mask.tensor.nb[2] = mask.tensor.nb[3] = MASK_BYTES;
+            write_from_memory(self, on, &mask);
         }
         tw_cluster_write(on->device, &position, &(uint32_t){(uint32_t)below(self, ROWS)}, 1, 0);
         maybe_pause(self);
@@ -331,8 +348,25 @@ static bool touch_memory(tw_workload *self, tw_error *error) {
     return true;
 }
 
+// The devices from some point on free everything.
+static void fall_asleep(tw_workload *self) {
+    for (device_record *on = below(self, 2) ? self->devices : any_device(self); on < self->devices + self->device_count;
+         on++) {
+        for (uint32_t buffer = WEIGHTS; buffer <= SCRATCH; buffer++) {
+            release(on, buffer);
+        }
+    }
+    self->sleepy_steps = 2 + (int)below(self, 10);
+}
+
 bool tw_workload_step(tw_workload *self, tw_error *error) {
-    if (below(self, 2)) {
+    if (self->sleepy_steps) {
+        tw_sim_runtime.sleep(500 * TW_MILLISECOND);
+        return --self->sleepy_steps || tw_workload_load(self, error);
+    }
+    if (below(self, 100) == 0) {
+        fall_asleep(self);
+    } else if (below(self, 2)) {
         pass_token(self);
     } else if (!touch_memory(self, error)) {
         return false;
@@ -344,6 +378,9 @@ bool tw_workload_step(tw_workload *self, tw_error *error) {
 }
 
 bool tw_workload_finish(tw_workload *self, tw_error *error) {
+    if (!tw_workload_load(self, error)) {
+        return false;
+    }
     for (device_record *on = self->devices; on < self->devices + self->device_count; on++) {
         for (uint32_t buffer = WEIGHTS; buffer <= STATE; buffer++) {
             const tw_region all = part_of(on, buffer, 0, on->sizes[buffer]);
@@ -354,11 +391,11 @@ bool tw_workload_finish(tw_workload *self, tw_error *error) {
 }
 
 bool tw_workload_synchronize(tw_workload *self, tw_error *error) {
-    const Tw__Command question = TW_COMMAND(MEMORY, memory, &(Tw__Nothing)TW__NOTHING__INIT);
     tw_answer answer;
     bool going = true;
     for (size_t i = 0; going && i < self->device_count; i++) {
-        going = tw_cluster_ask(self->devices[i].device, &question, &answer, error);
+        tw_cluster_device *device = self->devices[i].device;
+        going = tw_cluster_ask_memory(device, &answer) || tw_session_check(tw_cluster_session(device), error);
     }
     return going;
 }

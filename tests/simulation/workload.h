@@ -1,5 +1,6 @@
 // A program for the simulation. It does to a cluster what llama.cpp does, in a random order: it loads weights, defines
-// and patches graphs, passes tokens through all devices, saves and restores state, and replaces its buffers.
+// and patches graphs, passes tokens through all devices, saves and restores state, replaces its buffers, and
+// sleeps with some workers holding nothing.
 //
 // What it does depends only on its seed, and never on timing. So every run with one seed must read the same bytes.
 #pragma once
@@ -22,12 +23,12 @@ tw_workload *tw_workload_new(const tw_workload_setup *setup);
 // Call this after the cluster has been closed, and before it is freed.
 void tw_workload_free(tw_workload *self);
 
-// These return false if the cluster has failed. Loading comes first.
+// These return false if the cluster has failed, or has refused a buffer. Loading comes first.
 TW_MUST_CHECK bool tw_workload_load(tw_workload *self, tw_error *error);
 TW_MUST_CHECK bool tw_workload_step(tw_workload *self, tw_error *error);
 
 // Reads all that the devices hold.
 TW_MUST_CHECK bool tw_workload_finish(tw_workload *self, tw_error *error);
 
-// Waits for a round trip to every device. This reads nothing, and so may be called at any time.
+// Waits for a round trip to every device that is not dormant. This reads nothing, and so may be called at any time.
 TW_MUST_CHECK bool tw_workload_synchronize(tw_workload *self, tw_error *error);
