@@ -34,7 +34,7 @@ RESPELLED = {"--no-mmap": ("--load-mode", "none"), "--mlock": ("--load-mode", "m
 both_releases = pytest.mark.parametrize("release", RELEASES.values(), ids=RELEASES)
 
 
-def start(cluster, program, model, places, *options, env=None, llama=None, build=INSTALLED):
+def start(cluster, program, model, places, *options, env=None, llama=None, build=INSTALLED, launcher=()):
     """With no places, a plain local run that Tensorwire has no part in."""
     llama = llama or cluster.llama
     command = [llama / "bin" / program, "-m", model, "-t", 1]
@@ -43,7 +43,7 @@ def start(cluster, program, model, places, *options, env=None, llama=None, build
     env = {**WHOLE_OUTPUT, **(env or {})}
     if not places:
         return cluster.start(*command, *options, env=env)
-    return cluster.client(*command, "--rpc", rpc(places), *options, env=env, build=build)
+    return cluster.client(*launcher, *command, "--rpc", rpc(places), *options, env=env, build=build)
 
 
 @dataclass
