@@ -27,6 +27,7 @@ BENCHMARKS = {
         loading.memory,
         recovery.recovery_cost,
         recovery.recovery_time,
+        recovery.drain_pause,
         recovery.recovery_memory,
         planning.plan,
         planning.solver,
