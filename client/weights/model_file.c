@@ -1,5 +1,6 @@
 #include "client/weights/model_file.h"
 
+#include <assert.h>
 #include <fcntl.h>
 #include <pthread.h>
 #include <stdio.h>
@@ -160,6 +161,17 @@ void tw_model_file_release(tw_model_file *file) {
         }
         pthread_mutex_unlock(&lock);
     }
+}
+
+void tw_model_file_forget_all(void) {
+    pthread_mutex_lock(&lock);
+    for (tw_model_file *file; (file = (tw_model_file *)tw_list_pop(&files));) {
+        assert(file->users == 0);
+        tw_digest_memo_close(&file->memo);
+        tw_map_free(&file->checksums);
+        free(file);
+    }
+    pthread_mutex_unlock(&lock);
 }
 
 uint64_t tw_model_file_size(const tw_model_file *file) {

@@ -29,6 +29,9 @@ TW_MUST_CHECK tw_model_file *tw_model_file_open(const char *path);
 void tw_model_file_hold(tw_model_file *file);
 void tw_model_file_release(tw_model_file *file);
 
+// A file's digests stay in memory after its last release, for the next load. This drops them. No file may be in use.
+void tw_model_file_forget_all(void);
+
 uint64_t tw_model_file_size(const tw_model_file *file);
 
 // Fails if the file has changed since it was first seen. If only its times have, a chunk is good when it equals what

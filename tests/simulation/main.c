@@ -9,6 +9,8 @@
 #include <inttypes.h>
 #include <sys/mman.h>
 
+#include "client/weights/digest_memo.h"
+#include "client/weights/model_file.h"
 #include "core/map.h"
 #include "core/memory.h"
 #include "core/random.h"
@@ -222,6 +224,7 @@ static uint64_t simulate(bool has_faults) {
     tw_sim_network_stop();
     tw_sim_workers_free();
     tw_sim_disk_reset();
+    tw_model_file_forget_all(); // Digests that one run remembers would change how the next one packs its batches.
     tw_sim_log_take_unprotected();
     nftw(tw_scratch("caches").text, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
     return trace;
@@ -236,10 +239,16 @@ static void map_model(void) {
     }
     tw_scratch_write("model", values, TW_SIM_MODEL_BYTES);
     free(values);
-    model = mmap(NULL, TW_SIM_MODEL_BYTES, PROT_READ, MAP_SHARED, open(tw_scratch("model").text, O_RDONLY), 0);
-    TW_INSIST(model != MAP_FAILED);
-    // Digests that one run remembers would change how the next one packs its batches.
-    setenv("XDG_CACHE_HOME", "/dev/null", 1);
+    const int file = open(tw_scratch("model").text, O_RDONLY);
+    struct stat status;
+    model = mmap(NULL, TW_SIM_MODEL_BYTES, PROT_READ, MAP_SHARED, file, 0);
+    TW_INSIST(model != MAP_FAILED && fstat(file, &status) == 0);
+    // The client keeps no digests of a file that is new by the real clock, so the first runs would depend on that
+    // clock.
+    while (!tw_file_has_settled(&status)) {
+        tw_sleep(10 * TW_MILLISECOND);
+    }
+    setenv("XDG_CACHE_HOME", "/dev/null", 1); // No digests are kept on disk either.
 }
 
 static int replay(uint64_t seed) {
