@@ -98,6 +98,20 @@ static bool on_delivery(void *context, tw_session *session, const Tw__Envelope *
 static const tw_session_callbacks CALLBACKS = {on_disconnect, on_resume,      on_loss,    on_bulletin,
                                                on_failure,    on_route_state, on_delivery};
 
+// ---- What the pacer calls
+
+static uint32_t count_devices(void *context) {
+    return tw_device_table_count(((tw_cluster *)context)->devices);
+}
+
+static void submit_for_pacer(void *context, uint32_t device, tw_request *request) {
+    tw_cluster_submit(tw_cluster_device_at(context, device), request);
+}
+
+static bool wait_for_pacer(void *context, uint32_t device, tw_fence fence) {
+    return tw_cluster_wait(tw_cluster_device_at(context, device), fence, &(tw_error){0});
+}
+
 // ---- Starting and ending
 
 static bool read_spares(tw_cluster *self, tw_error *error) {
@@ -116,7 +130,8 @@ bool tw_cluster_new(tw_cluster **cluster, const tw_cluster_setup *setup, tw_erro
     self->submit_lock = TW_MUTEX(setup->platform.runtime);
     self->devices = tw_device_table_new();
     self->routes = tw_route_table_new(self->devices, setup->platform.runtime, setup->settings->timeout);
-    self->pacer = tw_pacer_new(self, setup->platform.runtime);
+    self->pacer = tw_pacer_new((tw_paced_devices){count_devices, submit_for_pacer, wait_for_pacer, self},
+                               setup->platform.runtime);
     self->application = setup->application;
     self->health_lock = TW_MUTEX(setup->platform.runtime);
     self->health = setup->recovers ? (tw_health){TW_STATE(SERVING), ""}

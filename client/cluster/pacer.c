@@ -1,5 +1,6 @@
 #include "client/cluster/pacer.h"
 
+#include "client/devices/table.h"
 #include "core/memory.h"
 
 // Each device of a pipeline works on one micro-batch, and this many more hide the network.
@@ -13,7 +14,7 @@ typedef struct {
 } questions;
 
 struct tw_pacer {
-    tw_cluster *cluster;
+    tw_paced_devices devices;
     atomic_bool has_input[TW_MAX_REMOTE_DEVICES]; // since the device's last run
 
     tw_mutex lock; // for the rest; it is held while waiting, and comes before the submit lock
@@ -21,10 +22,10 @@ struct tw_pacer {
     questions *by_device[TW_MAX_REMOTE_DEVICES];
 };
 
-tw_pacer *tw_pacer_new(tw_cluster *cluster, const tw_runtime *runtime) {
+tw_pacer *tw_pacer_new(tw_paced_devices devices, const tw_runtime *runtime) {
     tw_pacer *self = tw_new(tw_pacer);
     if (self) {
-        self->cluster = cluster;
+        self->devices = devices;
         self->lock = TW_MUTEX(runtime);
     }
     return self;
@@ -41,8 +42,8 @@ void tw_pacer_free(tw_pacer *self) {
 static bool await_room(const tw_pacer *self, uint32_t device) {
     const questions *ring = self->by_device[device];
     return !ring || ring->asked < ring->depth ||
-           tw_cluster_wait(tw_cluster_device_at(self->cluster, device),
-                           (tw_fence){TW_FENCE_ANSWER, 0, &ring->answers[ring->asked % ring->depth]}, &(tw_error){0});
+           self->devices.wait(self->devices.context, device,
+                              (tw_fence){TW_FENCE_ANSWER, 0, &ring->answers[ring->asked % ring->depth]});
 }
 
 // A new micro-batch begins with an input for a device that has had its run in this one.
@@ -53,7 +54,8 @@ bool tw_pacer_before_input(tw_pacer *self, uint32_t device) {
     const bool begins = !self->micro_batch || (ring && ring->micro_batch == self->micro_batch);
     if (begins) {
         self->micro_batch++;
-        for (uint32_t other = 0; tw_cluster_device_at(self->cluster, other) && await_room(self, other); other++) {
+        const uint32_t count = self->devices.count(self->devices.context);
+        for (uint32_t other = 0; other < count && await_room(self, other); other++) {
         }
     }
     tw_unlock(&self->lock);
@@ -61,10 +63,7 @@ bool tw_pacer_before_input(tw_pacer *self, uint32_t device) {
 }
 
 static questions *new_ring(const tw_pacer *self) {
-    size_t depth = SPARE_MICRO_BATCHES;
-    while (tw_cluster_device_at(self->cluster, depth - SPARE_MICRO_BATCHES)) {
-        depth++;
-    }
+    const size_t depth = self->devices.count(self->devices.context) + SPARE_MICRO_BATCHES;
     questions *ring = tw_alloc_zeroed(1, sizeof *ring + depth * sizeof *ring->answers);
     if (ring) {
         ring->depth = depth;
@@ -81,11 +80,11 @@ void tw_pacer_after_run(tw_pacer *self, uint32_t device) {
     self->has_input[device] = false;
     questions *ring = self->by_device[device] = self->by_device[device] ? self->by_device[device] : new_ring(self);
     if (!ring) {
-        tw_session_fail_for_memory(tw_cluster_session(tw_cluster_device_at(self->cluster, device)));
+        self->devices.submit(self->devices.context, device, NULL);
     } else if (await_room(self, device)) {
         ring->micro_batch = self->micro_batch;
-        tw_cluster_submit(tw_cluster_device_at(self->cluster, device),
-                          tw_request_new_question(&any_question, &ring->answers[ring->asked++ % ring->depth]));
+        self->devices.submit(self->devices.context, device,
+                             tw_request_new_question(&any_question, &ring->answers[ring->asked++ % ring->depth]));
     }
     tw_unlock(&self->lock);
 }

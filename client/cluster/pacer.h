@@ -10,12 +10,20 @@
 // Any thread may call these functions, without the submit lock.
 #pragma once
 
-#include "client/cluster/cluster.h"
+#include "client/session/queue.h"
 
 typedef struct tw_pacer tw_pacer;
 
+// How the pacer reaches the devices, which are numbered from 0.
+typedef struct {
+    uint32_t (*count)(void *context);
+    void (*submit)(void *context, uint32_t device, tw_request *request); // NULL means that memory has run out
+    bool (*wait)(void *context, uint32_t device, tw_fence fence);        // false if the device's session has failed
+    void *context;
+} tw_paced_devices;
+
 // NULL when memory runs out. Free it once the sessions have been closed. Freeing accepts NULL.
-TW_MUST_CHECK tw_pacer *tw_pacer_new(tw_cluster *cluster, const tw_runtime *runtime);
+TW_MUST_CHECK tw_pacer *tw_pacer_new(tw_paced_devices devices, const tw_runtime *runtime);
 void tw_pacer_free(tw_pacer *self);
 
 // Call the first before a device is given an input of a prompt, and the second after it has been given any run. The
