@@ -1,4 +1,4 @@
-"""A server outlives its machines: long absences, workers that hold nothing, failover, and stopping while one is away."""
+"""A server outlives its machines: long absences, idle workers, failover, and stopping while a worker is away."""
 
 import json
 import os
