@@ -5,7 +5,7 @@
 
 typedef struct {
     Tw__ClientState__State state;
-    char detail[512]; // which worker it waits for or rebuilds, or why it is unprotected or has failed
+    char detail[512]; // for people: which workers it waits for, why it is unprotected, where work has moved
 } tw_health;
 
 #define TW_STATE(name) TW__CLIENT_STATE__STATE__##name

@@ -211,7 +211,7 @@ static bool open_on_spare(tw_cluster *self, const tw_session_setup *setup, tw_se
         const tw_address *spare = &self->spares.addresses[i];
         tw_error error;
         if (!tw_session_open(session, setup, spare, &error)) {
-            tw_log(TW_LOG_INFO, "on the spare %s: %s", spare->text, error.message);
+            tw_log(TW_LOG_WARN, "the spare %s cannot stand in for %s", spare->text, error.message);
         } else if (find_same_worker(self, *session)) {
             tw_session_free(*session);
         } else {

@@ -3,7 +3,9 @@
 
 #include <dirent.h>
 #include <jansson.h>
+#include <limits.h>
 #include <stdio.h>
+#include <string.h>
 #include <sysexits.h>
 
 #include "client/health_file.h"
@@ -29,9 +31,9 @@ static void look_at(findings *self, pid_t process) {
     } else if (health.state != TW_STATE(SERVING) && health.state != TW_STATE(UNPROTECTED)) {
         self->recovering++;
     }
-    char path[64], name[32], program[4 * sizeof name];
-    tw_format(path, sizeof path, "/proc/%d/comm", process);
-    tw_escape(program, sizeof program, tw_read_text(path, name, sizeof name) > 0 ? tw_trim(name) : "?");
+    char path[64], command[PATH_MAX], program[NAME_MAX];
+    tw_format(path, sizeof path, "/proc/%d/cmdline", process);
+    tw_escape(program, sizeof program, tw_read_text(path, command, sizeof command) > 0 ? basename(command) : "?");
     if (!self->json) {
         printf("%d %s %s%s%s\n", process, program, tw_health_word(&health), *health.detail ? ": " : "", health.detail);
     } else if (json_array_append_new(self->list, json_pack("{si ss ss ss}", "pid", process, "program", program, "state",

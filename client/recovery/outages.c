@@ -1,8 +1,12 @@
 #include "client/recovery/outages.h"
 
+#include <string.h>
+
 #include "core/log.h"
 #include "core/memory.h"
 #include "core/text.h"
+
+#define AND_NOW "; and now: "
 
 struct tw_outages {
     const tw_worker_list *spares;
@@ -80,8 +84,26 @@ void tw_outages_note_loss(tw_outages *self, tw_session *session, const tw_loss *
            tw_session_address(session)->text, outage.cause.message);
 }
 
+static void forget_failed_dial(tw_error *cause) {
+    char *added = strstr(cause->message, AND_NOW);
+    if (added) {
+        *added = '\0';
+    }
+}
+
+void tw_outages_note_failed_dial(tw_outages *self, const tw_session *session, const tw_error *trouble) {
+    tw_error *cause = &lock_outage(self, session)->cause;
+    if (!strstr(cause->message, trouble->message)) {
+        forget_failed_dial(cause);
+        tw_append(cause->message, sizeof cause->message, AND_NOW "%s", trouble->message);
+    }
+    tw_unlock(&self->lock);
+}
+
 void tw_outages_note_answer(tw_outages *self, const tw_session *session) {
-    lock_outage(self, session)->is_answering = true;
+    tw_outage *outage = lock_outage(self, session);
+    outage->is_answering = true;
+    forget_failed_dial(&outage->cause);
     tw_unlock(&self->lock);
 }
 

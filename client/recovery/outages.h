@@ -24,6 +24,9 @@ tw_outage tw_outages_get(tw_outages *self, const tw_session *session);
 void tw_outages_note_disconnect(tw_outages *self, tw_session *session, const tw_error *cause, int64_t silence);
 void tw_outages_note_loss(tw_outages *self, tw_session *session, const tw_loss *loss);
 
+// The cause then also says why the worker cannot be reached now.
+void tw_outages_note_failed_dial(tw_outages *self, const tw_session *session, const tw_error *trouble);
+
 void tw_outages_note_answer(tw_outages *self, const tw_session *session);
 void tw_outages_note_return(tw_outages *self, const tw_session *session);
 

@@ -275,6 +275,9 @@ static bool check_timeout(tw_rebuild *self, tw_session *session) {
               self->setup.settings->spares ? ", and no spare took over" : "");
     tw_format(after, sizeof after, "%s%s", *problem ? "; no other worker can take over: " : "", problem);
     if (record->is_barred || !self->setup.application->is_server()) {
+        if (self->setup.settings->failover >= self->setup.settings->timeout) {
+            tw_append(after, sizeof after, "; TENSORWIRE_FAILOVER lets no other worker take over in that time");
+        }
         return give_up(self, session, lateness, after);
     }
     tw_log(TW_LOG_WARN, "worker %s: %sthis program is a server, so its requests wait for as long as it takes",
@@ -300,6 +303,15 @@ static bool take_over(tw_rebuild *self, tw_session *session) {
     return manifest != NULL;
 }
 
+// Workers that go away together must count as away together, or each would begin its wait for failover only when the
+// one before had been replaced.
+static void keep_in_touch(tw_rebuild *self, tw_session *session) {
+    tw_loss loss = {.kind = TW_LOST_CONTACT};
+    if (!tw_session_keep_in_touch(session, &loss.cause) && !tw_outages_get(self->setup.outages, session).away_since) {
+        note_loss(self, session, &loss);
+    }
+}
+
 // Keeps watch for that long, or until some session has been handed another worker. Returns false if the rebuild is
 // over.
 static bool pause_for(tw_rebuild *self, int64_t duration) {
@@ -311,7 +323,7 @@ static bool pause_for(tw_rebuild *self, int64_t duration) {
         TW_FOR_EACH_ACTIVE_SESSION(self->setup.devices, session) {
             has_news |= take_over(self, session);
             if (!record_of(self, session)->is_dialled) {
-                tw_session_keep_in_touch(session);
+                keep_in_touch(self, session);
             }
         }
         if (has_news || now(self) >= end) {
@@ -339,6 +351,8 @@ static bool dial(tw_rebuild *self, tw_session *session) {
     const tw_outage outage = tw_outages_get(self->setup.outages, session);
     if (!record->is_lost || !outage.away_since || outage.is_answering) {
         note_loss(self, session, &loss);
+    } else {
+        tw_outages_note_failed_dial(self->setup.outages, session, &loss.cause);
     }
     return false;
 }

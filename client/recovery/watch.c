@@ -67,6 +67,16 @@ static void describe_outages(const tw_watch *self, Tw__ClientState__State state,
     }
 }
 
+static void describe_moves(const tw_watch *self, tw_health *health) {
+    TW_FOR_EACH_ACTIVE_SESSION(self->setup.devices, session) {
+        const tw_whereabouts where = tw_outages_whereabouts(self->setup.outages, session);
+        if (*where.text) {
+            tw_append(health->detail, sizeof health->detail, "%sthe work of %s is %s", *health->detail ? "; " : "",
+                      tw_session_address(session)->text, where.text);
+        }
+    }
+}
+
 static tw_health find_health(const tw_watch *self) {
     tw_health health = {0};
     describe_outages(self, TW_STATE(WAITING), &health);
@@ -77,6 +87,7 @@ static tw_health find_health(const tw_watch *self) {
         const char *obstacle = tw_watch_obstacle(self);
         health.state = obstacle ? TW_STATE(UNPROTECTED) : TW_STATE(SERVING);
         tw_format(health.detail, sizeof health.detail, "%s", obstacle ? obstacle : "");
+        describe_moves(self, &health);
     }
     return health;
 }

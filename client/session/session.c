@@ -393,7 +393,6 @@ static bool take_welcome(tw_session *self, session_state state, const Tw__Welcom
         !(state == RESUMING ? resume : begin)(self, welcome, error)) {
         return false;
     }
-    tw_bulletin_note_welcome(self->bulletin, welcome);
     transition(self, WELCOME);
     return true;
 }
@@ -413,6 +412,9 @@ static bool take_envelope(void *context, const Tw__Envelope *envelope, const uin
     tw_session *self = context;
     const tw_session_callbacks *callbacks = self->setup.callbacks;
     const session_state state = self->state;
+    if (envelope->body_case == TW__ENVELOPE__BODY_WELCOME) {
+        tw_bulletin_note_welcome(self->bulletin, envelope->welcome); // A halted session still tells its health.
+    }
     if (state >= HALTED) {
         return true; // Whatever this message is about will be done again, or no longer matters.
     }
@@ -610,12 +612,13 @@ void tw_session_wake(tw_session *self) {
     transition(self, WAKE);
 }
 
-void tw_session_keep_in_touch(tw_session *self) {
-    assert(!self->has_io_thread);
+bool tw_session_keep_in_touch(tw_session *self, tw_error *trouble) {
+    assert(!self->has_io_thread && tw_session_is_stopped(self));
     tw_lock(&self->io_lock);
-    tw_worker_connection_discard_input(self->connection);
+    const bool is_there = tw_worker_connection_skim(self->connection, take_envelope, self, trouble);
     send_bulletin(self);
     tw_unlock(&self->io_lock);
+    return is_there;
 }
 
 static void set_place(tw_session *self, const tw_address *place) {

@@ -159,8 +159,8 @@ void tw_session_wake(tw_session *self);
 bool tw_session_is_dormant(const tw_session *self);
 
 // Until it is dialled, the old connection stays open so that the worker keeps our buffers. Call this every second or so
-// meanwhile, which also sends the bulletin.
-void tw_session_keep_in_touch(tw_session *self);
+// meanwhile, which also sends the bulletin. It fails if the worker has gone.
+TW_MUST_CHECK bool tw_session_keep_in_touch(tw_session *self, tw_error *trouble);
 
 // Each of two sessions that have been reset gets the other's worker, and its session there.
 void tw_session_swap_workers(tw_session *self, tw_session *stand_in);

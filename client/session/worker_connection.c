@@ -8,6 +8,9 @@
 #define GOODBYE_TIME (200 * TW_MILLISECOND)
 #define MESSAGES_PER_TURN 64
 
+#define LOST "the connection was lost: the worker was stopped, or the network failed"
+#define SILENT "the connection has fallen silent"
+
 struct tw_worker_connection {
     const tw_runtime *runtime;
     const tw_transport *transport;
@@ -28,6 +31,7 @@ struct tw_worker_connection {
     bool is_executor_suspended;
     int64_t quiet;    // since anything came through this connection, even a heartbeat that is no sign of life
     int64_t patience; // the quiet after which another connection is tried
+    int64_t skimmed_at;
     uint64_t receipts_when_dialled;
     uint64_t resumed_at; // how many messages the worker had received when we last resumed
     int fruitless_resumes;
@@ -139,6 +143,7 @@ void tw_worker_connection_reset(tw_worker_connection *self) {
     self->receipts_when_dialled = self->resumed_at = 0;
     self->fruitless_resumes = 0;
     self->is_executor_suspended = false;
+    self->skimmed_at = self->runtime->now();
 }
 
 void tw_worker_connection_say_goodbye(tw_worker_connection *self) {
@@ -173,16 +178,6 @@ void tw_worker_connection_tell(tw_worker_connection *self, const Tw__Envelope *e
     if (self->connection.socket) {
         tw_transport_tell(self->transport, &self->connection, envelope);
     }
-}
-
-void tw_worker_connection_discard_input(tw_worker_connection *self) {
-    tw_frames frames;
-    tw_frames_init(&frames);
-    for (int taken = 0;
-         taken < MESSAGES_PER_TURN && self->connection.socket && self->transport->receive(&self->connection, &frames);
-         taken++) {
-    }
-    tw_frames_close(&frames);
 }
 
 uint64_t tw_worker_connection_acknowledge(tw_worker_connection *self) {
@@ -266,14 +261,14 @@ tw_connection_health tw_worker_connection_check(tw_worker_connection *self, bool
     const int64_t limit = self->settings->timeout;
     const bool is_late = self->silence >= limit;
     if (self->is_spent) {
-        tw_error_set(trouble, TW_UNAVAILABLE, "the connection was lost: the worker was stopped, or the network failed");
+        tw_error_set(trouble, TW_UNAVAILABLE, LOST);
         return TW_CONNECTION_BROKEN;
     }
     if (can_redial && (self->quiet >= self->patience || (is_late && !self->is_executor_suspended))) {
         // A worker that is slow to start, or a proxy that passes on only whole messages, looks silent too. So the
         // patience grows with each new connection through which nothing has arrived.
         self->patience *= self->receipts.count == self->receipts_when_dialled ? 2 : 1;
-        tw_error_set(trouble, TW_UNAVAILABLE, "the connection has fallen silent");
+        tw_error_set(trouble, TW_UNAVAILABLE, SILENT);
         return TW_CONNECTION_BROKEN;
     }
     if (is_late) {
@@ -283,6 +278,31 @@ tw_connection_health tw_worker_connection_check(tw_worker_connection *self, bool
         return TW_CONNECTION_TIMED_OUT;
     }
     return TW_CONNECTION_ALIVE;
+}
+
+bool tw_worker_connection_skim(tw_worker_connection *self, tw_envelope_handler *handle, void *context,
+                               tw_error *trouble) {
+    if (!self->connection.socket) {
+        return true;
+    }
+    const bool has_ended = self->transport->has_ended(&self->connection);
+    tw_frames frames;
+    tw_frames_init(&frames);
+    size_t taken = 0;
+    for (; taken < MESSAGES_PER_TURN && self->transport->receive(&self->connection, &frames); taken++) {
+        const Tw__Envelope *envelope = tw_frames_decode(&frames, &self->arena, trouble);
+        if (envelope) {
+            (void)handle(context, envelope, zmq_msg_data(&frames.payload), zmq_msg_size(&frames.payload), trouble);
+        }
+    }
+    tw_frames_close(&frames);
+    // A dial may come between two calls. If more time than that has passed, this machine slept.
+    const int64_t now = self->runtime->now();
+    self->quiet = taken ? 0 : self->quiet + TW_MIN(now - self->skimmed_at, TW_REDIAL_TIMEOUT);
+    self->skimmed_at = now;
+    notice_partial_message(self);
+    return (!has_ended || tw_fail(trouble, TW_UNAVAILABLE, LOST)) &&
+           (self->quiet < self->patience || tw_fail(trouble, TW_UNAVAILABLE, SILENT));
 }
 
 int64_t tw_worker_connection_silence(const tw_worker_connection *self) {

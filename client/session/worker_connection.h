@@ -66,9 +66,6 @@ void tw_worker_connection_flush(tw_worker_connection *self, size_t together);
 // Sends an envelope that is not counted, and so may be lost with the connection.
 void tw_worker_connection_tell(tw_worker_connection *self, const Tw__Envelope *envelope);
 
-// Drops whatever has come. A connection that nobody reads would fill up, and the worker would take us for gone.
-void tw_worker_connection_discard_input(tw_worker_connection *self);
-
 // The count of the worker's messages, for a batch to acknowledge them with.
 uint64_t tw_worker_connection_acknowledge(tw_worker_connection *self);
 
@@ -83,6 +80,12 @@ typedef bool tw_envelope_handler(void *context, const Tw__Envelope *envelope, co
                                  size_t payload_size, tw_error *error);
 TW_MUST_CHECK bool tw_worker_connection_receive(tw_worker_connection *self, tw_envelope_handler *handle, void *context,
                                                 tw_error *error);
+
+// This takes the place of receiving after a reset, because a connection that nobody reads would fill up, and the worker
+// would take us for gone. It shows the envelopes to `handle` without counting them, and fails if the connection has
+// ended or fallen silent.
+TW_MUST_CHECK bool tw_worker_connection_skim(tw_worker_connection *self, tw_envelope_handler *handle, void *context,
+                                             tw_error *trouble);
 
 // ---- Silence
 

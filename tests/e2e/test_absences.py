@@ -114,6 +114,7 @@ def test_a_survivor_takes_over_and_the_work_moves_back(cluster, model):
     hosts[1].worker.stop(signal.SIGKILL)
     assert server.complete("Hello", 8) == expected
     assert f"worker {hosts[1].address} on {hosts[0].address}: restored" in server.process.log
+    wait_for_state(cluster, server.process, "serving", f"the work of {hosts[1].address} is on {hosts[0].address}")
     hosts[1].start()
     server.process.wait_for_log("its work has moved back")
     wait_for(lambda: len(hosts[0].worker.executors) == 1, "the survivor to be relieved")
@@ -131,6 +132,24 @@ def test_after_a_power_cut_the_one_worker_that_returns_takes_everything(cluster,
     hosts[0].start()
     server.process.wait_for_log(RESTORED)
     assert server.complete("Hello", 8) == expected
+
+
+@pytest.mark.parametrize("is_silent", [False, True])
+def test_a_worker_that_goes_while_another_is_awaited_counts_as_away_too(cluster, model, is_silent):
+    first, second, survivor = cluster.worker(), Host(cluster), cluster.worker()
+    server = llama.Server(cluster, model("DENSE"), [first, second, survivor], env=IMPATIENT)
+    first.stop()
+    wait_for_state(cluster, server.process, "waiting", "the worker is shutting down; and now: nothing listens there")
+    if is_silent:
+        second.link.tell("stall")
+    else:
+        second.worker.stop(signal.SIGKILL)
+    wait_for_state(cluster, server.process, "waiting", f"worker {second.address}: ")
+
+    def survivor_knows():
+        return second.address in cluster.tensorwire("status", "--rpc", survivor.address).succeed().output
+
+    wait_for(survivor_knows, "the survivor to be told")
 
 
 def test_a_worker_that_comes_back_broken_does_not_end_the_server(cluster, model):
@@ -179,6 +198,14 @@ def test_a_one_shot_program_ends_after_the_timeout(cluster, model):
     llama.assert_fails_naming(client, hosts[1].address, "not back after 2 s (TENSORWIRE_TIMEOUT)")
 
 
+def test_a_failover_that_would_come_after_the_timeout_is_named(cluster, model):
+    paced, lost, spare = Host(cluster, link=PACED), *cluster.workers(2)
+    env = {"TENSORWIRE_TIMEOUT": 2, "TENSORWIRE_FAILOVER": 100, "TENSORWIRE_SPARES": spare.address}
+    client = generating(cluster, model, [paced, lost], env=env)
+    lost.stop(signal.SIGKILL)
+    llama.assert_fails_naming(client, lost.address, "TENSORWIRE_FAILOVER lets no other worker take over")
+
+
 @pytest.mark.parametrize("words", [["llama-cli"], ["llama", "cli"]])
 def test_the_chat_program_is_no_server_though_it_listens(cluster, model, words):
     host = Host(cluster, link=PACED)
@@ -203,6 +230,7 @@ def test_a_program_starts_on_a_spare_and_moves_to_its_worker(cluster, model):
     env = {"TENSORWIRE_SPARES": f"127.0.0.1:{free_port()},{spare.address}"}
     server = llama.Server(cluster, model("DENSE"), [host, other], env=env)
     assert f"starting on the spare {spare.address}" in server.process.log
+    assert re.search(rf"warning: the spare \S+ cannot stand in for worker {host.address}: nothing", server.process.log)
     expected = server.complete("Hello", 8)
     host.start()
     server.process.wait_for_log("its work has moved back")
