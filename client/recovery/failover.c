@@ -111,7 +111,7 @@ static void add_candidate(tw_failover *self, const tw_session *mover, const tw_a
     self->candidates[self->candidate_count++] = candidate;
 }
 
-// A program that is no server has always failed when a worker stayed away and it had no spare, and scripts count on
+// A program that is not a server has always failed when a worker stayed away and it had no spare, and scripts count on
 // that. So it doubles up on its other workers only if someone has asked for that, with the setting or with a drain.
 static bool may_double_up(const tw_failover *self, tw_session *session) {
     const tw_drain drain = tw_bulletin_drain(tw_session_bulletin(session));
@@ -171,8 +171,8 @@ static void note_failure(tw_failover *self, tw_session *session, const char *pro
         tw_bulletin *bulletin = tw_session_bulletin(session);
         const tw_drain drain = tw_bulletin_drain(bulletin);
         const char *reason = *problem ? problem : "it knows of no other worker that is up";
-        tw_log(drain.is_stopping ? TW_LOG_INFO : TW_LOG_WARN, "worker %s asks us to leave, and we cannot: %s", name,
-               reason);
+        tw_log(drain.is_stopping ? TW_LOG_INFO : TW_LOG_WARN, "worker %s asks us to leave, and we cannot: %s",
+               tw_session_place(session).text, reason);
         tw_bulletin_refuse_drain(bulletin, drain.number, reason);
         tw_session_send_bulletin(session);
         move->retry_at = 0;

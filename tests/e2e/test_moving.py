@@ -103,6 +103,14 @@ def test_work_that_fits_nowhere_refuses_the_drain(cluster, model):
     assert "draining" not in cluster.tensorwire("status", "--rpc", workers[1].address).succeed().output
 
 
+def test_a_refusal_names_the_worker_that_asked(cluster, model):
+    workers = cluster.workers(2)
+    server = llama.Server(cluster, model("DENSE"), workers)
+    cluster.tensorwire("drain", workers[0].address).succeed()
+    assert cluster.tensorwire("drain", workers[1].address).wait() == 1
+    assert set(re.findall(r"worker (\S+) asks us to leave", server.process.log)) == {workers[1].address}
+
+
 def test_a_stopped_worker_hands_its_work_over_first(cluster, model):
     workers = cluster.workers(2)
     server = llama.Server(cluster, model("DENSE"), workers)

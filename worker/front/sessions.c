@@ -16,7 +16,7 @@
 // A session takes two. The others are left for clients that reconnect, and for those that must be told of the shortage.
 #define DESCRIPTORS_TO_ADMIT 4
 #define SHUTTING_DOWN "the worker is shutting down"
-#define DRAINED "the worker has been drained; `tensorwire drain --undo WORKER` lets it take work again"
+#define DRAINED "the worker is draining or drained; `tensorwire drain --undo WORKER` lets it take work again"
 
 typedef enum {
     SERVING,
