@@ -129,6 +129,10 @@ static void note_health(const tw_health *health) {
     run.health = *health;
 }
 
+static bool is_failure(const void *health) {
+    return ((const tw_health *)health)->state == TW_STATE(FAILED);
+}
+
 static const tw_application APPLICATION = {is_server, watch_no_signals, see_no_signal, note_health};
 
 static bool work(tw_workload *workload, tw_error *error) {
@@ -159,8 +163,10 @@ static void *run_program(void *argument) {
     if (run.has_failed && !is_refused && (!may_fail() || !strstr(error.message, "worker host"))) {
         tw_sim_fail("the client has failed: %s", error.message);
     }
-    tw_sim_runtime.sleep(run.has_failed ? TW_MILLISECOND : 0); // The program hears of a failure first.
-    if (!is_refused && run.has_failed != (run.health.state == TW_STATE(FAILED))) {
+    // The program hears of a failure first, and the thread that publishes it may be preempted at each lock on its way.
+    const int64_t patience = run.has_failed && !is_refused ? TW_SECOND : 0;
+    const bool says_failed = tw_sim_block(is_failure, &run.health, tw_sim_now() + patience);
+    if (!is_refused && run.has_failed != says_failed) {
         tw_sim_fail("the client's health is in state %d: %s", (int)run.health.state, run.health.detail);
     }
     tw_cluster_close(cluster);
