@@ -4,6 +4,7 @@ What runs is what ships: an installed build with its default settings, whose wor
 `hosting`, `seeing` and `mock` are the ways to give a worker one.
 """
 
+import collections
 import contextlib
 import ctypes.util
 import functools
@@ -27,6 +28,7 @@ LLAMA, LLAMA_1 = ROOT / ".deps/llama", ROOT / ".deps/llama-1"
 RELEASES = {"0.12": LLAMA, "1.0": LLAMA_1}
 PYTHON_1 = LLAMA_1 / "venv/bin/python"
 PATIENCE = 120  # Seconds after which something counts as hanging.
+RESERVED_PORTS = 256  # No test needs more at once.
 
 Argument = str | int | float | Path
 Environment = Mapping[str, Argument]
@@ -70,9 +72,22 @@ def wait_for(condition: Callable[[], T | None], what: str) -> T:
     return result
 
 
+_reservations: collections.deque[socket.socket] = collections.deque()
+
+
 def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return int(listener.getsockname()[1])
+    """A port on which nothing listens, and which the kernel gives to no other test, even between a worker's restarts.
+
+    A socket that is bound but does not listen keeps it. Servers can still bind it, because they all ask for reuse.
+    """
+    reservation = socket.socket()
+    reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
+    reservation.bind(("127.0.0.1", 0))
+    _reservations.append(reservation)
+    if len(_reservations) > RESERVED_PORTS:
+        _reservations.popleft().close()
+    return int(reservation.getsockname()[1])
 
 
 def memory_of(pid: int, field: str = "RssAnon") -> int:
@@ -247,8 +262,12 @@ class Cluster:
     def workers(
         self, count: int, *options: Argument, env: Environment | None = None, build: Path = INSTALLED
     ) -> list[Worker]:
-        defaults = ("--host", "127.0.0.1", "--port", 0, "--threads", 1)
-        started = [self.start_worker(*defaults, *options, env=env, build=build) for _ in range(count)]
+        started = [
+            self.start_worker(
+                "--host", "127.0.0.1", "--port", free_port(), "--threads", 1, *options, env=env, build=build
+            )
+            for _ in range(count)
+        ]
         return [worker.listening() for worker in started]
 
     def worker(self, *options: Argument, env: Environment | None = None, build: Path = INSTALLED) -> Worker:
