@@ -79,6 +79,7 @@ static const definition DEFINITIONS[TW_KNOWN_OPS] = {
 
     [TW_OP_SSM_CONV] = {FLOAT, {FLOAT, FLOAT}},
     [TW_OP_SSM_SCAN] = {FLOAT, {FLOAT, FLOAT, FLOAT, FLOAT, FLOAT, FLOAT, I32}},
+    [TW_OP_GATED_DELTA_NET] = {FLOAT, {FLOAT, FLOAT, FLOAT, FLOAT, FLOAT, FLOAT}},
 };
 // clang-format on
 
@@ -96,7 +97,8 @@ static unsigned kind_of(uint32_t type) {
     return type < TW_KNOWN_TYPES ? KINDS[type] : 0;
 }
 
-// The kernels define revision 1 of each op, with all of its parameters. No op is dependable: most decline I32.
+// The kernels define each op with all of its parameters, in the oldest revision that ggml has had since 0.12. No op is
+// dependable: most decline I32.
 void tw_native_init_vocabulary(void) {
     tw_vocabulary_init(&vocabulary);
     vocabulary.forms = TW_FORM_KV_ROWS | TW_FORM_SKIPPED_IDS | TW_FORM_EXACT_YARN | TW_FORM_PRECISIONS |
@@ -104,6 +106,7 @@ void tw_native_init_vocabulary(void) {
     for (uint32_t op = 0; op < TW_KNOWN_OPS; op++) {
         vocabulary.ops[op].revision = DEFINITIONS[op].result || op == TW_OP_NONE || tw_op_is_view(op);
     }
+    vocabulary.ops[TW_OP_GATED_DELTA_NET].revision = 2;
     for (uint32_t type = 0; type < TW_KNOWN_TYPES; type++) {
         // No kernel takes I8, but checkpoints name a buffer's bytes with it.
         const bool is_known = kind_of(type) || type == TW_TYPE_I8;

@@ -10,13 +10,6 @@ CONSTANT uint INTO = 5;
 CONSTANT uint OUT_OF = 6;
 CONSTANT uint IDS = 7;
 
-FN Row result_from(uint64_t element) {
-    Row row = row_at(TW_RESULT, 0, 0, 0);
-    row.address += 4 * element;
-    row.stride = 4;
-    return row;
-}
-
 // The part of a state from `start` on. A thread without work has an `end` of 0.
 FN void scan(uint channel, uint id, uint start, uint end) {
     const Place at = place_in_shape(channel);
@@ -32,8 +25,8 @@ FN void scan(uint channel, uint id, uint start, uint end) {
         const float elapsed = softplus(get(row_at(STEPS, token, at.i3, 0), at.i2));
         const float entering = elapsed * get(row_at(INPUTS, at.i2, token, at.i3), at.i1);
         const uint age = tokens - 1 - token;
-        const Row kept = result_from(uint64_t(row_count()) * tokens +
-                                     (uint64_t(row_count()) * age + channel) * args.shape[0]);
+        const Row kept = packed_from(TW_RESULT, uint64_t(row_count()) * tokens +
+                                                    (uint64_t(row_count()) * age + channel) * args.shape[0]);
         float sum = 0.0f;
         UNROLL for (uint n = 0; n < TW_ITEMS_PER_THREAD; n++) {
             const uint i = start + n * args.row_threads;
@@ -47,7 +40,7 @@ FN void scan(uint channel, uint id, uint start, uint end) {
         }
         sum = thread_group_sum(sum, args.row_threads);
         if (thread_group_rank() == 0 && end != 0) {
-            const Row outputs = result_from((uint64_t(at.i3) * tokens + token) * per_token);
+            const Row outputs = packed_from(TW_RESULT, (uint64_t(at.i3) * tokens + token) * per_token);
             set(outputs, channel % per_token, start == 0 ? sum : sum + get(outputs, channel % per_token));
         }
     }

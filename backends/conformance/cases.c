@@ -123,6 +123,8 @@ static const family SMALL[] = {
     {"SSM_CONV", F32, "33,5,2 < 8,33,2 4,33"},
     {"SSM_SCAN", F32, "1386 < 16,1,33,3 1,33,5,2 33,5,2 16,33 16,1,5,2 16,1,5,2 i32:2"},
     {"SSM_SCAN", F32, "1848 < 19,7,6,3 7,6,3,2/4,28,200 6,3,2 1,6 19,2,3,2/4,76,200 19,2,3,2 i32:2"},
+    {"GATED_DELTA_NET", F32, "76,48 < 19,2,5,2 19,2,5,2 19,4,5,2/4,80,400 1,4,5,2 1,4,5,2 1444,1,2"},
+    {"GATED_DELTA_NET", F32, "14,48 < 7,2,3 7,2,3 7,2,3,2 7,2,3,2 1,2,3,2 98,3,2"},
 
     // Views that start within a tensor, and what engines fuse.
     {"SCALE", F32, "67,5 < 67,5 | 2.; VIEW 13,3/4,268 < @1 | 276; UNARY.SILU 13,3 < @2"},
@@ -149,6 +151,9 @@ static const family RECENT[] = {
     {"SET_ROWS", FLOATS " q8_0", "T:96,7,2 < bf16:96,5,2/2,200 i32:5,2"},
     {"ROPE", HALVES, "T:64,3,5 < T:64,3,5 i32:5 | 0 64 2 " EXACT_YARN},
     {"ROPE", F32, "22,3,5 < 22,3,5 i32:5 | 0 16 0 " EXACT_YARN "; VIEW 66,5 < @2; SET_ROWS f16:66,9 < @3 i64:5"},
+
+    {"GATED_DELTA_NET", F32, "76,48 < 19,2,5,2 19,2,5,2 19,4,5,2/4,80,400 1,4,5,2 1,4,5,2 19,19,4,2 | 1"},
+    {"GATED_DELTA_NET", F32, "272,546 < 272,1,2 272,1,2 272,1,2 272,1,2 1,1,2 272,272 | 2"},
 
     // Precisions: of the sums, of the inputs, and of two matmuls that may be fused only if theirs agree.
     {"MUL_MAT", "f16 q4_0", "35,19 < T:288,35 288,19 | 15"},

@@ -34,6 +34,8 @@ static contents wanted_by(const tw_graph *graph, const tw_tensor *node, int slot
                          : (contents){.least = -1, .most = 1, .is_encoded = slot == 1};
     case TW_OP_SSM_SCAN:
         return slot == 6 ? (contents){.index_limit = first[3]} : slot == 3 ? (contents){.least = -1} : usual;
+    case TW_OP_GATED_DELTA_NET: // with long keys or growing gates, the state would explode
+        return slot == 1 ? (contents){.least = -0.2f, .most = 0.2f} : slot == 3 ? (contents){.least = -1} : usual;
     case TW_OP_ROPE:
         return slot == 1 ? (contents){.least = 0, .most = 500} : slot == 2 ? positive : usual;
     case TW_OP_SOFT_MAX:

@@ -10,7 +10,7 @@ add_library(tw_threads STATIC numa.c pool.c)
 target_link_libraries(tw_threads PUBLIC tw_core Threads::Threads)
 
 add_library(tw_cpu OBJECT
-    device.c engine.c panel.c program.c weights.c kernels/assign.c kernels/attention.c kernels/elementwise.c
+    device.c engine.c panel.c program.c weights.c kernels/assign.c kernels/attention.c kernels/delta_net.c kernels/elementwise.c
     kernels/image.c kernels/matrix.c kernels/movement.c kernels/recurrent.c kernels/reduction.c kernels/rope.c)
 target_link_libraries(tw_cpu PUBLIC tw_coverage tw_rows tw_threads)
 

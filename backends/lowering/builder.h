@@ -109,6 +109,7 @@ void tw_lower_sort(tw_builder *builder);
 void tw_lower_rope(tw_builder *builder);
 void tw_lower_windows(tw_builder *builder);
 void tw_lower_scan(tw_builder *builder);
+void tw_lower_delta_net(tw_builder *builder);
 void tw_lower_move(tw_builder *builder);
 void tw_lower_concat(tw_builder *builder);
 void tw_lower_accumulate(tw_builder *builder);

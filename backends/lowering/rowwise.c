@@ -143,12 +143,21 @@ void tw_lower_windows(tw_builder *builder) {
     launch->work = (uint64_t)tw_times((int64_t)launch->work, window_of(builder, node));
 }
 
-void tw_lower_scan(tw_builder *builder) {
-    const tw_tensor *node = tw_step_result(builder), *inputs = tw_source(builder, node, 1);
-    const tw_tensor channels = {
-        .ne = {tw_source(builder, node, 0)->ne[0], inputs->ne[0], inputs->ne[1], inputs->ne[3]}};
-    tw_launch *launch = add_node_launch(builder, TW_KERNEL_SCAN);
-    tw_share_rows(builder, launch, &channels,
-                  tw_thread_group_size(tw_parts(channels.ne[0], TW_ITEMS_PER_THREAD), builder->traits->lanes));
+// A thread group takes one row of the states through all the tokens.
+static void add_recurrence(tw_builder *builder, tw_gpu_kernel kernel, int64_t depth, const tw_tensor *inputs) {
+    const tw_tensor rows = {.ne = {depth, inputs->ne[0], inputs->ne[1], inputs->ne[3]}};
+    tw_launch *launch = add_node_launch(builder, kernel);
+    tw_share_rows(builder, launch, &rows,
+                  tw_thread_group_size(tw_parts(depth, TW_ITEMS_PER_THREAD), builder->traits->lanes));
     launch->work = (uint64_t)tw_times((int64_t)launch->work, inputs->ne[2]);
+}
+
+void tw_lower_scan(tw_builder *builder) {
+    const tw_tensor *node = tw_step_result(builder);
+    add_recurrence(builder, TW_KERNEL_SCAN, tw_source(builder, node, 0)->ne[0], tw_source(builder, node, 1));
+}
+
+void tw_lower_delta_net(tw_builder *builder) {
+    const tw_tensor *values = tw_source(builder, tw_step_result(builder), 2);
+    add_recurrence(builder, TW_KERNEL_DELTA_NET, values->ne[0], values);
 }

@@ -90,9 +90,11 @@ static uint32_t our_revision(tw_op known) {
     return ours.revision;
 }
 
-// Revisions 3 and 4 of GATED_DELTA_NET differ only in what they promise about snapshots (core/ops.def).
-static bool has_same_operands(tw_op known, uint32_t ours, uint32_t theirs) {
-    return ours == theirs || (known == TW_OP_GATED_DELTA_NET && TW_MIN(ours, theirs) == 3 && TW_MAX(ours, theirs) == 4);
+// Revisions 3 and 4 of GATED_DELTA_NET differ only in what they promise about snapshots. A device takes their operands
+// if it has their parameter (core/ops.def).
+static bool has_same_operands(tw_op known, uint32_t ours, const tw_op_info *theirs) {
+    return ours == theirs->revision || (known == TW_OP_GATED_DELTA_NET && ours >= 3 && theirs->params > 0 &&
+                                        theirs->revision <= tw_known_op(known)->revision);
 }
 
 static bool may_lose_snapshots(tw_op known, const tw_op_info *theirs, const tw_tensor *node) {
@@ -106,7 +108,7 @@ static bool means_the_same(const tw_remote_info *info, const tw_op_info *theirs,
     if (strcmp(info->ggml, tw_ggml_identify().text) == 0) {
         return true;
     }
-    return known != TW_KNOWN_OPS && has_same_operands(known, our_revision(known), theirs->revision);
+    return known != TW_KNOWN_OPS && has_same_operands(known, our_revision(known), theirs);
 }
 
 static mapping find_op(tw_remote *remote, const struct ggml_tensor *node) {

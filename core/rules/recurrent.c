@@ -72,7 +72,8 @@ static int64_t delta_net_snapshots(const tw_node *node) {
     const tw_tensor *values = node->src[2], *state = node->src[5];
     const int64_t size = values->ne[0], heads = values->ne[1], sequences = values->ne[3];
     const int64_t state_size = tw_times(size * heads, size);
-    switch (node->vocabulary->ops[TW_OP_GATED_DELTA_NET].revision) {
+    const uint32_t revision = node->vocabulary->ops[TW_OP_GATED_DELTA_NET].revision;
+    switch (revision == 2 && node->params[0] ? 3 : revision) {
     case 1:
         return tw_elements(state) == tw_times(state_size, sequences) ? 1 : 0;
     case 2:

@@ -48,6 +48,14 @@ FN vec4 four_halves(uint type, uint first, uint second) {
     return vec4(a.x, a.y, b.x, b.y);
 }
 
+// A packed F32 operand as one long row, from that element on.
+FN Row packed_from(uint operand, uint64_t element) {
+    Row row = row_at(operand, 0, 0, 0);
+    row.address += 4 * element;
+    row.stride = 4;
+    return row;
+}
+
 FN float get_before(Row row, uint i, uint end) {
     return i < end ? get(row, i) : 0.0f;
 }

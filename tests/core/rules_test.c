@@ -369,9 +369,15 @@ static void delta_net_follows_its_revision(void) {
     tw_vocabulary_init(&vocabulary);
     for (uint32_t revision = 1; revision <= TW_COUNT(NODES); revision++) {
         vocabulary.ops[TW_OP_GATED_DELTA_NET].revision = revision;
+        vocabulary.ops[TW_OP_GATED_DELTA_NET].params = revision >= 3;
         for (uint32_t built_for = 1; built_for <= TW_COUNT(NODES); built_for++) {
             CU_ASSERT_EQUAL(accepts("GATED_DELTA_NET", NODES[built_for - 1], false), built_for == revision);
         }
+    }
+    // The native engines have revision 2 with the parameter of revision 3.
+    vocabulary.ops[TW_OP_GATED_DELTA_NET].revision = 2;
+    for (uint32_t built_for = 1; built_for <= TW_COUNT(NODES); built_for++) {
+        CU_ASSERT_EQUAL(accepts("GATED_DELTA_NET", NODES[built_for - 1], false), built_for >= 2);
     }
 }
 

@@ -132,9 +132,9 @@ def test_more_devices_than_the_scheduler_takes(cluster, model):
 
 
 @both_releases
-def test_a_hybrid_model_runs_on_workers_that_lack_some_of_its_ops(cluster, model):
+def test_a_hybrid_model_runs_on_workers_without_llama(cluster, model):
     run = llama.assert_close(cluster, model("HYBRID"), cluster.workers(2))
-    assert run.devices == {"RPC0", "RPC1"} and "(no ggml) lacks GATED_DELTA_NET" in run.process.log
+    assert run.devices == {"RPC0", "RPC1"} and not llama.warnings(run.process)
 
 
 @both_releases

@@ -125,9 +125,9 @@ def test_it_is_the_default_unless_it_has_no_vector_kernels(cluster):
     ("device", "env", "reference", "declined", "unchecked"),
     [
         ("native:CPU", NO_GGML, "reference:CPU", 0, 0),
-        # ggml 1.0 has dropped DIAG_MASK_INF, and 0.12 lacks far more.
-        ("ggml:CPU", seeing(LLAMA_1), "reference:CPU", 1, 0),
-        ("reference:CPU", seeing(LLAMA_1), "ggml:CPU", 0, 1),
+        # ggml 1.0 has dropped DIAG_MASK_INF, and the old shape of GATED_DELTA_NET's state. 0.12 lacks far more.
+        ("ggml:CPU", seeing(LLAMA_1), "reference:CPU", 3, 0),
+        ("reference:CPU", seeing(LLAMA_1), "ggml:CPU", 0, 3),
         ("reference:CPU", NO_GGML, "reference:CPU without fusion", 0, 0),
     ],
 )

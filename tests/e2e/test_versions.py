@@ -79,7 +79,7 @@ def test_revisions_follow_the_workers_ggml(cluster):
     assert described(LLAMA_1) == (4, 16, 1)
 
 
-BEYOND_NATIVE = {"plain_hc_pre", "gated_hc_pre", "no_comb", "half_tri", "exact_yarn_back", "snapshots"}
+BEYOND_NATIVE = {"plain_hc_pre", "gated_hc_pre", "no_comb", "half_tri", "exact_yarn_back"}
 
 
 @pytest.mark.parametrize(

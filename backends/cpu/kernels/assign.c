@@ -65,6 +65,7 @@ static const definition DEFINITIONS[TW_KNOWN_OPS] = {
 
     [TW_OP_SSM_CONV] = {tw_cpu_ssm_conv, NULL},
     [TW_OP_SSM_SCAN] = {tw_cpu_ssm_scan, tw_cpu_count_heads},
+    [TW_OP_GATED_DELTA_NET] = {tw_cpu_delta_net, tw_cpu_count_value_heads},
 };
 // clang-format on
 

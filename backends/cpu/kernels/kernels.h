@@ -74,3 +74,20 @@ typedef struct {
 
 // `advance` updates the state of one channel, and returns its output.
 void tw_cpu_scan_head(tw_job *job, int64_t task, float (*advance)(float *state, const tw_scan_step *step, float input));
+
+// delta_net.c
+tw_kernel tw_cpu_delta_net;
+tw_task_count tw_cpu_count_value_heads;
+
+// One token's operands for one head.
+typedef struct {
+    int64_t size;
+    tw_row query, key, value;
+    tw_row gates;     // the logarithms of how much of the state is kept
+    bool shares_gate; // There is one gate, and not one for each column of the state.
+    float rate;
+    float *output;
+} tw_delta_step;
+
+// `advance` updates the head's square state, and writes the token's output.
+void tw_cpu_delta_head(tw_job *job, int64_t task, void (*advance)(float *state, const tw_delta_step *step));

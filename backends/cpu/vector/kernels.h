@@ -31,6 +31,7 @@ static void assign(tw_job *job, int threads) {
         {tw_cpu_gated_unit, gated_unit, true},
         {tw_cpu_norm, norm, true},
         {tw_cpu_ssm_scan, ssm_scan, true},
+        {tw_cpu_delta_net, delta_net, true},
         {tw_cpu_soft_max, soft_max, node->type == TW_TYPE_F32 && node->nb[0] == sizeof(float)},
         {tw_cpu_copy, convert, plain == tw_cpu_copy && is_conversion(node)},
         {tw_cpu_set_rows, set_rows, node->type == TW_TYPE_F16},

@@ -194,3 +194,38 @@ static float advance_state(float *state, const tw_scan_step *step, float input) 
 static void ssm_scan(tw_job *job, int64_t task) {
     tw_cpu_scan_head(job, task, advance_state);
 }
+
+static tw_row packed_row(const float *values) {
+    return (tw_row){(uint8_t *)values, sizeof(float), TW_TYPE_F32};
+}
+
+// One head of GATED_DELTA_NET for one token.
+static void advance_delta_state(float *state, const tw_delta_step *step) {
+    const int64_t size = step->size;
+    const tw_row key = step->key, query = step->query;
+    const float kept = step->shares_gate ? expf(tw_get(step->gates, 0)) : 1, scale = 1 / sqrtf((float)size);
+    for (int64_t i = 0; !step->shares_gate && i < size; i += LANES) {
+        const floats column_kept = exponential(get(step->gates, i, size));
+        for (const float *row = state; row < state + size * size; row += size) {
+            put(packed_row(row), i, size, get(packed_row(row), i, size) * column_kept);
+        }
+    }
+    for (int64_t j = 0; j < size; j++) {
+        const tw_row row = packed_row(state + j * size);
+        floats recalled = {0}, outputs = {0};
+        for (int64_t i = 0; i < size; i += LANES) {
+            recalled = fused(get(row, i, size), get(key, i, size), recalled);
+        }
+        const float correction = (tw_get(step->value, j) - kept * sum_of(recalled)) * step->rate;
+        for (int64_t i = 0; i < size; i += LANES) {
+            const floats next = fused(get(row, i, size), splat(kept), get(key, i, size) * correction);
+            outputs = fused(next, get(query, i, size), outputs);
+            put(row, i, size, next);
+        }
+        step->output[j] = sum_of(outputs) * scale;
+    }
+}
+
+static void delta_net(tw_job *job, int64_t task) {
+    tw_cpu_delta_head(job, task, advance_delta_state);
+}

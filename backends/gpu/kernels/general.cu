@@ -39,6 +39,10 @@ KERNEL(SCAN)
 #include "shaders/scan.comp"
 };
 
+KERNEL(DELTA_NET)
+#include "shaders/delta_net.comp"
+};
+
 KERNEL(QUANTIZE)
 #include "shaders/quantize.comp"
 };
@@ -68,6 +72,7 @@ extern "C" const tw_gpu_instance tw_general_instances[] = {
     INSTANCE(ROPE, 0, ANY_FORMS),
     INSTANCE(WINDOWS, 0, ANY_FORMS),
     INSTANCE(SCAN, 0, ANY_FORMS),
+    INSTANCE(DELTA_NET, 0, ANY_FORMS),
     INSTANCE(QUANTIZE, 0, wide(1, TW_TYPE_F32)),
     INSTANCE(QUANTIZE, 0, ANY_FORMS),
     INSTANCE(COMBINE, 0, ANY_FORMS),
