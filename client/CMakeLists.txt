@@ -9,7 +9,7 @@ add_library(tw_client STATIC
     recovery/inbox.c recovery/indices.c recovery/journal.c recovery/manifest.c recovery/origins.c recovery/outages.c
     recovery/rebuild.c recovery/recovery.c recovery/restore.c recovery/roster.c recovery/shadow.c
     recovery/shadow_buffer.c recovery/standby.c recovery/watch.c
-    cluster/cluster.c cluster/commands.c cluster/copy.c cluster/pacer.c)
+    cluster/cluster.c cluster/commands.c cluster/copy.c cluster/group.c cluster/pacer.c cluster/schedule.c)
 target_link_libraries(tw_client PUBLIC tw_sockets PkgConfig::JANSSON)
 
 # The parts of planning that need neither ggml nor a network.
@@ -33,7 +33,8 @@ if(NOT GGML_INCLUDE_DIR)
 endif()
 
 add_library(plugin MODULE
-    plugin/abilities.c plugin/application.c plugin/backend.c plugin/buffer.c plugin/entry.c plugin/fatal.c plugin/in_place.c plugin/op_map.c
+    plugin/abilities.c plugin/application.c plugin/backend.c plugin/buffer.c plugin/comm.c plugin/entry.c
+    plugin/fatal.c plugin/in_place.c plugin/op_map.c
     plugin/placement.c plugin/process.c plugin/programs.c plugin/read_ahead.c plugin/registry.c plugin/remote.c
     plugin/serialize.c plugin/transfers.c)
 target_link_libraries(plugin PRIVATE tw_client tw_ggml_bridge)

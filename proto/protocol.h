@@ -12,13 +12,16 @@
 #define TW_TOKEN_BYTES 16
 #define TW_DIGEST_BYTES 32
 
-#define TW_CHUNK_BYTES TW_MIB            // the largest payload frame
-#define TW_ENVELOPE_BYTES (128 * TW_KIB) // the largest envelope frame
-#define TW_BATCH_COMMANDS 256            // the most commands in a batch
-#define TW_GRAPH_BYTES (128 * TW_MIB)    // the largest Graph or Patch, packed or compressed
-#define TW_WINDOW_BYTES (16 * TW_MIB)    // the cost of batches that a stream may have in flight
-#define TW_DELIVERY_BYTES (128 * TW_MIB) // the cost of deliveries that may wait for one device
-#define TW_CAPTURE_BYTES (128 * TW_MIB)  // what a device may have set aside for a checkpoint
+#define TW_CHUNK_BYTES TW_MIB             // the largest payload frame
+#define TW_ENVELOPE_BYTES (128 * TW_KIB)  // the largest envelope frame
+#define TW_BATCH_COMMANDS 256             // the most commands in a batch
+#define TW_GRAPH_BYTES (128 * TW_MIB)     // the largest Graph or Patch, packed or compressed
+#define TW_WINDOW_BYTES (16 * TW_MIB)     // the cost of batches that a stream may have in flight
+#define TW_DELIVERY_BYTES (128 * TW_MIB)  // the cost of deliveries that may wait for one device
+#define TW_CAPTURE_BYTES (128 * TW_MIB)   // what a device may have set aside for a checkpoint
+#define TW_ALL_REDUCE_BYTES (32 * TW_MIB) // the most that one AllReduce sums
+#define TW_ALL_REDUCE_STEPS 128           // the most steps that it has
+#define TW_ALL_REDUCE_DEVICES 16          // the most targets or terms of a step
 
 // What a pair of frames counts against a window: its bytes, and the memory that holding it takes.
 static inline uint64_t tw_cost(uint64_t envelope_size, uint64_t payload_size) {

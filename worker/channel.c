@@ -3,12 +3,14 @@
 #include <assert.h>
 #include <limits.h>
 #include <linux/futex.h>
+#include <sched.h>
 #include <string.h>
 #include <sys/eventfd.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "core/clock.h"
 #include "core/text.h"
 #include "worker/shared_memory.h"
 
@@ -130,6 +132,12 @@ bool tw_channel_sleep(tw_channel *channel, size_t device, uint32_t wake_count, t
         syscall(SYS_futex, &channel->page->queues[device].wake_count, FUTEX_WAIT, wake_count, NULL, NULL, 0);
     }
     return !tw_channel_interrupts(channel, device) || tw_fail(error, TW_UNAVAILABLE, "the session has ended");
+}
+
+void tw_channel_poll(const tw_channel *channel, size_t device, tw_ring_kind ring, int64_t duration) {
+    for (const int64_t end = tw_now() + duration; tw_ring_is_empty(&channel->rings[device][ring]) && tw_now() < end;) {
+        sched_yield();
+    }
 }
 
 static void wake_queues(tw_channel *channel) {

@@ -48,6 +48,10 @@ void tw_channel_wake_queue(tw_channel *channel, size_t device);
 uint32_t tw_channel_wake_count(const tw_channel *channel, size_t device);
 TW_MUST_CHECK bool tw_channel_sleep(tw_channel *channel, size_t device, uint32_t wake_count, tw_error *error);
 
+// Returns when the ring has a record, or after `duration`. A thread that sleeps takes tens of microseconds to wake, and
+// one that polls does not. It offers its core to other threads all the while, because the front may need that core.
+void tw_channel_poll(const tw_channel *channel, size_t device, tw_ring_kind ring, int64_t duration);
+
 // Tells the device queues to stop.
 void tw_channel_end(tw_channel *channel);
 bool tw_channel_is_ending(const tw_channel *channel);

@@ -1,5 +1,6 @@
 #include "client/cluster/cluster.h"
 
+#include <assert.h>
 #include <inttypes.h>
 #include <string.h>
 
@@ -265,6 +266,10 @@ const tw_settings *tw_cluster_settings(const tw_cluster_device *device) {
     return device->cluster->settings;
 }
 
+const tw_runtime *tw_cluster_runtime(const tw_cluster_device *device) {
+    return device->cluster->platform.runtime;
+}
+
 tw_session *tw_cluster_session(const tw_cluster_device *device) {
     return tw_device_table_row(device->cluster->devices, device->number).session;
 }
@@ -289,22 +294,48 @@ const tw_remote_info *tw_cluster_info(const tw_cluster_device *device) {
     return tw_device_table_info(device->cluster->devices, device->number);
 }
 
-// Needs the submit lock, and gives it up.
-static uint64_t submit(tw_cluster_device *device, tw_request *request) {
+// Needs the submit lock.
+static tw_queued enqueue(tw_cluster_device *device, tw_request *request) {
     tw_cluster *self = device->cluster;
-    tw_queued queued = {0};
     if (request && self->recovery) {
         tw_recovery_record(self->recovery, device->number, request);
     }
     if (request && request->kind == TW_REQUEST_RESET) {
         tw_request_release(request);
-    } else {
-        queued = tw_device_table_push(self->devices, device->number, request);
+        return (tw_queued){0};
+    }
+    return tw_device_table_push(self->devices, device->number, request);
+}
+
+static bool await_room(tw_cluster_device *device, const tw_queued *queued) {
+    tw_error kept_by_the_session;
+    return !queued->is_full || tw_cluster_wait(device, queued->room, &kept_by_the_session);
+}
+
+// Needs the submit lock, and gives it up.
+static uint64_t submit(tw_cluster_device *device, tw_request *request) {
+    const tw_queued queued = enqueue(device, request);
+    tw_unlock(&device->cluster->submit_lock);
+    return await_room(device, &queued) ? queued.read_number : TW_LOST_READ;
+}
+
+void tw_cluster_submit_together(tw_cluster_device *const *devices, tw_request *const *requests, size_t count) {
+    assert(count > 0 && count <= TW_ALL_REDUCE_DEVICES);
+    tw_cluster *self = devices[0]->cluster;
+    tw_queued queued[TW_ALL_REDUCE_DEVICES];
+    tw_lock(&self->submit_lock);
+    for (size_t i = 0; self->recovery && i < count; i++) {
+        tw_recovery_await_turn(self->recovery, tw_cluster_session(devices[i]), false);
+    }
+    for (size_t i = 0; i < count; i++) {
+        if (requests[i]) {
+            requests[i]->has_sequel = i + 1 < count;
+        }
+        queued[i] = enqueue(devices[i], requests[i]);
     }
     tw_unlock(&self->submit_lock);
-    tw_error kept_by_the_session;
-    return !queued.is_full || tw_cluster_wait(device, queued.room, &kept_by_the_session) ? queued.read_number
-                                                                                         : TW_LOST_READ;
+    for (size_t i = 0; i < count && await_room(devices[i], &queued[i]); i++) {
+    }
 }
 
 uint64_t tw_cluster_submit(tw_cluster_device *device, tw_request *request) {
@@ -351,16 +382,19 @@ bool tw_cluster_wait(tw_cluster_device *device, tw_fence fence, tw_error *error)
     return has_reached;
 }
 
-bool tw_cluster_open_route(tw_cluster_device *from, tw_cluster_device *to, tw_error *error) {
+void tw_cluster_request_route(tw_cluster_device *from, tw_cluster_device *to) {
     tw_cluster *self = from->cluster;
-    tw_session *sender = tw_cluster_session(from), *receiver = tw_cluster_session(to);
-    if (sender == receiver) {
-        return true;
+    if (tw_cluster_session(from) != tw_cluster_session(to)) {
+        begin_submitting(self);
+        tw_route_table_request(self->routes, tw_cluster_session(from), tw_cluster_session(to));
+        tw_unlock(&self->submit_lock);
     }
-    begin_submitting(self);
-    tw_route_table_request(self->routes, sender, receiver);
-    tw_unlock(&self->submit_lock);
-    return tw_route_table_wait(self->routes, sender, receiver, error);
+}
+
+bool tw_cluster_open_route(tw_cluster_device *from, tw_cluster_device *to, tw_error *error) {
+    tw_session *sender = tw_cluster_session(from), *receiver = tw_cluster_session(to);
+    tw_cluster_request_route(from, to);
+    return sender == receiver || tw_route_table_wait(from->cluster->routes, sender, receiver, error);
 }
 
 bool tw_cluster_is_relayed(const tw_cluster_device *from, const tw_cluster_device *to) {

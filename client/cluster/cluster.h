@@ -47,6 +47,7 @@ tw_cluster_device *tw_cluster_device_at(tw_cluster *self, size_t number);
 tw_session *tw_cluster_session_at(const tw_cluster *self, uint32_t number);
 
 const tw_settings *tw_cluster_settings(const tw_cluster_device *device);
+const tw_runtime *tw_cluster_runtime(const tw_cluster_device *device);
 
 // ---- Where a device is now
 
@@ -59,12 +60,17 @@ tw_queue *tw_cluster_queue(const tw_cluster_device *device);
 TW_MUST_CHECK bool tw_cluster_await_start(tw_cluster_device *device, tw_error *error);
 const tw_remote_info *tw_cluster_info(const tw_cluster_device *device);
 
-// ---- Submitting and waiting. commands.h and copy.h build on these.
+// ---- Submitting and waiting. commands.h, copy.h and group.h build on these.
 
 // Takes over the request, and returns its number if it is a read. NULL means that memory has run out.
 uint64_t tw_cluster_submit(tw_cluster_device *device, tw_request *request);
 
-// The same for a request that is not worth waiting for a worker that holds nothing. Returns false if it was dropped.
+// Submits the devices' parts in an all-reduce, with no other request and no wait between them. A device that has its
+// part waits for all the others, so any wait in between could last for ever.
+void tw_cluster_submit_together(tw_cluster_device *const *devices, tw_request *const *requests, size_t count);
+
+// The same as tw_cluster_submit(), for a request that is not worth waiting for a worker that holds nothing. Returns
+// false if it was dropped.
 TW_MUST_CHECK bool tw_cluster_try_submit(tw_cluster_device *device, tw_request *request);
 
 // Sends what all sessions hold, and waits. Returns false, with the cause, if the device's session fails first.
@@ -72,6 +78,9 @@ TW_MUST_CHECK bool tw_cluster_wait(tw_cluster_device *device, tw_fence fence, tw
 
 // Makes sure that the one device's worker can deliver to the other's. Only the first call for two workers costs a wait.
 TW_MUST_CHECK bool tw_cluster_open_route(tw_cluster_device *from, tw_cluster_device *to, tw_error *error);
+
+// Asks for that without waiting, so that many routes can open at once.
+void tw_cluster_request_route(tw_cluster_device *from, tw_cluster_device *to);
 
 // Whether deliveries over a route that has been opened pass through this machine.
 bool tw_cluster_is_relayed(const tw_cluster_device *from, const tw_cluster_device *to);

@@ -82,12 +82,19 @@ void tw_cluster_write(tw_cluster_device *device, const tw_region *region, const 
 }
 
 uint64_t tw_cluster_read(tw_cluster_device *device, tw_reader *reader, const tw_region *region, void *into) {
+    return tw_cluster_read_rows(device, reader, region, into, 1, region->size);
+}
+
+uint64_t tw_cluster_read_rows(tw_cluster_device *device, tw_reader *reader, const tw_region *region, void *into,
+                              size_t rows, size_t stride) {
     tw_region_message storage;
     Tw__Read read = TW__READ__INIT;
     read.region = tw_region_to_message(&storage, region);
     tw_request *request = tw_request_new_read(TW_REQUEST_READ, &TW_COMMAND(READ, read, &read), into, region->size);
     if (request) {
         request->read.reader = reader;
+        request->read.row_size = region->size / rows;
+        request->read.gap = stride - request->read.row_size;
     }
     return tw_cluster_submit(device, request);
 }

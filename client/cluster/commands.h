@@ -26,6 +26,11 @@ void tw_cluster_write(tw_cluster_device *device, const tw_region *region, const 
 // Returns the read's number. `into` has been filled when the reader's wait for this number, or a later one, succeeds.
 // If `reader` is NULL, the caller must wait at once.
 uint64_t tw_cluster_read(tw_cluster_device *device, tw_reader *reader, const tw_region *region, void *into);
+
+// The same, but the bytes land in `rows` rows, `stride` apart.
+uint64_t tw_cluster_read_rows(tw_cluster_device *device, tw_reader *reader, const tw_region *region, void *into,
+                              size_t rows, size_t stride);
+
 TW_MUST_CHECK bool tw_cluster_await_read(tw_cluster_device *device, tw_reader *reader, uint64_t number,
                                          tw_error *error);
 

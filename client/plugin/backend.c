@@ -51,26 +51,41 @@ static void free_backend(ggml_backend_t backend) {
     free(handle_of(backend));
 }
 
-static void set_tensor(ggml_backend_t backend, struct ggml_tensor *tensor, const void *data, size_t offset,
-                       size_t size) {
+static void set_rows(ggml_backend_t backend, struct ggml_tensor *tensor, const void *data, size_t offset, size_t size,
+                     size_t rows, size_t tensor_stride, size_t data_stride) {
     (void)backend;
     if (tw_buffer_of(tensor)) {
-        tw_write_tensor(tensor, data, offset, size);
-    } else {
-        tw_ggml.backend_tensor_set(tensor, data, offset, size);
+        tw_write_rows(tensor, data, (tw_rows){offset, size, rows, tensor_stride, data_stride});
+        return;
     }
+    for (size_t row = 0; row < rows; row++) {
+        tw_ggml.backend_tensor_set(tensor, (const char *)data + row * data_stride, offset + row * tensor_stride, size);
+    }
+}
+
+static void get_rows(ggml_backend_t backend, const struct ggml_tensor *tensor, void *data, size_t offset, size_t size,
+                     size_t rows, size_t tensor_stride, size_t data_stride) {
+    stream_handle *handle = handle_of(backend);
+    ggml_backend_buffer_t buffer = tw_buffer_of(tensor);
+    if (size && rows && buffer && tw_buffer_remote(buffer) == handle->remote) {
+        handle->last_read =
+            tw_start_read(handle->reader, tensor, data, (tw_rows){offset, size, rows, tensor_stride, data_stride});
+        handle->has_read_since_run = true;
+        return;
+    }
+    for (size_t row = 0; row < rows; row++) {
+        tw_ggml.backend_tensor_get(tensor, (char *)data + row * data_stride, offset + row * tensor_stride, size);
+    }
+}
+
+static void set_tensor(ggml_backend_t backend, struct ggml_tensor *tensor, const void *data, size_t offset,
+                       size_t size) {
+    set_rows(backend, tensor, data, offset, size, 1, size, size);
 }
 
 static void get_tensor(ggml_backend_t backend, const struct ggml_tensor *tensor, void *data, size_t offset,
                        size_t size) {
-    stream_handle *handle = handle_of(backend);
-    ggml_backend_buffer_t buffer = tw_buffer_of(tensor);
-    if (size && buffer && tw_buffer_remote(buffer) == handle->remote) {
-        handle->last_read = tw_start_read(handle->reader, tensor, data, offset, size);
-        handle->has_read_since_run = true;
-    } else {
-        tw_ggml.backend_tensor_get(tensor, data, offset, size);
-    }
+    get_rows(backend, tensor, data, offset, size, 1, size, size);
 }
 
 static bool copy_tensor(ggml_backend_t from_backend, ggml_backend_t to_backend, const struct ggml_tensor *from,
@@ -149,12 +164,18 @@ ggml_backend_t tw_backend_new(ggml_backend_dev_t device, const char *parameters)
         .graph_compute = compute,
         .event_record = record_event,
         .event_wait = wait_for_event,
+        .set_tensor_2d_async = set_rows,
+        .get_tensor_2d_async = get_rows,
     };
     return tw_ggml_make_backend(&handle->backend, &calls, device, &guid);
 }
 
 bool tw_backend_is_ours(ggml_backend_t backend) {
     return backend && tw_ggml.backend_guid && tw_ggml.backend_guid(backend) == &guid;
+}
+
+tw_remote *tw_backend_remote(ggml_backend_t backend) {
+    return handle_of(backend)->remote;
 }
 
 ggml_backend_event_t tw_event_new(ggml_backend_dev_t device) {

@@ -82,21 +82,16 @@ static bool copy_tensor(ggml_backend_buffer_t buffer, const struct ggml_tensor *
     return tw_copy_tensor(from, to);
 }
 
-// Splitting by tensor cuts a slice out of each row of a weight; the slices follow each other on the device.
 static void set_rows(ggml_backend_buffer_t buffer, struct ggml_tensor *tensor, const void *data, size_t offset,
                      size_t size, size_t rows, size_t tensor_stride, size_t data_stride) {
     (void)buffer;
-    const size_t rows_per_write = tensor_stride == size ? rows : 1;
-    for (size_t row = 0; row < rows; row += rows_per_write) {
-        tw_write_rows(tensor, (const char *)data + row * data_stride, offset + row * tensor_stride, size,
-                      rows_per_write, data_stride);
-    }
+    tw_write_rows(tensor, data, (tw_rows){offset, size, rows, tensor_stride, data_stride});
 }
 
 static void get_rows(ggml_backend_buffer_t buffer, const struct ggml_tensor *tensor, void *data, size_t offset,
                      size_t size, size_t rows, size_t tensor_stride, size_t data_stride) {
     (void)buffer;
-    tw_read_rows(tensor, data, offset, size, rows, tensor_stride, data_stride);
+    tw_read_rows(tensor, data, (tw_rows){offset, size, rows, tensor_stride, data_stride});
 }
 
 static void set_batch(ggml_backend_buffer_t buffer, struct ggml_tensor *const *tensors, const void *const *data,

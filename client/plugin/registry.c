@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "client/plugin/application.h"
+#include "client/plugin/comm.h"
 #include "client/plugin/fatal.h"
 #include "client/plugin/process.h"
 #include "client/session/trace.h"
@@ -43,7 +44,7 @@ static ggml_backend_dev_t get_device(ggml_backend_reg_t ggml, size_t index) {
 
 static void *get_function(ggml_backend_reg_t ggml, const char *name) {
     (void)ggml;
-    return strcmp(name, "ggml_backend_rpc_add_server") == 0 ? (void *)tw_registry_add_worker : NULL;
+    return strcmp(name, "ggml_backend_rpc_add_server") == 0 ? (void *)tw_registry_add_worker : tw_comm_function(name);
 }
 
 static void init_registry(registry *self) {

@@ -53,6 +53,7 @@ uint64_t tw_remote_held_bytes(const tw_remote *remote);
 
 ggml_backend_t tw_backend_new(ggml_backend_dev_t device, const char *parameters);
 bool tw_backend_is_ours(ggml_backend_t backend);
+tw_remote *tw_backend_remote(ggml_backend_t backend); // of one that is ours
 ggml_backend_event_t tw_event_new(ggml_backend_dev_t device);
 void tw_event_free(ggml_backend_dev_t device, ggml_backend_event_t event);
 void tw_event_synchronize(ggml_backend_dev_t device, ggml_backend_event_t event);

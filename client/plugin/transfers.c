@@ -9,8 +9,7 @@
 #include "proto/convert.h"
 
 // Bytes of a view are named as bytes of the tensor that it views, which is the one that the device has initialised.
-// Returns the device; or NULL, with its session failed.
-static tw_remote *locate(tw_region *region, const struct ggml_tensor *tensor, size_t offset, size_t size) {
+tw_remote *tw_locate_bytes(tw_region *region, const struct ggml_tensor *tensor, size_t offset, size_t size) {
     ggml_backend_buffer_t buffer = tw_buffer_of(tensor);
     tw_remote *remote = tw_buffer_remote(buffer);
     tw_stop_if_forked();
@@ -39,20 +38,29 @@ static tw_cluster_device *row_of(const struct ggml_tensor *tensor) {
 
 // ---- Changing
 
-void tw_write_rows(const struct ggml_tensor *tensor, const void *data, size_t offset, size_t row_size, size_t rows,
-                   size_t data_stride) {
-    tw_region region;
-    tw_remote *remote = row_size ? locate(&region, tensor, offset, rows * row_size) : NULL;
-    if (remote) {
-        const bool contiguous = rows == 1 || data_stride == row_size;
-        tw_cluster_write(tw_remote_row(remote), &region, data, contiguous ? 1 : rows, contiguous ? 0 : data_stride);
-        tw_read_ahead_drop(tw_remote_read_ahead(remote));
+// Rows that follow each other in the tensor take one command together.
+static size_t rows_per_command(tw_rows rows) {
+    return rows.tensor_stride == rows.size ? rows.count : 1;
+}
+
+void tw_write_rows(const struct ggml_tensor *tensor, const void *data, tw_rows rows) {
+    const size_t together = rows_per_command(rows);
+    const bool is_contiguous = together == 1 || rows.data_stride == rows.size;
+    for (size_t row = 0; rows.size && row < rows.count; row += together) {
+        tw_region region;
+        tw_remote *remote =
+            tw_locate_bytes(&region, tensor, rows.offset + row * rows.tensor_stride, together * rows.size);
+        if (remote) {
+            tw_cluster_write(tw_remote_row(remote), &region, (const char *)data + row * rows.data_stride,
+                             is_contiguous ? 1 : together, is_contiguous ? 0 : rows.data_stride);
+            tw_read_ahead_drop(tw_remote_read_ahead(remote));
+        }
     }
 }
 
 void tw_fill_tensor(const struct ggml_tensor *tensor, uint8_t value, size_t offset, size_t size) {
     tw_region region;
-    tw_remote *remote = locate(&region, tensor, offset, size);
+    tw_remote *remote = tw_locate_bytes(&region, tensor, offset, size);
     if (remote) {
         tw_region_message storage;
         Tw__Fill fill = TW__FILL__INIT;
@@ -70,8 +78,8 @@ bool tw_copy_tensor(const struct ggml_tensor *from, const struct ggml_tensor *to
     }
     tw_region source;
     tw_region target;
-    tw_remote *sender = locate(&source, from, 0, size);
-    tw_remote *receiver = locate(&target, to, 0, size);
+    tw_remote *sender = tw_locate_bytes(&source, from, 0, size);
+    tw_remote *receiver = tw_locate_bytes(&target, to, 0, size);
     if (sender && receiver) {
         tw_cluster_copy(tw_remote_row(sender), &source, tw_remote_row(receiver), &target);
         tw_read_ahead_drop(tw_remote_read_ahead(receiver));
@@ -81,15 +89,23 @@ bool tw_copy_tensor(const struct ggml_tensor *from, const struct ggml_tensor *to
 
 // ---- Reading
 
-uint64_t tw_start_read(tw_reader *reader, const struct ggml_tensor *tensor, void *data, size_t offset, size_t size) {
-    tw_region region;
-    tw_remote *remote = locate(&region, tensor, offset, size);
-    return remote ? tw_cluster_read(tw_remote_row(remote), reader, &region, data) : TW_LOST_READ;
+uint64_t tw_start_read(tw_reader *reader, const struct ggml_tensor *tensor, void *data, tw_rows rows) {
+    const size_t together = rows_per_command(rows);
+    uint64_t number = 0;
+    for (size_t row = 0; number != TW_LOST_READ && row < rows.count; row += together) {
+        tw_region region;
+        tw_remote *remote =
+            tw_locate_bytes(&region, tensor, rows.offset + row * rows.tensor_stride, together * rows.size);
+        number = remote ? tw_cluster_read_rows(tw_remote_row(remote), reader, &region,
+                                               (char *)data + row * rows.data_stride, together, rows.data_stride)
+                        : TW_LOST_READ;
+    }
+    return number;
 }
 
 void tw_read_tensor(const struct ggml_tensor *tensor, void *data, size_t offset, size_t size) {
     tw_region region;
-    tw_remote *remote = locate(&region, tensor, offset, size);
+    tw_remote *remote = tw_locate_bytes(&region, tensor, offset, size);
     uint64_t span;
     if (!remote ||
         !tw_tensor_span(&region.tensor, &tw_cluster_info(tw_remote_row(remote))->vocabulary.types[region.tensor.type],
@@ -101,13 +117,8 @@ void tw_read_tensor(const struct ggml_tensor *tensor, void *data, size_t offset,
     }
 }
 
-void tw_read_rows(const struct ggml_tensor *tensor, void *data, size_t offset, size_t row_size, size_t rows,
-                  size_t tensor_stride, size_t data_stride) {
-    uint64_t number = 0;
-    for (size_t row = 0; row < rows; row++) {
-        number = tw_start_read(NULL, tensor, (char *)data + row * data_stride, offset + row * tensor_stride, row_size);
-    }
-    tw_await_read(row_of(tensor), NULL, number);
+void tw_read_rows(const struct ggml_tensor *tensor, void *data, tw_rows rows) {
+    tw_await_read(row_of(tensor), NULL, tw_start_read(NULL, tensor, data, rows));
 }
 
 // Reads that follow each other closely in one tensor, and are fetched as one.
@@ -159,7 +170,8 @@ static size_t read_some(const tw_reads *reads, size_t first) {
     for (size_t at = first, staged = 0; at < end; at = group.end, staged += staged_size(group)) {
         group = group_at(reads, at);
         void *into = staged_size(group) ? staging + staged : reads->data[at];
-        number = group.span ? tw_start_read(NULL, reads->tensors[at], into, reads->offsets[at], group.span) : number;
+        number = group.span ? tw_start_read(NULL, reads->tensors[at], into, tw_one_row(reads->offsets[at], group.span))
+                            : number;
     }
     tw_await_read(row, NULL, number);
     for (size_t at = first, staged = 0; at < end; at = group.end, staged += staged_size(group)) {

@@ -7,6 +7,7 @@ typedef struct {
     uint64_t serial; // its place in the program's order, across all devices, from 1
     uint32_t device;
     tw_request_kind kind;
+    bool has_sequel;
     uint64_t delivery_cost;
     size_t command_size;
     size_t payload_size;
@@ -20,7 +21,8 @@ static inline tw_entry tw_entry_of(const tw_request *request) {
         .serial = request->label.serial,
         .device = request->label.device,
         .kind = request->kind,
-        .delivery_cost = request->kind == TW_REQUEST_RECEIVE ? request->delivery_cost : 0,
+        .has_sequel = request->kind == TW_REQUEST_ALL_REDUCE && request->has_sequel,
+        .delivery_cost = tw_takes_deliveries(request->kind) ? request->delivery_cost : 0,
         .command_size = request->command_size,
         .payload_size = request->payload_size,
         .bytes = request->bytes,

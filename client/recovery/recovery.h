@@ -8,11 +8,13 @@
 //    queued. So each device executes its commands in the order of their serials, and the journal has that order too.
 // 2. Devices are deterministic. What a device holds depends only on its own commands and on the deliveries, or copied
 //    bytes, that it receives. The client gives each copy a new slot number, which its Send and its Receive both name,
-//    so no result depends on when a delivery arrives. An engine adds in a fixed order, whichever thread does the work,
-//    and so computes the same bits from the same inputs. A device that returns with another engine causes a warning.
+//    so no result depends on when a delivery arrives. An all-reduce names its terms by their slots too, in the order in
+//    which they are added. An engine adds in a fixed order, whichever thread does the work, and so computes the same
+//    bits from the same inputs. A device that returns with another engine causes a warning.
 // 3. A checkpoint is a consistent cut. It is begun under the submit lock, and is put off while a Send lacks its Receive
-//    or a write or definition is half queued. Each device takes its snapshot at that point of its stream, however far
-//    behind the program it is. Nothing is in flight across the cut.
+//    or a write or definition is half queued. The parts of an all-reduce are queued without giving up that lock. Each
+//    device takes its snapshot at that point of its stream, however far behind the program it is. Nothing is in flight
+//    across the cut.
 // 4. A checkpoint is complete. For each buffer it has the size, the value that it was last cleared to, the parts of
 //    model files that were uploaded, and every other byte that a command may have changed. Only scratch space, which
 //    no later command reads, is left out (shadow.h). It also has the definitions of the programs.

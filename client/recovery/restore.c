@@ -13,8 +13,11 @@ struct tw_restore {
     tw_restore_report report;
     int64_t next_watch;
     tw_list *unanswered;
-    uint64_t delivery_cost; // of the replay since all devices were last waited for
-    tw_answer answer;       // An I/O thread may still write this after the wait for it has been given up.
+    tw_answer answer; // An I/O thread may still write this after the wait for it has been given up.
+
+    // What the replay has had delivered to each device since all were last waited for, and the largest of these.
+    uint64_t delivery_costs[TW_MAX_REMOTE_DEVICES];
+    uint64_t highest_delivery_cost;
 
     // Of the buffers that each device can keep, those with a lower handle than this have been retained.
     uint32_t retained_below[TW_MAX_REMOTE_DEVICES];
@@ -30,9 +33,14 @@ tw_restore *tw_restore_new(const tw_restore_sources *sources) {
     return self;
 }
 
+static void forget_delivery_costs(tw_restore *self) {
+    memset(self->delivery_costs, 0, sizeof self->delivery_costs);
+    self->highest_delivery_cost = 0;
+}
+
 void tw_restore_begin(tw_restore *self) {
     self->report = (tw_restore_report){0};
-    self->delivery_cost = 0;
+    forget_delivery_costs(self);
     self->next_watch = self->sources.runtime->now() + WATCH_INTERVAL;
 }
 
@@ -231,10 +239,11 @@ static bool ask_again_before(tw_restore *self, uint64_t serial) {
     return true;
 }
 
-// A replayed Receive goes as a plain command, because its queue counted its cost when it was first submitted.
+// A replayed Receive or AllReduce goes as a plain command, because its queue counted its cost when it was first
+// submitted.
 static tw_request *request_for(const tw_entry *entry) {
     const size_t size = entry->command_size + entry->payload_size;
-    const tw_request_kind kind = entry->kind == TW_REQUEST_RECEIVE ? TW_REQUEST_COMMAND : entry->kind;
+    const tw_request_kind kind = tw_takes_deliveries(entry->kind) ? TW_REQUEST_COMMAND : entry->kind;
     tw_request *request =
         kind == TW_REQUEST_UPLOAD ? tw_request_new_upload(&entry->upload) : tw_request_new(kind, NULL, NULL, size);
     if (request) {
@@ -249,17 +258,25 @@ static bool replay_entry(void *context, const tw_entry *entry) {
     tw_restore *self = context;
     self->report.runs += entry->kind == TW_REQUEST_RUN;
     self->report.weight_bytes += entry->upload.is_weights ? entry->upload.end - entry->upload.first : 0;
+    self->delivery_costs[entry->device] += entry->delivery_cost;
+    self->highest_delivery_cost = TW_MAX(self->highest_delivery_cost, self->delivery_costs[entry->device]);
+    if (!ask_again_before(self, entry->serial)) {
+        return false;
+    }
+    // No device can finish an all-reduce before all have been given their parts, so nothing may wait until then.
+    if (entry->has_sequel) {
+        tw_device_table_push(self->sources.devices, entry->device, request_for(entry));
+        return true;
+    }
     // The only questions in the journal are allocations.
-    if (!ask_again_before(self, entry->serial) ||
-        !(entry->kind == TW_REQUEST_QUESTION ? allocate : push)(self, entry->device, request_for(entry))) {
+    if (!(entry->kind == TW_REQUEST_QUESTION ? allocate : push)(self, entry->device, request_for(entry))) {
         return false;
     }
     // A worker holds only so many deliveries that have come early.
-    self->delivery_cost += entry->delivery_cost;
-    if (self->delivery_cost < TW_DELIVERY_BYTES / 2) {
+    if (self->highest_delivery_cost < TW_DELIVERY_BYTES / 2) {
         return true;
     }
-    self->delivery_cost = 0;
+    forget_delivery_costs(self);
     return await_all_devices(self);
 }
 

@@ -221,6 +221,8 @@ static bool apply_command(tw_shadow *self, shadow_device *device, const Tw__Comm
     case TW__COMMAND__BODY_RECEIVE:
         self->unfinished--;
         return change_region(device, command->receive->region, error);
+    case TW__COMMAND__BODY_ALL_REDUCE:
+        return !command->all_reduce->region || change_region(device, command->all_reduce->region, error);
     case TW__COMMAND__BODY_DEFINE:
         return apply_define(self, device, command->define, entry->bytes + entry->command_size, error);
     case TW__COMMAND__BODY_RUN:

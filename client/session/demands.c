@@ -18,6 +18,8 @@ struct tw_demands {
     _Atomic uint32_t used_types[TW_MAX_TYPES];
     _Atomic bool withdrawn_types[TW_MAX_TYPES];
     _Atomic uint32_t has_quantized_state;
+    _Atomic bool has_all_reduce;
+    _Atomic bool is_all_reduce_withdrawn;
 };
 
 tw_demands *tw_demands_new(void) {
@@ -92,6 +94,22 @@ bool tw_demands_have_op(const tw_demands *self, uint32_t op, uint32_t *params, u
 
 bool tw_demands_have_quantized_state(const tw_demands *self) {
     return self->has_quantized_state;
+}
+
+void tw_demands_add_all_reduce(tw_demands *self) {
+    self->has_all_reduce = true;
+}
+
+bool tw_demands_have_all_reduce(const tw_demands *self) {
+    return self->has_all_reduce;
+}
+
+void tw_demands_withdraw_all_reduce(tw_demands *self, bool is_withdrawn) {
+    self->is_all_reduce_withdrawn = is_withdrawn;
+}
+
+bool tw_demands_allow_all_reduce(const tw_demands *self) {
+    return self->has_all_reduce || !self->is_all_reduce_withdrawn;
 }
 
 void tw_demands_withdraw_op(tw_demands *self, uint32_t op, bool is_withdrawn) {

@@ -30,3 +30,9 @@ void tw_demands_withdraw_op(tw_demands *self, uint32_t op, bool is_withdrawn);
 void tw_demands_withdraw_type(tw_demands *self, uint32_t type, bool is_withdrawn);
 bool tw_demands_allow_op(const tw_demands *self, uint32_t op);
 bool tw_demands_allow_type(const tw_demands *self, uint32_t type);
+
+// The same four for the AllReduce command, which workers of the first release lack.
+void tw_demands_add_all_reduce(tw_demands *self);
+bool tw_demands_have_all_reduce(const tw_demands *self);
+void tw_demands_withdraw_all_reduce(tw_demands *self, bool is_withdrawn);
+bool tw_demands_allow_all_reduce(const tw_demands *self);

@@ -25,6 +25,7 @@ typedef struct {
     bool exact_sizes;
     bool opaque_weights;
     bool renumbers;
+    bool all_reduces;
     uint64_t free_bytes;
     uint64_t total_bytes;
     tw_vocabulary vocabulary;

@@ -165,8 +165,8 @@ tw_queued tw_queue_push(tw_queue *self, tw_request *request) {
     tw_list_push(&self->held, &request->item);
     self->bytes_pushed += tw_request_memory(request);
     self->held_upload_bytes += tw_request_upload_size(request);
-    self->held_runs += request->kind == TW_REQUEST_RUN;
-    // A second run means that the program has gone on to its next micro-batch.
+    // A second run means that the program has gone on to its next micro-batch, unless an all-reduce lies between.
+    self->held_runs = request->kind == TW_REQUEST_ALL_REDUCE ? 0 : self->held_runs + (request->kind == TW_REQUEST_RUN);
     queued.fills_message = self->held_upload_bytes >= TW_CHUNK_BYTES || self->held_runs > 1;
     queued.room = room_for_requests(self);
     queued.is_full = !has_reached(self, queued.room);
@@ -211,7 +211,7 @@ void tw_queue_retire(tw_queue *self, const tw_request *request) {
     const bool lacked_room =
         !has_reached(self, room_for_requests(self)) || !has_reached(self, room_for_deliveries(self));
     self->counters[TW_FENCE_RETIRED] += tw_request_memory(request);
-    self->counters[TW_FENCE_DELIVERED] += request->kind == TW_REQUEST_RECEIVE ? request->delivery_cost : 0;
+    self->counters[TW_FENCE_DELIVERED] += tw_takes_deliveries(request->kind) ? request->delivery_cost : 0;
     unlock_and_wake(self, lacked_room);
 }
 

@@ -40,7 +40,7 @@ tw_request *tw_request_new_read(tw_request_kind kind, const Tw__Command *command
     tw_request *request = tw_request_new(kind, command, NULL, 0);
     if (request) {
         request->read.into = into;
-        request->read.left = request->read.size = size;
+        request->read.left = request->read.row_size = request->read.size = size;
     }
     return request;
 }

@@ -39,6 +39,7 @@ typedef enum {
     TW_REQUEST_QUESTION,
     TW_REQUEST_READ,
     TW_REQUEST_RECEIVE,
+    TW_REQUEST_ALL_REDUCE,
     TW_REQUEST_UPLOAD,
     TW_REQUEST_FETCH, // a read of bytes that a Capture has set aside
     TW_REQUEST_RESET, // a Release that is never sent: the buffer stays, but what it holds no longer matters
@@ -70,12 +71,17 @@ struct tw_request {
             uint64_t number; // among the reads of its queue, from 1
             tw_reader *reader;
             uint8_t *into;
+            uint64_t row_size; // The bytes land in rows of this size, with `gap` bytes between them.
+            uint64_t gap;
             uint64_t size;
             uint64_t left;
             uint64_t repeated; // bytes that have come already and will come again, because it was sent again
             int64_t began_at;  // when a Fetch got its turn on the device
         } read;
-        uint64_t delivery_cost;
+        struct {
+            uint64_t delivery_cost;
+            bool has_sequel; // The next request is another device's part in the same all-reduce.
+        };
         struct {
             tw_upload upload;
             uint64_t next; // the first byte that has not been sent or offered
@@ -102,6 +108,10 @@ TW_MUST_CHECK tw_request *tw_request_new_upload(const tw_upload *upload);
 
 // Frees the request, unless it has another holder.
 void tw_request_release(tw_request *request);
+
+static inline bool tw_takes_deliveries(tw_request_kind kind) {
+    return kind == TW_REQUEST_RECEIVE || kind == TW_REQUEST_ALL_REDUCE;
+}
 
 static inline uint64_t tw_request_memory(const tw_request *request) {
     return sizeof *request + request->command_size + request->payload_size;

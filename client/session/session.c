@@ -208,22 +208,35 @@ static bool add_posted(tw_session *self, tw_error *error) {
     return going;
 }
 
-// Needs the I/O lock. Sends what has been posted, and one message with a batch for each stream that has something to
-// send. Returns whether there is more.
+// Adds the stream's next batch to the message, if it has anything to send. A token of a tensor split may have more
+// commands than a batch holds, so more batches follow while they are full of commands, up to the message's `most`.
+static bool add_batches(tw_session *self, tw_stream *stream, size_t *batches, size_t most, tw_error *error) {
+    do {
+        if (!tw_stream_fill(stream, self->batch, &self->worker, error)) {
+            return false;
+        }
+        if (tw_batch_count(self->batch) == 0) {
+            return true;
+        }
+        const uint64_t received = tw_worker_connection_acknowledge(self->connection);
+        if (!tw_worker_connection_add(self->connection, tw_stream_seal(stream, self->batch, &self->worker, received),
+                                      error)) {
+            return false;
+        }
+    } while (++*batches < most && tw_batch_count(self->batch) == TW_BATCH_COMMANDS);
+    return true;
+}
+
+// Needs the I/O lock. Sends what has been posted, and one message with the batches of all streams. Returns whether
+// there is more.
 static bool send_once(tw_session *self) {
     tw_error error;
     bool going = add_posted(self, &error), has_more = false;
     size_t batches = 0;
     for (uint32_t device = 0; going && device < self->stream_count; device++) {
-        tw_stream *stream = self->streams[device];
-        going = tw_stream_fill(stream, self->batch, &self->worker, &error);
-        if (going && tw_batch_count(self->batch)) {
-            const uint64_t received = tw_worker_connection_acknowledge(self->connection);
-            const tw_packed_message message = tw_stream_seal(stream, self->batch, &self->worker, received);
-            going = tw_worker_connection_add(self->connection, message, &error);
-            has_more |= tw_stream_has_unsent(stream);
-            batches++;
-        }
+        const size_t before = batches, later_streams = self->stream_count - device - 1;
+        going = add_batches(self, self->streams[device], &batches, TW_MAX_DEVICES - later_streams, &error);
+        has_more |= batches > before && tw_stream_has_unsent(self->streams[device]);
     }
     if (going) {
         tw_worker_connection_flush(self->connection, batches);

@@ -179,6 +179,7 @@ static bool add_request(tw_stream *self, tw_batch *batch) {
         tw_list_push(&self->reads, &request->item);
         break;
     case TW_REQUEST_RECEIVE:
+    case TW_REQUEST_ALL_REDUCE:
         self->cost_unacknowledged += request->delivery_cost;
         tw_list_push(&self->receives, &request->item);
         break;
@@ -250,7 +251,7 @@ static void finish_read(tw_stream *self) {
 static bool take_read_bytes(tw_stream *self, const uint8_t *bytes, size_t size, tw_error *error) {
     for (size_t taken; size; bytes += taken, size -= taken) {
         tw_request *request = tw_list_first(&self->reads);
-        if (!request) {
+        if (!request || request->read.left == 0) {
             return tw_broke_protocol(error, "bytes that nobody asked for");
         }
         if (request->read.repeated) {
@@ -258,16 +259,18 @@ static bool take_read_bytes(tw_stream *self, const uint8_t *bytes, size_t size, 
             request->read.repeated -= taken;
             continue;
         }
-        taken = TW_MIN(size, request->read.left);
+        const uint64_t left_of_row = (request->read.left - 1) % request->read.row_size + 1;
+        taken = TW_MIN(size, left_of_row);
         request->read.left -= taken;
         if (request->kind == TW_REQUEST_FETCH) {
             memcpy(request->read.into, bytes, taken);
         } else if (!tw_queue_put_bytes(self->queue, request, bytes, taken, error)) {
             return false;
         }
-        request->read.into += taken;
         if (request->read.left == 0) {
             finish_read(self);
+        } else {
+            request->read.into += taken + (taken == left_of_row ? request->read.gap : 0);
         }
     }
     return true;

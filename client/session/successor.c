@@ -138,6 +138,10 @@ bool tw_check_successor(const tw_remote_info *earlier, const tw_remote_info *suc
     if (clash) {
         return tw_fail(error, TW_UNSUPPORTED, "its %s lays tensors out in another way: %s", successor->name, clash);
     }
+    if (tw_demands_have_all_reduce(earlier->demands) && !successor->all_reduces) {
+        return tw_fail(error, TW_UNSUPPORTED,
+                       "its release of Tensorwire lacks the all-reduce that a tensor split uses");
+    }
     return successor->renumbers ? meets_demands(earlier, successor, error)
                                 : understands_all(&earlier->vocabulary, &successor->vocabulary, error);
 }
@@ -173,6 +177,7 @@ void tw_renumber_to_message(tw_renumber_message *storage, const tw_remote_info *
 }
 
 void tw_withdraw_lacks(const tw_remote_info *earlier, const tw_remote_info *successor) {
+    tw_demands_withdraw_all_reduce(earlier->demands, !successor->all_reduces);
     for (uint32_t op = 0; op < earlier->vocabulary.op_count; op++) {
         tw_demands_withdraw_op(earlier->demands, op, find_op(earlier, successor, op) == LACKING);
     }

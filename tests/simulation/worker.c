@@ -155,6 +155,14 @@ bool sleep_on_channel(tw_channel *channel, size_t device, uint32_t wake_count, t
     return !tw_channel_interrupts(channel, device) || tw_fail(error, TW_UNAVAILABLE, "the session has ended");
 }
 
+void skip_polling(const tw_channel *channel, size_t device, tw_ring_kind ring,
+                  int64_t duration) __asm__("__wrap_tw_channel_poll");
+
+// No other thread of the simulation could run meanwhile.
+void skip_polling(const tw_channel *channel, size_t device, tw_ring_kind ring, int64_t duration) {
+    (void)channel, (void)device, (void)ring, (void)duration;
+}
+
 int wake_front(int fd, eventfd_t value) __asm__("__wrap_eventfd_write");
 
 int wake_front(int fd, eventfd_t value) {

@@ -18,10 +18,12 @@ TW_MUST_CHECK bool tw_do_read(tw_device_queue *queue, const Tw__Read *read, tw_e
 TW_MUST_CHECK bool tw_do_fill(tw_device_queue *queue, const Tw__Fill *fill, tw_error *error);
 TW_MUST_CHECK bool tw_do_copy(tw_device_queue *queue, const Tw__Copy *copy, tw_error *error);
 
-// deliveries.c
+// copies.c
 TW_MUST_CHECK bool tw_do_send(tw_device_queue *queue, const Tw__Send *send, tw_error *error);
 TW_MUST_CHECK bool tw_do_receive(tw_device_queue *queue, const Tw__Receive *receive, tw_error *error);
-void tw_drop_deliveries(tw_device_queue *queue);
+
+// all_reduce.c
+TW_MUST_CHECK bool tw_do_all_reduce(tw_device_queue *queue, const Tw__AllReduce *all_reduce, tw_error *error);
 
 // snapshots.c
 TW_MUST_CHECK bool tw_do_capture(tw_device_queue *queue, const Tw__Capture *capture, tw_error *error);

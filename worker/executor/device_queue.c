@@ -7,6 +7,7 @@
 #include "proto/convert.h"
 #include "worker/executor/chunks.h"
 #include "worker/executor/commands.h"
+#include "worker/executor/deliveries.h"
 
 bool tw_device_queue_open(tw_device_queue **queue, const tw_device_queue_setup *setup, tw_error *error) {
     tw_device_queue *self = tw_new(tw_device_queue);
@@ -49,6 +50,7 @@ static void drop_all_but_buffers(tw_device_queue *queue) {
     tw_drop_partial_writes(queue, TW_NO_BUFFER);
     tw_drop_deliveries(queue);
     tw_drop_snapshots(queue);
+    tw_bytes_free(&queue->summands);
     tw_bytes_free(&queue->definition);
     free(queue->renumbering);
     queue->renumbering = NULL;
@@ -121,6 +123,8 @@ static bool execute(tw_device_queue *queue, const Tw__Command *command, tw_error
         return tw_do_send(queue, command->send, error);
     case TW__COMMAND__BODY_RECEIVE:
         return tw_do_receive(queue, command->receive, error);
+    case TW__COMMAND__BODY_ALL_REDUCE:
+        return tw_do_all_reduce(queue, command->all_reduce, error);
     case TW__COMMAND__BODY_DEFINE:
         return tw_do_define(queue, command->define, error);
     case TW__COMMAND__BODY_RUN:
@@ -148,16 +152,26 @@ static bool execute(tw_device_queue *queue, const Tw__Command *command, tw_error
     }
 }
 
+static Tw__Span__Kind span_kind_of(const Tw__Command *command) {
+    switch (command->body_case) {
+    case TW__COMMAND__BODY_RUN:
+        return TW__SPAN__KIND__COMPUTE;
+    case TW__COMMAND__BODY_RECEIVE:
+    case TW__COMMAND__BODY_ALL_REDUCE:
+        return TW__SPAN__KIND__WAIT;
+    case TW__COMMAND__BODY_DEFINE:
+        return TW__SPAN__KIND__COMPILE;
+    default:
+        return TW__SPAN__KIND__TRANSFER;
+    }
+}
+
 static bool execute_traced(tw_device_queue *queue, const Tw__Command *command, tw_error *error) {
     const int64_t start = tw_now();
     if (!execute(queue, command, error) || !queue->engine->wait(queue->device, error)) {
         return false;
     }
-    const Tw__Span__Kind kind = command->body_case == TW__COMMAND__BODY_RUN       ? TW__SPAN__KIND__COMPUTE
-                                : command->body_case == TW__COMMAND__BODY_RECEIVE ? TW__SPAN__KIND__WAIT
-                                : command->body_case == TW__COMMAND__BODY_DEFINE  ? TW__SPAN__KIND__COMPILE
-                                                                                  : TW__SPAN__KIND__TRANSFER;
-    tw_outbox_span(&queue->outbox, kind, start, tw_now(), 0);
+    tw_outbox_span(&queue->outbox, span_kind_of(command), start, tw_now(), 0);
     return true;
 }
 
@@ -218,6 +232,7 @@ static bool announce(tw_device_queue *queue, tw_error *error) {
     ready.exact_sizes = queue->info->exact_sizes;
     ready.opaque_weights = queue->info->whole_writes;
     ready.renumbers = true;
+    ready.all_reduces = true;
     tw_budget_measure(&queue->budget, &ready.free_bytes, &ready.total_bytes);
     tw_vocabulary_to_message(&ready, &storage, &queue->vocabulary);
     if (!tw_outbox_reserve(&queue->outbox, error)) {

@@ -65,6 +65,9 @@ typedef struct {
     tw_list early_deliveries;
     uint64_t early_cost;
 
+    // all_reduce.c
+    tw_bytes summands;
+
     // snapshots.c
     tw_bytes snapshot;
     size_t fetched;

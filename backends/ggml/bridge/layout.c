@@ -150,13 +150,19 @@ static void probe_backend(struct ggml_tensor *tensor, struct ggml_tensor *other,
     tw_ggml_object decoy = STUBS, event_decoy;
     ggml_backend_t backend = start_watching("backends", &decoy);
     ggml_backend_event_t event = tw_ggml_make_event(&event_decoy, NULL);
-    char byte = 0;
+    typedef void rows(ggml_backend_t, struct ggml_tensor *, void *data, size_t offset, size_t size, size_t rows,
+                      size_t tensor_stride, size_t data_stride);
+    rows *set_2d = tw_ggml_find("ggml_backend_tensor_set_2d_async");
+    rows *get_2d = tw_ggml_find("ggml_backend_tensor_get_2d_async");
+    char bytes[4] = {0};
     tw_ggml_layout.backend_guid = find_word(decoy.words, tw_ggml.backend_guid(backend), "guid");
     tw_ggml_layout.backend_device = find_word(decoy.words, tw_ggml.backend_get_device(backend), "device");
     FIND(backend, get_name, tw_ggml.backend_name(backend));
     FIND(backend, synchronize, tw_ggml.backend_synchronize(backend));
-    FIND(backend, set_tensor_async, tw_ggml.backend_tensor_set_async(backend, tensor, &byte, 0, 1));
-    FIND(backend, get_tensor_async, tw_ggml.backend_tensor_get_async(backend, tensor, &byte, 0, 1));
+    FIND(backend, set_tensor_async, tw_ggml.backend_tensor_set_async(backend, tensor, bytes, 0, 1));
+    FIND(backend, get_tensor_async, tw_ggml.backend_tensor_get_async(backend, tensor, bytes, 0, 1));
+    FIND_OPTIONAL(backend, set_tensor_2d_async, set_2d ? set_2d(backend, tensor, bytes, 0, 1, 2, 2, 2) : (void)0);
+    FIND_OPTIONAL(backend, get_tensor_2d_async, get_2d ? get_2d(backend, tensor, bytes, 0, 1, 2, 2, 2) : (void)0);
     FIND(backend, cpy_tensor_async, tw_ggml.backend_tensor_copy_async(backend, backend, tensor, other));
     FIND(backend, graph_compute, tw_ggml.backend_graph_compute_async(backend, graph));
     FIND(backend, event_record, tw_ggml.backend_event_record(event, backend));

@@ -45,6 +45,10 @@ typedef struct {
     enum ggml_status (*graph_compute)(ggml_backend_t, struct ggml_cgraph *);
     void (*event_record)(ggml_backend_t, ggml_backend_event_t);
     void (*event_wait)(ggml_backend_t, ggml_backend_event_t);
+    void (*set_tensor_2d_async)(ggml_backend_t, struct ggml_tensor *, const void *data, size_t offset, size_t size,
+                                size_t rows, size_t tensor_stride, size_t data_stride);
+    void (*get_tensor_2d_async)(ggml_backend_t, const struct ggml_tensor *, void *data, size_t offset, size_t size,
+                                size_t rows, size_t tensor_stride, size_t data_stride);
 } tw_ggml_backend_calls;
 
 typedef struct {
