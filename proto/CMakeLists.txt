@@ -8,7 +8,7 @@ add_custom_command(
 
 # Apart from the sockets, so that the executor does not load libzmq, and with it a libstdc++ too old for some ggml.
 add_library(tw_messages STATIC
-    ${generated}/tensorwire.pb-c.c arena.c convert.c definition.c digest.c encoding.c protocol.c)
+    ${generated}/tensorwire.pb-c.c arena.c convert.c definition.c digest.c encoding.c protocol.c sealing.c)
 target_link_libraries(tw_messages PUBLIC tw_core PkgConfig::PROTOBUF_C PkgConfig::ZSTD PkgConfig::CRYPTO)
 
 add_library(tw_sockets STATIC

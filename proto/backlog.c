@@ -106,6 +106,7 @@ bool tw_receipts_note(tw_receipts *receipts, const Tw__Envelope *envelope, tw_fr
     case TW__ENVELOPE__BODY_BATCH:
     case TW__ENVELOPE__BODY_REPLY:
     case TW__ENVELOPE__BODY_ROUTE:
+    case TW__ENVELOPE__BODY_BYPASS:
     case TW__ENVELOPE__BODY_ROUTE_STATE:
     case TW__ENVELOPE__BODY_DELIVERY:
         receipts->count++;

@@ -19,6 +19,7 @@
 #define TW_WINDOW_BYTES (16 * TW_MIB)     // the cost of batches that a stream may have in flight
 #define TW_DELIVERY_BYTES (128 * TW_MIB)  // the cost of deliveries that may wait for one device
 #define TW_CAPTURE_BYTES (128 * TW_MIB)   // what a device may have set aside for a checkpoint
+#define TW_BYPASS_BYTES (128 * TW_KIB)    // the largest payload on a bypass
 #define TW_ALL_REDUCE_BYTES (32 * TW_MIB) // the most that one AllReduce sums
 #define TW_ALL_REDUCE_STEPS 128           // the most steps that it has
 #define TW_ALL_REDUCE_DEVICES 16          // the most targets or terms of a step

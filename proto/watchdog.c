@@ -22,7 +22,7 @@
 static bool take_reserve(tw_watchdog *watchdog) {
     if (!watchdog->has_reserve && (watchdog->reserve = eventfd(0, EFD_CLOEXEC)) >= 0) {
         watchdog->has_reserve = true;
-        for (int fd = 0; fd < TW_MAX_DESCRIPTORS; fd++) {
+        for (int fd = 0; fd < watchdog->end; fd++) {
             watchdog->connections[fd].is_on_reserve = false;
         }
     }
@@ -65,7 +65,7 @@ static bool is_time_to_warn(tw_watchdog *watchdog) {
 // The oldest connection that no session can miss, or -1.
 static int find_expendable(const tw_watchdog *watchdog) {
     int oldest = -1;
-    for (int fd = 0; fd < TW_MAX_DESCRIPTORS; fd++) {
+    for (int fd = 0; fd < watchdog->end; fd++) {
         const tw_watched_connection *connection = &watchdog->connections[fd];
         if (connection->open && (connection->is_on_reserve || !(connection->has_spoken || connection->spoke_again)) &&
             (oldest < 0 || connection->number < watchdog->connections[oldest].number)) {
@@ -107,6 +107,7 @@ static void follow_connection(tw_watchdog *watchdog, uint32_t fd, bool accepted)
         return;
     }
     tw_watched_connection *connection = &watchdog->connections[fd];
+    watchdog->end = TW_MAX(watchdog->end, (int)fd + 1);
     watchdog->open_count += (size_t)accepted - connection->open;
     connection->open = accepted;
     connection->is_closing = false;
@@ -143,7 +144,7 @@ void tw_watchdog_inspect(tw_watchdog *watchdog) {
     if (!watchdog->has_reserve && tw_check_descriptors(2, &ignored)) {
         take_reserve(watchdog);
     }
-    for (int fd = 0; fd < TW_MAX_DESCRIPTORS; fd++) {
+    for (int fd = 0; fd < watchdog->end; fd++) {
         struct tcp_info counts = {0};
         if (!watchdog->connections[fd].open ||
             getsockopt(fd, IPPROTO_TCP, TCP_INFO, &counts, &(socklen_t){sizeof counts}) != 0) {

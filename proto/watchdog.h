@@ -27,6 +27,7 @@ typedef struct {
 typedef struct {
     void *monitor;
     size_t open_count;
+    int end; // No connection has had this descriptor, or a higher one.
     uint64_t accepted_count;
     bool has_reserve;
     int reserve;

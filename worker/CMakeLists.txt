@@ -1,18 +1,19 @@
-add_library(tw_worker STATIC channel.c options.c ring.c shared_memory.c spawn.c)
+add_library(tw_worker STATIC bypass.c channel.c options.c ring.c shared_memory.c spawn.c)
 target_link_libraries(tw_worker PUBLIC tw_messages)
 
 add_library(tw_front STATIC
     front/cache_gauge.c front/client_connection.c front/client_session.c front/client_state.c front/executor.c
-    front/front.c front/http.c front/inlet.c front/launcher.c front/metrics.c front/monitor.c front/placement.c
-    front/route.c front/routes.c front/senders.c front/sessions.c front/systemd.c front/vitals.c)
+    front/front.c front/http.c front/incoming_bypasses.c front/inlet.c front/launcher.c front/metrics.c front/monitor.c
+    front/outgoing_bypasses.c front/placement.c front/route.c front/routes.c front/senders.c front/sessions.c
+    front/systemd.c front/vitals.c)
 target_link_libraries(tw_front PUBLIC tw_worker tw_sockets PRIVATE PkgConfig::MICROHTTPD)
 
 add_library(tw_executor STATIC
-    executor/activity.c executor/all_reduce.c executor/budget.c executor/buffers.c executor/cache.c executor/choice.c
-    executor/chunks.c executor/copies.c
-    executor/deliveries.c executor/device_queue.c executor/devices.c executor/machine.c executor/models.c
-    executor/outbox.c executor/programs.c executor/renumbering.c executor/runner.c executor/sandbox.c
-    executor/self_test.c executor/snapshots.c executor/test_process.c executor/test_results.c executor/transfers.c)
+    executor/activity.c executor/all_reduce.c executor/budget.c executor/buffers.c executor/bypasses.c executor/cache.c
+    executor/choice.c executor/chunks.c executor/copies.c executor/deliveries.c executor/device_queue.c
+    executor/devices.c executor/machine.c executor/models.c executor/outbox.c executor/programs.c executor/renumbering.c
+    executor/runner.c executor/sandbox.c executor/self_test.c executor/snapshots.c executor/test_process.c
+    executor/test_results.c executor/transfers.c)
 target_link_libraries(tw_executor PUBLIC
     tw_worker tw_conformance PkgConfig::JANSSON PkgConfig::SECCOMP Threads::Threads ${CMAKE_DL_LIBS})
 

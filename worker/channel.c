@@ -3,14 +3,13 @@
 #include <assert.h>
 #include <limits.h>
 #include <linux/futex.h>
-#include <sched.h>
 #include <string.h>
 #include <sys/eventfd.h>
 #include <sys/mman.h>
+#include <sys/socket.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "core/clock.h"
 #include "core/text.h"
 #include "worker/shared_memory.h"
 
@@ -25,9 +24,11 @@ struct tw_channel_page {
     char exit_reason[400];
     struct {
         _Atomic uint32_t wake_count; // a futex
+        atomic_bool wants_bell;
         uint32_t epoch;
         tw_ring_positions positions[TW_RINGS];
     } queues[TW_MAX_DEVICES];
+    tw_bypass_page bypasses;
 };
 
 static_assert(sizeof(struct tw_channel_page) <= PAGE_BYTES, "the rings follow the page");
@@ -70,15 +71,29 @@ static bool place_devices(tw_channel *channel, const tw_briefing *briefing, tw_e
     return true;
 }
 
+static void init(tw_channel *channel, tw_channel_fds fds) {
+    *channel = (tw_channel){
+        .memory_fd = fds.memory,
+        .wake_fd = fds.wake,
+        .bell_fd = fds.bell,
+        .offers = {.fd = fds.offers, .lock = PTHREAD_MUTEX_INITIALIZER},
+        .executors_offer_fd = -1,
+    };
+}
+
 bool tw_channel_create(tw_channel *channel, const tw_briefing *briefing, tw_error *error) {
-    *channel = (tw_channel){.memory_fd = -1, .wake_fd = -1};
+    init(channel, (tw_channel_fds){-1, -1, -1, -1});
     if (!place_devices(channel, briefing, error)) {
         return false;
     }
-    channel->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    if (channel->wake_fd < 0) {
-        return tw_fail_errno(error, "cannot create an eventfd");
+    int ends[2];
+    if ((channel->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) < 0 ||
+        (channel->bell_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) < 0 ||
+        socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) != 0) {
+        return tw_fail_errno(error, "cannot create a channel to an executor");
     }
+    channel->offers.fd = ends[0];
+    channel->executors_offer_fd = ends[1];
     if (!tw_shared_create(&channel->memory_fd, "tensorwire-channel", PAGE_BYTES + rings_bytes(channel), error) ||
         !(channel->page = tw_shared_map(channel->memory_fd, 0, PAGE_BYTES, NULL, error))) {
         return false;
@@ -87,9 +102,9 @@ bool tw_channel_create(tw_channel *channel, const tw_briefing *briefing, tw_erro
     return map_rings(channel, error);
 }
 
-bool tw_channel_attach(tw_channel *channel, int memory_fd, int wake_fd, tw_briefing *briefing, tw_error *error) {
-    *channel = (tw_channel){.memory_fd = memory_fd, .wake_fd = wake_fd};
-    if (!(channel->page = tw_shared_map(memory_fd, 0, PAGE_BYTES, NULL, error))) {
+bool tw_channel_attach(tw_channel *channel, tw_channel_fds fds, tw_briefing *briefing, tw_error *error) {
+    init(channel, fds);
+    if (!(channel->page = tw_shared_map(fds.memory, 0, PAGE_BYTES, NULL, error))) {
         return false;
     }
     *briefing = channel->page->briefing;
@@ -106,12 +121,21 @@ void tw_channel_close(tw_channel *channel) {
     if (channel->page) {
         munmap(channel->page, PAGE_BYTES);
     }
-    if (channel->memory_fd >= 0) {
-        close(channel->memory_fd);
+    const int fds[] = {channel->memory_fd, channel->wake_fd, channel->bell_fd, channel->executors_offer_fd};
+    for (size_t i = 0; i < TW_COUNT(fds); i++) {
+        if (fds[i] >= 0) {
+            close(fds[i]);
+        }
     }
-    if (channel->wake_fd >= 0) {
-        close(channel->wake_fd);
-    }
+    tw_offer_socket_close(&channel->offers);
+}
+
+tw_channel_fds tw_channel_executors_fds(const tw_channel *channel) {
+    return (tw_channel_fds){channel->memory_fd, channel->wake_fd, channel->bell_fd, channel->executors_offer_fd};
+}
+
+tw_bypass_page *tw_channel_bypass_page(const tw_channel *channel) {
+    return &channel->page->bypasses;
 }
 
 void tw_channel_wake_front(tw_channel *channel) {
@@ -120,7 +144,11 @@ void tw_channel_wake_front(tw_channel *channel) {
 
 void tw_channel_wake_queue(tw_channel *channel, size_t device) {
     channel->page->queues[device].wake_count++;
-    syscall(SYS_futex, &channel->page->queues[device].wake_count, FUTEX_WAKE, INT_MAX, NULL, NULL, 0);
+    if (channel->page->queues[device].wants_bell) {
+        eventfd_write(channel->bell_fd, 1);
+    } else {
+        syscall(SYS_futex, &channel->page->queues[device].wake_count, FUTEX_WAKE, INT_MAX, NULL, NULL, 0);
+    }
 }
 
 uint32_t tw_channel_wake_count(const tw_channel *channel, size_t device) {
@@ -131,13 +159,17 @@ bool tw_channel_sleep(tw_channel *channel, size_t device, uint32_t wake_count, t
     if (!tw_channel_interrupts(channel, device)) {
         syscall(SYS_futex, &channel->page->queues[device].wake_count, FUTEX_WAIT, wake_count, NULL, NULL, 0);
     }
-    return !tw_channel_interrupts(channel, device) || tw_fail(error, TW_UNAVAILABLE, "the session has ended");
+    return tw_channel_end_sleep(channel, device, error);
 }
 
-void tw_channel_poll(const tw_channel *channel, size_t device, tw_ring_kind ring, int64_t duration) {
-    for (const int64_t end = tw_now() + duration; tw_ring_is_empty(&channel->rings[device][ring]) && tw_now() < end;) {
-        sched_yield();
-    }
+bool tw_channel_want_bell(tw_channel *channel, size_t device, uint32_t wake_count) {
+    channel->page->queues[device].wants_bell = true;
+    return tw_channel_wake_count(channel, device) == wake_count && !tw_channel_interrupts(channel, device);
+}
+
+bool tw_channel_end_sleep(tw_channel *channel, size_t device, tw_error *error) {
+    channel->page->queues[device].wants_bell = false;
+    return !tw_channel_interrupts(channel, device) || tw_fail(error, TW_UNAVAILABLE, "the session has ended");
 }
 
 static void wake_queues(tw_channel *channel) {

@@ -1,6 +1,8 @@
-// Everything that joins the front to one executor: three rings per device, and a way to wake each side.
+// Everything that joins the front to one executor: three rings per device, a way to wake each side, and a way to hand
+// over bypasses.
 #pragma once
 
+#include "worker/bypass.h"
 #include "worker/ring.h"
 #include "worker/usage_table.h"
 
@@ -27,6 +29,9 @@ typedef struct {
 typedef struct {
     int memory_fd;
     int wake_fd;                       // an eventfd that wakes the front
+    int bell_fd;                       // one that wakes the device queues that wait for bypasses too
+    tw_offer_socket offers;            // each side's own end
+    int executors_offer_fd;            // the other end, which the front closes once the executor has it
     size_t device_count;               // of the session; every `device` below is one of these
     uint8_t placement[TW_MAX_DEVICES]; // the worker's device for each, even if the briefing left that out
     struct tw_channel_page *page;
@@ -34,11 +39,18 @@ typedef struct {
     tw_ring rings[TW_MAX_DEVICES][TW_RINGS];
 } tw_channel;
 
+// The descriptors that an executor inherits.
+typedef struct {
+    int memory, wake, bell, offers;
+} tw_channel_fds;
+
 // Close the channel after either of these, even if it failed.
 TW_MUST_CHECK bool tw_channel_create(tw_channel *channel, const tw_briefing *briefing, tw_error *error);
-TW_MUST_CHECK bool tw_channel_attach(tw_channel *channel, int memory_fd, int wake_fd, tw_briefing *briefing,
-                                     tw_error *error);
+TW_MUST_CHECK bool tw_channel_attach(tw_channel *channel, tw_channel_fds fds, tw_briefing *briefing, tw_error *error);
 void tw_channel_close(tw_channel *channel);
+
+tw_channel_fds tw_channel_executors_fds(const tw_channel *channel);
+tw_bypass_page *tw_channel_bypass_page(const tw_channel *channel);
 
 void tw_channel_wake_front(tw_channel *channel);
 void tw_channel_wake_queue(tw_channel *channel, size_t device);
@@ -48,9 +60,10 @@ void tw_channel_wake_queue(tw_channel *channel, size_t device);
 uint32_t tw_channel_wake_count(const tw_channel *channel, size_t device);
 TW_MUST_CHECK bool tw_channel_sleep(tw_channel *channel, size_t device, uint32_t wake_count, tw_error *error);
 
-// Returns when the ring has a record, or after `duration`. A thread that sleeps takes tens of microseconds to wake, and
-// one that polls does not. It offers its core to other threads all the while, because the front may need that core.
-void tw_channel_poll(const tw_channel *channel, size_t device, tw_ring_kind ring, int64_t duration);
+// To sleep on descriptors instead, a device queue calls the first function, and then waits for an edge of `bell_fd` too
+// if that returns true. Afterwards it calls the second, which fails as tw_channel_sleep() does.
+TW_MUST_CHECK bool tw_channel_want_bell(tw_channel *channel, size_t device, uint32_t wake_count);
+TW_MUST_CHECK bool tw_channel_end_sleep(tw_channel *channel, size_t device, tw_error *error);
 
 // Tells the device queues to stop.
 void tw_channel_end(tw_channel *channel);

@@ -56,3 +56,7 @@ bool tw_ring_consume(tw_ring *ring, const tw_record *record) {
 bool tw_ring_is_empty(const tw_ring *ring) {
     return ring->shared->written == ring->shared->consumed;
 }
+
+uint64_t tw_ring_backlog(const tw_ring *ring) {
+    return ring->position - ring->shared->consumed;
+}

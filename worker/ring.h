@@ -37,7 +37,8 @@ typedef struct {
     uint32_t destination;
     uint32_t number; // of the route or device
     int64_t arrived;
-    uint32_t epoch; // of output: see tw_channel_rewind()
+    uint32_t epoch;  // of output: see tw_channel_rewind()
+    uint32_t bypass; // of output: 1 + the index of the bypass on which it has been sent already, or 0
 } tw_record;
 
 // Room for a payload and an envelope of `size` bytes together, or NULL while the ring is too full.
@@ -51,3 +52,6 @@ TW_MUST_CHECK const uint8_t *tw_ring_peek(const tw_ring *ring, tw_record *record
 bool tw_ring_consume(tw_ring *ring, const tw_record *record);
 
 bool tw_ring_is_empty(const tw_ring *ring);
+
+// For the writer: how many bytes the reader has still to consume.
+uint64_t tw_ring_backlog(const tw_ring *ring);

@@ -386,7 +386,7 @@ void tw_cluster_request_route(tw_cluster_device *from, tw_cluster_device *to) {
     tw_cluster *self = from->cluster;
     if (tw_cluster_session(from) != tw_cluster_session(to)) {
         begin_submitting(self);
-        tw_route_table_request(self->routes, tw_cluster_session(from), tw_cluster_session(to));
+        tw_route_table_request(self->routes, from->number, to->number);
         tw_unlock(&self->submit_lock);
     }
 }

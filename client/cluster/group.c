@@ -1,5 +1,6 @@
 #include "client/cluster/group.h"
 
+#include <float.h>
 #include <string.h>
 
 #include "client/cluster/commands.h"
@@ -14,15 +15,19 @@
 // Above this size, all-to-all would flood the links, however long a trip takes.
 #define LARGEST_ALL_TO_ALL TW_CHUNK_BYTES
 
-// The rehearsals that time the links. Each is tried several times, and the quickest counts.
+// The rehearsals that time the links. They take turns, since the bypasses may still be opening at first, and the
+// quickest of each counts. The large one is as a few tokens would be, and so fits in a bypass.
 #define SMALL_BYTES 128
-#define LARGE_BYTES (256 * TW_KIB)
-#define SMALL_REPEATS 2
-#define TRIES 3
+#define LARGE_BYTES (TW_BYPASS_BYTES / 2)
+#define MORE_REPEATS 2
+#define FEWEST_TURNS 3
+#define LEAST_TIME (100 * TW_MILLISECOND)
+#define MOST_TURNS 64
 
 struct tw_group {
     tw_cluster_device *devices[TW_ALL_REDUCE_DEVICES];
     tw_sum_shape shape;
+    tw_cluster_device *leaders[TW_ALL_REDUCE_DEVICES];
     size_t worker_count;
     uint64_t piece_bytes;        // A larger all-reduce is cut into several.
     uint64_t largest_all_to_all; // in bytes
@@ -138,33 +143,33 @@ void tw_group_all_reduce(tw_group *self, const tw_region *regions, const bool *i
 // ---- Choosing the way
 
 // The first device finishes an all-to-all only after it has heard from every worker, so it is the one to ask.
-static bool time_rehearsal(tw_group *self, uint64_t size, int repeats, double *seconds, tw_error *error) {
+static bool rehearse(tw_group *self, uint64_t size, int repeats, double *quickest, tw_error *error) {
     const Tw__Command any_question = TW_COMMAND(MEMORY, memory, &(Tw__Nothing)TW__NOTHING__INIT);
     const tw_runtime *runtime = tw_cluster_runtime(self->devices[0]);
-    int64_t quickest = TW_NEVER;
+    const int64_t start = runtime->now();
     bool going = true;
-    for (int try = 0; going && try < TRIES; try++) {
-        const int64_t start = runtime->now();
-        for (int i = 0; going && i < repeats; i++) {
-            going = submit(self, NULL, 0, size, error);
-        }
-        going = going && tw_cluster_ask(self->devices[0], &any_question, &(tw_answer){0}, error);
-        quickest = TW_MIN(quickest, runtime->now() - start);
+    for (int i = 0; going && i < repeats; i++) {
+        going = submit(self, NULL, 0, size, error);
     }
-    *seconds = (double)quickest / (double)TW_SECOND;
+    going = going && tw_cluster_ask(self->devices[0], &any_question, &(tw_answer){0}, error);
+    const double seconds = (double)(runtime->now() - start) / (double)TW_SECOND;
+    *quickest = TW_MIN(*quickest, seconds);
     return going;
 }
 
 // With W workers, all-to-all takes `trip + size * pace`, and scattering takes `2 * trip + size * pace * 2 / W`.
 // Differences between the rehearsals leave out the way to the client and back.
 static bool time_links(tw_group *self, tw_error *error) {
-    double once, often, large;
-    if (!time_rehearsal(self, SMALL_BYTES, 1, &once, error) ||
-        !time_rehearsal(self, SMALL_BYTES, 1 + SMALL_REPEATS, &often, error) ||
-        !time_rehearsal(self, LARGE_BYTES, 1, &large, error)) {
-        return false;
+    double once = DBL_MAX, often = DBL_MAX, large = DBL_MAX;
+    const tw_runtime *runtime = tw_cluster_runtime(self->devices[0]);
+    const int64_t end = runtime->now() + LEAST_TIME;
+    for (int turn = 0; turn < FEWEST_TURNS || (turn < MOST_TURNS && runtime->now() < end); turn++) {
+        if (!rehearse(self, SMALL_BYTES, 1 + MORE_REPEATS, &often, error) ||
+            !rehearse(self, LARGE_BYTES, 1, &large, error) || !rehearse(self, SMALL_BYTES, 1, &once, error)) {
+            return false;
+        }
     }
-    const double trip = TW_MAX(often - once, 0) / SMALL_REPEATS, pace = TW_MAX(large - once, 0) / LARGE_BYTES;
+    const double trip = TW_MAX(often - once, 0) / MORE_REPEATS, pace = TW_MAX(large - once, 0) / LARGE_BYTES;
     const double saving = pace * (1 - 2 / (double)self->worker_count);
     self->largest_all_to_all = trip < saving * LARGEST_ALL_TO_ALL ? (uint64_t)(trip / saving) : LARGEST_ALL_TO_ALL;
     tw_log(TW_LOG_INFO,
@@ -176,26 +181,28 @@ static bool time_links(tw_group *self, tw_error *error) {
 // ---- Starting
 
 static bool open_routes(const tw_group *self, tw_error *error) {
-    const size_t count = self->shape.count;
+    const size_t count = self->worker_count;
     for (size_t pair = 0; pair < count * count; pair++) {
-        tw_cluster_request_route(self->devices[pair / count], self->devices[pair % count]);
+        tw_cluster_request_route(self->leaders[pair / count], self->leaders[pair % count]);
     }
     bool going = true;
     for (size_t pair = 0; going && pair < count * count; pair++) {
-        going = tw_cluster_open_route(self->devices[pair / count], self->devices[pair % count], error);
+        going = tw_cluster_open_route(self->leaders[pair / count], self->leaders[pair % count], error);
     }
     return going;
 }
 
 // A leader receives a part from each other device of its worker, and up to twice the size from the network.
-static void count_workers(tw_group *self) {
+static void find_leaders(tw_group *self) {
     size_t most_devices = 0;
     for (size_t i = 0; i < self->shape.count; i++) {
         size_t so_far = 0;
         for (size_t j = 0; j <= i; j++) {
             so_far += self->shape.workers[j] == self->shape.workers[i];
         }
-        self->worker_count += so_far == 1;
+        if (so_far == 1) {
+            self->leaders[self->worker_count++] = self->devices[i];
+        }
         most_devices = TW_MAX(most_devices, so_far);
     }
     self->piece_bytes = INCOMING_BYTES / (most_devices + 1) / TW_CHUNK_BYTES * TW_CHUNK_BYTES;
@@ -211,7 +218,7 @@ bool tw_group_new(tw_group **group, tw_cluster_device *const *devices, size_t co
         self->shape.workers[self->shape.count] = tw_session_number(tw_cluster_session(device));
         tw_demands_add_all_reduce(tw_cluster_info(device)->demands);
     }
-    count_workers(self);
+    find_leaders(self);
     // Between two workers, scattering would send just as many bytes.
     self->largest_all_to_all = UINT64_MAX;
     if (!open_routes(self, error) || (self->worker_count > 2 && !time_links(self, error))) {

@@ -4,6 +4,12 @@
 #include "core/log.h"
 #include "core/memory.h"
 
+#define MOST_BYPASSES 1024 // far more than the devices that llama.cpp takes can have between them
+
+typedef struct {
+    uint32_t from, to;
+} device_pair;
+
 typedef enum {
     UNUSED,
     REQUESTED,
@@ -21,6 +27,8 @@ struct tw_route_table {
     tw_device_table *devices;
     int64_t timeout;
     atomic_bool has_warned;
+    device_pair bypasses[MOST_BYPASSES]; // that have been asked for
+    size_t bypass_count;
 
     tw_mutex lock; // is needed to change a state, but not to read one
     tw_condition changed;
@@ -70,7 +78,40 @@ static void post_request(const tw_route_table *self, tw_session *from, const tw_
     tw_session_post(from, &TW_ENVELOPE(ROUTE, route, &request), NULL, 0);
 }
 
-void tw_route_table_request(tw_route_table *self, tw_session *from, tw_session *to) {
+// The receiver dials, and nothing waits for the outcome.
+static void post_bypass(const tw_route_table *self, device_pair pair) {
+    const tw_device_place from = tw_device_table_row(self->devices, pair.from);
+    const tw_device_place to = tw_device_table_row(self->devices, pair.to);
+    const tw_worker_info *sender = tw_session_worker(from.session);
+    if (tw_session_is_dormant(from.session) || tw_session_is_dormant(to.session) || !sender->takes_bypasses ||
+        !tw_session_worker(to.session)->takes_bypasses) {
+        return;
+    }
+    Tw__Bypass request = TW__BYPASS__INIT;
+    request.address = (char *)sender->address_for_peers.text;
+    request.token = (ProtobufCBinaryData){TW_TOKEN_BYTES, (uint8_t *)sender->delivery_token};
+    request.route = tw_session_number(to.session);
+    request.from_device = from.index;
+    request.to_device = to.index;
+    tw_session_post(to.session, &TW_ENVELOPE(BYPASS, bypass, &request), NULL, 0);
+}
+
+static void request_bypass(tw_route_table *self, device_pair wanted) {
+    for (const device_pair *pair = self->bypasses; pair < self->bypasses + self->bypass_count; pair++) {
+        if (pair->from == wanted.from && pair->to == wanted.to) {
+            return;
+        }
+    }
+    if (self->bypass_count < MOST_BYPASSES) {
+        self->bypasses[self->bypass_count++] = wanted;
+        post_bypass(self, wanted);
+    }
+}
+
+void tw_route_table_request(tw_route_table *self, uint32_t from_device, uint32_t to_device) {
+    tw_session *from = tw_device_table_row(self->devices, from_device).session;
+    const tw_session *to = tw_device_table_row(self->devices, to_device).session;
+    request_bypass(self, (device_pair){from_device, to_device});
     if (state_of(self, from, to) == UNUSED && transition(self, from, to, REQUEST) == UNUSED) {
         post_request(self, from, to);
         tw_session_counts(from)->waits++;
@@ -102,6 +143,9 @@ void tw_route_table_reopen(tw_route_table *self) {
                 post_request(self, from, to);
             }
         }
+    }
+    for (size_t i = 0; i < self->bypass_count; i++) {
+        post_bypass(self, self->bypasses[i]);
     }
 }
 

@@ -24,6 +24,7 @@ bool tw_read_welcome(tw_worker_info *info, const Tw__Welcome *welcome, const tw_
         .session_id = welcome->session,
         .address_for_peers = *place,
         .has_cache = welcome->keeps_weights,
+        .takes_bypasses = welcome->takes_bypasses,
         .device_count = welcome->devices,
         .clock_offset = tw_shift_clock(welcome->clock, sent_at, -1),
     };

@@ -11,6 +11,7 @@ typedef struct {
     uint8_t delivery_token[TW_TOKEN_BYTES];
     tw_address address_for_peers;
     bool has_cache;
+    bool takes_bypasses;
     uint32_t device_count;
     int64_t clock_offset;
 } tw_worker_info;

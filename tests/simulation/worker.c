@@ -93,7 +93,8 @@ static bool start_executor(void *launcher, const tw_channel *channel, pid_t *pro
     }
     *self = (executor){.worker = worker, .queues_running = channel->device_count};
     *process = (pid_t)(self - executors) + 1;
-    TW_INSIST(tw_channel_attach(&self->channel, dup(channel->memory_fd), channel->wake_fd, &(tw_briefing){0}, error));
+    const tw_channel_fds fds = {dup(channel->memory_fd), channel->wake_fd, -1, -1};
+    TW_INSIST(tw_channel_attach(&self->channel, fds, &(tw_briefing){0}, error));
     for (size_t device = 0; device < channel->device_count; device++) {
         tw_sim_spawn(&worker->host, "device queue", serve_device, self);
     }
@@ -153,14 +154,6 @@ bool sleep_on_channel(tw_channel *channel, size_t device, uint32_t wake_count,
 bool sleep_on_channel(tw_channel *channel, size_t device, uint32_t wake_count, tw_error *error) {
     tw_sim_block(is_woken, &(sleeper){(executor *)channel, device, wake_count}, TW_NEVER);
     return !tw_channel_interrupts(channel, device) || tw_fail(error, TW_UNAVAILABLE, "the session has ended");
-}
-
-void skip_polling(const tw_channel *channel, size_t device, tw_ring_kind ring,
-                  int64_t duration) __asm__("__wrap_tw_channel_poll");
-
-// No other thread of the simulation could run meanwhile.
-void skip_polling(const tw_channel *channel, size_t device, tw_ring_kind ring, int64_t duration) {
-    (void)channel, (void)device, (void)ring, (void)duration;
 }
 
 int wake_front(int fd, eventfd_t value) __asm__("__wrap_eventfd_write");

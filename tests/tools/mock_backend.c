@@ -9,6 +9,7 @@
 //   MOCK_SKEW=A,B        ops whose F32 results start with a wrong value
 //   MOCK_SLEEP_MS=n      added to every graph
 //   MOCK_PACE_US=n       instead of computing, sleep this long per layer and token
+//   MOCK_PACE_MBPS=n     or sleep for as long as reading the matrices takes at this many MB/s, which suits any split
 //   MOCK_FAIL_AFTER=n    graphs before it reports a failure
 //   MOCK_HANG_AFTER=n    graphs before one never returns
 //   MOCK_MAX_BUFFER=n    the bytes above which allocations should be split
@@ -19,6 +20,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
 
 #include "backends/ggml/bridge/graph.h"
 #include "backends/ggml/bridge/objects.h"
@@ -74,6 +76,10 @@ static long setting(const char *name, long otherwise) {
     return value ? strtol(value, NULL, 10) : otherwise;
 }
 
+static bool is_paced(void) {
+    return getenv("MOCK_PACE_US") || getenv("MOCK_PACE_MBPS");
+}
+
 static bool is_listed(const char *name, const struct ggml_tensor *node) {
     char list[512];
     char entry[64];
@@ -109,7 +115,7 @@ static void free_buffer(ggml_backend_buffer_t buffer) {
 static enum ggml_status init_tensor(ggml_backend_buffer_t buffer, struct ggml_tensor *tensor) {
     if (!tensor->view_src && !is_used_for(buffer, GGML_BACKEND_BUFFER_USAGE_COMPUTE)) {
         memset((char *)tensor->data + tw_ggml.nbytes(tensor), PADDING, padding_of(tensor));
-        tensor->extra = getenv("MOCK_PACE_US") ? NULL : tensor->data; // upstream's server, when benchmarked, takes none
+        tensor->extra = is_paced() ? NULL : tensor->data; // upstream's server, when benchmarked, takes none
     }
     return GGML_STATUS_SUCCESS;
 }
@@ -175,15 +181,17 @@ static void check_source(const struct ggml_tensor *tensor) {
     }
 }
 
-// A layer rotates its queries and its keys, once each.
-static void pace(struct ggml_cgraph *graph, long microseconds) {
-    int64_t rotated_tokens = 0;
+// A layer rotates its queries and its keys, once each. A sleep would otherwise end up to 50 microseconds late.
+static void pace(struct ggml_cgraph *graph, long microseconds, long megabytes_per_second) {
+    int64_t rotated_tokens = 0, matrix_bytes = 0;
     for (int i = 0; i < tw_ggml.graph_n_nodes(graph); i++) {
         const struct ggml_tensor *node = tw_ggml.graph_nodes(graph)[i];
         rotated_tokens += strcmp(tw_ggml.op_name(node->op), "ROPE") == 0 ? node->ne[2] : 0;
+        matrix_bytes += strcmp(tw_ggml.op_name(node->op), "MUL_MAT") == 0 ? (int64_t)tw_ggml.nbytes(node->src[0]) : 0;
     }
-    if (microseconds) {
-        tw_sleep(rotated_tokens * microseconds * 1000 / 2);
+    if (microseconds || megabytes_per_second) {
+        prctl(PR_SET_TIMERSLACK, 1);
+        tw_sleep(microseconds ? rotated_tokens * microseconds * 1000 / 2 : matrix_bytes * 1000 / megabytes_per_second);
     }
 }
 
@@ -199,8 +207,8 @@ static enum ggml_status compute(ggml_backend_t backend, struct ggml_cgraph *grap
     if (getenv("MOCK_SLEEP_MS")) {
         tw_sleep(setting("MOCK_SLEEP_MS", 0) * TW_MILLISECOND);
     }
-    if (getenv("MOCK_PACE_US")) {
-        pace(graph, setting("MOCK_PACE_US", 0));
+    if (is_paced()) {
+        pace(graph, setting("MOCK_PACE_US", 0), setting("MOCK_PACE_MBPS", 0));
         return GGML_STATUS_SUCCESS;
     }
     for (int i = 0; i < tw_ggml.graph_n_nodes(graph); i++) {

@@ -11,6 +11,7 @@
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <poll.h>
+#include <sched.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -448,6 +449,10 @@ static void relay_wait(struct relay *relay) {
     }
     int ready = poll(relay->polled, POLL_SOCKETS + relay->open * DIRECTIONS, due > time ? -1 : 0);
     require(ready >= 0, "poll");
+    // A real link takes no core from the machines at its ends.
+    if (ready == 0) {
+        sched_yield();
+    }
 }
 
 static void relay_forward(struct relay *relay) {

@@ -23,7 +23,8 @@ static uint8_t noise[LARGEST_RECORD + 256];
 static bool open_channel_as(const tw_briefing *briefing) {
     tw_briefing received;
     TW_INSIST(tw_channel_create(&front, briefing, &error));
-    return tw_channel_attach(&executor, dup(front.memory_fd), dup(front.wake_fd), &received, &error);
+    return tw_channel_attach(&executor, (tw_channel_fds){dup(front.memory_fd), dup(front.wake_fd), -1, -1}, &received,
+                             &error);
 }
 
 static void open_channel(void) {

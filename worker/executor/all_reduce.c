@@ -2,14 +2,10 @@
 // this only follows the steps. It does so on a copy of the values in the host's memory, which works for every engine.
 #include <string.h>
 
-#include "core/clock.h"
 #include "core/text.h"
 #include "worker/executor/chunks.h"
 #include "worker/executor/commands.h"
 #include "worker/executor/deliveries.h"
-
-// On a fast link, the other devices' parts come within this time.
-#define POLLING (1 * TW_MILLISECOND)
 
 // One chunk of a step's range.
 typedef struct {
@@ -80,8 +76,16 @@ static void add_term(running_sum *sum, const uint8_t *bytes) {
     }
     float *restrict total = sum->total;
     const float *restrict term = (const float *)bytes;
-    for (size_t i = 0; i < sum->size / sizeof(float); i++) {
-        total[i] += term[i];
+    const size_t count = sum->size / sizeof(float);
+    size_t done = 0;
+    // Compilers use vector instructions for a loop of a fixed length, even at -O2.
+    for (; done + 16 <= count; done += 16) {
+        for (size_t i = done; i < done + 16; i++) {
+            total[i] += term[i];
+        }
+    }
+    for (; done < count; done++) {
+        total[done] += term[done];
     }
 }
 
@@ -100,7 +104,7 @@ static bool sum_chunk(tw_device_queue *queue, const Tw__Step *step, chunk part, 
     for (size_t i = 0; i < step->n_terms; i++) {
         if (step->terms[i] == 0) {
             add_term(&sum, part.values);
-        } else if (!tw_take_delivery(queue, step->terms[i] - 1 + part.number, POLLING, add_delivery, &sum, error)) {
+        } else if (!tw_take_delivery(queue, step->terms[i] - 1 + part.number, add_delivery, &sum, error)) {
             return false;
         }
     }

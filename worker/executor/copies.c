@@ -113,7 +113,7 @@ bool tw_do_receive(tw_device_queue *queue, const Tw__Receive *receive, tw_error 
     bool going = tw_device_queue_region(queue, &into.whole, receive->region, error) &&
                  tw_outbox_reply_if_awaited(&queue->outbox, error);
     while (going && into.done < into.whole.size) {
-        going = tw_take_delivery(queue, into.slot, 0, apply, &into, error);
+        going = tw_take_delivery(queue, into.slot, apply, &into, error);
     }
     return going;
 }

@@ -19,8 +19,8 @@ void tw_post_delivery(tw_device_queue *queue, tw_addressee to, Tw__Encoding enco
 typedef bool tw_delivery_user(tw_device_queue *queue, void *context, Tw__Encoding encoding, const uint8_t *bytes,
                               size_t size, tw_error *error);
 
-// Waits for the slot's delivery, and hands it to `use`. Before it sleeps, it polls for up to `polling` nanoseconds.
-TW_MUST_CHECK bool tw_take_delivery(tw_device_queue *queue, uint64_t slot, int64_t polling, tw_delivery_user *use,
-                                    void *context, tw_error *error);
+// Waits for the slot's delivery, and hands it to `use`.
+TW_MUST_CHECK bool tw_take_delivery(tw_device_queue *queue, uint64_t slot, tw_delivery_user *use, void *context,
+                                    tw_error *error);
 
 void tw_drop_deliveries(tw_device_queue *queue);

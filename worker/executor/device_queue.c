@@ -35,7 +35,11 @@ bool tw_device_queue_open(tw_device_queue **queue, const tw_device_queue_setup *
     }
 
     self->scratch = tw_alloc(TW_CHUNK_BYTES);
-    if (!(self->scratch || tw_fail_memory(error)) || !offer->engine->open(offer->index, &self->device, error)) {
+    self->bypasses = tw_bypasses_new(setup->channel, setup->number);
+    self->polling = setup->polling;
+    if (!((self->scratch && self->bypasses) || tw_fail_memory(error)) ||
+        !offer->engine->open(offer->index, &self->device, error)) {
+        tw_bypasses_free(self->bypasses);
         free(self->scratch);
         free(self);
         return false;
@@ -63,6 +67,7 @@ void tw_device_queue_close(tw_device_queue *queue) {
     queue->engine->close(queue->device);
     tw_models_free(&queue->models);
     tw_coder_free(&queue->coder);
+    tw_bypasses_free(queue->bypasses);
     free(queue->scratch);
     free(queue);
 }

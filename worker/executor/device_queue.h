@@ -10,6 +10,7 @@
 #include "proto/arena.h"
 #include "proto/encoding.h"
 #include "worker/executor/budget.h"
+#include "worker/executor/bypasses.h"
 #include "worker/executor/cache.h"
 #include "worker/executor/models.h"
 #include "worker/executor/outbox.h"
@@ -24,6 +25,7 @@ typedef struct {
     const tw_options *options;
     const char *cache_folder; // NULL without a cache
     const char *client_ggml;
+    int64_t polling; // for how long to look for a delivery before sleeping
 } tw_device_queue_setup;
 
 typedef struct {
@@ -61,6 +63,8 @@ typedef struct {
     tw_models models;
 
     // deliveries.c
+    tw_bypasses *bypasses;
+    int64_t polling;
     tw_arena delivery_arena;
     tw_list early_deliveries;
     uint64_t early_cost;

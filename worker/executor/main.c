@@ -11,6 +11,7 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
+#include "core/clock.h"
 #include "core/log.h"
 #include "core/text.h"
 #include "worker/executor/choice.h"
@@ -19,6 +20,10 @@
 #include "worker/executor/test_process.h"
 #include "worker/executor/test_results.h"
 #include "worker/shared_memory.h"
+
+// A thread that sleeps takes as long to wake as a delivery takes on a fast link. One that polls offers its core to
+// other threads all the while.
+#define POLLING (1 * TW_MILLISECOND)
 
 #define DRIVERS_FOLDER "drivers"
 #define NOT_AS_SURVEYED "the devices are not those that the worker started with; restart it%s"
@@ -30,6 +35,8 @@ typedef struct {
     uint64_t shared_fd; // the usage table, or a tw_test_process
     uint64_t memory_fd;
     uint64_t wake_fd;
+    uint64_t bell_fd;
+    uint64_t offer_fd;
 } task;
 
 static tw_channel channel;
@@ -41,7 +48,8 @@ static task read_task(void) {
     if (variable && tw_format(text, sizeof text, "%s", variable)) {
         char *rest = text;
         tw_format(given.name, sizeof given.name, "%s", strsep(&rest, " "));
-        uint64_t *numbers[] = {&given.parent, &given.shared_fd, &given.memory_fd, &given.wake_fd};
+        uint64_t *numbers[] = {&given.parent,  &given.shared_fd, &given.memory_fd,
+                               &given.wake_fd, &given.bell_fd,   &given.offer_fd};
         for (size_t i = 0;
              i < TW_COUNT(numbers) && rest && tw_parse_number(strsep(&rest, " "), INT32_MAX, numbers[i]);) {
             i++;
@@ -274,6 +282,7 @@ static bool serve(const tw_options *options, tw_usage_table *usage_table, const 
         .options = options,
         .cache_folder = options->cache && *folder ? folder : NULL,
         .client_ggml = briefing->client_ggml,
+        .polling = POLLING,
     };
     return run_queues(setup, error);
 }
@@ -300,7 +309,8 @@ static bool perform(const task *given, const tw_options *options, char **argumen
         return survey(options, arguments, usage_table, error);
     }
     tw_briefing briefing;
-    if (!tw_channel_attach(&channel, (int)given->memory_fd, (int)given->wake_fd, &briefing, error)) {
+    const tw_channel_fds fds = {(int)given->memory_fd, (int)given->wake_fd, (int)given->bell_fd, (int)given->offer_fd};
+    if (!tw_channel_attach(&channel, fds, &briefing, error)) {
         return false;
     }
     // From here on the front reports failures, to its log and to the client.

@@ -71,16 +71,28 @@ static bool reserve(tw_outbox *outbox, tw_error *error) {
     return true;
 }
 
-void tw_outbox_post(tw_outbox *outbox, tw_destination destination, uint32_t number, const Tw__Envelope *envelope,
-                    size_t payload_size) {
-    assert(payload_size <= TW_CHUNK_BYTES && tw__envelope__get_packed_size(envelope) <= TW_ENVELOPE_BYTES);
-    const size_t envelope_size = tw__envelope__pack(envelope, outbox->payload + payload_size);
-    tw_ring_commit(&outbox->channel->rings[outbox->device][TW_RING_OUTPUT],
-                   &(tw_record){(uint32_t)payload_size, (uint32_t)envelope_size, destination, number,
-                                .epoch = tw_channel_epoch_of(outbox->channel, outbox->device)});
-    tw_channel_wake_front(outbox->channel);
+static void commit(tw_outbox *outbox, tw_record record, const Tw__Envelope *envelope) {
+    assert(record.payload_size <= TW_CHUNK_BYTES && tw__envelope__get_packed_size(envelope) <= TW_ENVELOPE_BYTES);
+    tw_ring *ring = &outbox->channel->rings[outbox->device][TW_RING_OUTPUT];
+    record.envelope_size = (uint32_t)tw__envelope__pack(envelope, outbox->payload + record.payload_size);
+    record.epoch = tw_channel_epoch_of(outbox->channel, outbox->device);
+    tw_ring_commit(ring, &record);
+    if (!record.bypass || tw_ring_backlog(ring) >= TW_RING_BYTES / 4) {
+        tw_channel_wake_front(outbox->channel);
+    }
     outbox->payload = NULL;
     outbox->payload_size = 0;
+}
+
+void tw_outbox_post(tw_outbox *outbox, tw_destination destination, uint32_t number, const Tw__Envelope *envelope,
+                    size_t payload_size) {
+    commit(outbox, (tw_record){(uint32_t)payload_size, .destination = destination, .number = number}, envelope);
+}
+
+void tw_outbox_post_copy(tw_outbox *outbox, uint32_t bypass, const Tw__Delivery *delivery, size_t payload_size) {
+    commit(outbox,
+           (tw_record){(uint32_t)payload_size, .destination = TW_TO_ROUTE, .number = delivery->route, .bypass = bypass},
+           &TW_ENVELOPE(DELIVERY, delivery, (Tw__Delivery *)delivery));
 }
 
 bool tw_outbox_reply(tw_outbox *outbox, tw_error *error) {

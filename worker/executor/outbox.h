@@ -63,3 +63,6 @@ TW_MUST_CHECK bool tw_outbox_reply_if_awaited(tw_outbox *outbox, tw_error *error
 TW_MUST_CHECK uint8_t *tw_outbox_reserve(tw_outbox *outbox, tw_error *error);
 void tw_outbox_post(tw_outbox *outbox, tw_destination destination, uint32_t number, const Tw__Envelope *envelope,
                     size_t payload_size);
+
+// Posts a delivery that has been sent on a bypass, for the front to keep. That is not worth waking it for.
+void tw_outbox_post_copy(tw_outbox *outbox, uint32_t bypass, const Tw__Delivery *delivery, size_t payload_size);

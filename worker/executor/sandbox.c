@@ -164,6 +164,10 @@ static bool add_rules(scmp_filter_ctx filter) {
     // NVIDIA's driver makes local sockets and looks for optional daemons; it finds none.
     added &= forbid(filter, "socket", EPERM, &SCMP_A0(SCMP_CMP_NE, AF_UNIX, 0));
     added &= forbid(filter, "connect", ENOENT, NULL);
+    // With this flag, these could make a new connection from the socket of a bypass.
+    added &= forbid(filter, "sendto", EPERM, &SCMP_A3(SCMP_CMP_MASKED_EQ, MSG_FASTOPEN, MSG_FASTOPEN));
+    added &= forbid(filter, "sendmsg", EPERM, &SCMP_A2(SCMP_CMP_MASKED_EQ, MSG_FASTOPEN, MSG_FASTOPEN));
+    added &= forbid(filter, "sendmmsg", EPERM, &SCMP_A3(SCMP_CMP_MASKED_EQ, MSG_FASTOPEN, MSG_FASTOPEN));
     // Other ways to have a signal sent to another process, and to type into the terminal that standard error may be.
     added &= forbid(filter, "prlimit64", EPERM, &SCMP_A0(SCMP_CMP_NE, 0, 0));
     for (size_t i = 0; i < TW_COUNT(FORBIDDEN_REQUESTS); i++) {

@@ -7,6 +7,7 @@
 #include "core/text.h"
 #include "worker/front/client_state.h"
 #include "worker/front/executor.h"
+#include "worker/front/outgoing_bypasses.h"
 #include "worker/front/placement.h"
 #include "worker/front/routes.h"
 #include "worker/front/senders.h"
@@ -46,6 +47,8 @@ struct tw_client_session {
     tw_executor *executor;
     tw_routes *routes;
     tw_senders *senders;
+    tw_incoming_bypasses *incoming;
+    tw_outgoing_bypasses *outgoing;
     int64_t blocked_since; // when output first met a full queue, or 0
 
     // These are set when it ends.
@@ -86,6 +89,12 @@ static session_state next_state(session_state state, session_event event) {
     return state;
 }
 
+static void leave_other_workers(tw_client_session *self) {
+    tw_routes_drop(self->routes);
+    tw_incoming_bypasses_drop(self->incoming);
+    tw_outgoing_bypasses_drop(self->outgoing);
+}
+
 // Other clients may claim the memory of any session that is not OPEN.
 static void transition(tw_client_session *self, session_event event) {
     const bool had_ended = has_ended(self);
@@ -94,7 +103,7 @@ static void transition(tw_client_session *self, session_event event) {
     if (has_ended(self) && !had_ended) {
         self->ending_deadline = now(self) + ENDING_TIME;
         tw_executor_stop(self->executor);
-        tw_routes_drop(self->routes);
+        leave_other_workers(self);
     }
 }
 
@@ -119,7 +128,7 @@ void tw_client_session_interrupt(tw_client_session *self, const char *reason) {
 
 bool tw_client_session_is_over(const tw_client_session *self) {
     return self->state >= TOLD && tw_executor_get_state(self->executor) == TW_EXECUTOR_EXITED &&
-           !tw_routes_are_busy(self->routes);
+           !tw_routes_are_busy(self->routes) && !tw_incoming_bypasses_are_busy(self->incoming);
 }
 
 bool tw_client_session_awaits_hangup(const tw_client_session *self) {
@@ -196,9 +205,12 @@ static bool create_parts(tw_client_session *self, const tw_briefing *briefing, t
         return false;
     }
     self->client = tw_client_connection_new(self->context);
-    self->senders = tw_senders_new(&self->context->port);
+    self->incoming = tw_incoming_bypasses_new(self->context, self->executor);
+    self->senders = tw_senders_new(&self->context->port, self->incoming);
     self->routes = tw_routes_new(self->context, self->client, tw_executor_wake_fd(self->executor));
-    return ((self->client && self->senders && self->routes) || tw_fail_memory(error)) &&
+    self->outgoing = tw_outgoing_bypasses_new(self->executor, self->routes);
+    return ((self->client && self->incoming && self->senders && self->routes && self->outgoing) ||
+            tw_fail_memory(error)) &&
            tw_random_bytes((uint8_t *)&self->id, sizeof self->id, error) && tw_senders_reset(self->senders, error);
 }
 
@@ -236,6 +248,8 @@ bool tw_client_session_start(tw_client_session **session, tw_front_context *cont
 }
 
 void tw_client_session_free(tw_client_session *self) {
+    free(self->outgoing);
+    free(self->incoming);
     free(self->routes);
     free(self->senders);
     tw_client_connection_free(self->client);
@@ -246,7 +260,7 @@ void tw_client_session_free(tw_client_session *self) {
 // Everything but the buffers starts anew.
 static bool rewind_session(tw_client_session *self, const tw_peer *client, const Tw__Hello *hello, tw_error *error) {
     open_connection(self, client, hello);
-    tw_routes_drop(self->routes);
+    leave_other_workers(self);
     tw_executor_rewind(self->executor);
     return tw_senders_reset(self->senders, error);
 }
@@ -284,6 +298,11 @@ bool tw_client_session_admit_sender(tw_client_session *self, const tw_peer *peer
     return tw_senders_admit(self->senders, peer, probe);
 }
 
+bool tw_client_session_admit_receiver(tw_client_session *self, const Tw__Bypass *request, int fd) {
+    return !has_ended(self) && tw_senders_know_token(self->senders, request->token) &&
+           tw_outgoing_bypasses_admit(self->outgoing, request, fd);
+}
+
 static bool take(tw_client_session *self, const Tw__Envelope *envelope, tw_frames *frames, tw_error *error) {
     switch (envelope->body_case) {
     case TW__ENVELOPE__BODY_BATCH:
@@ -296,6 +315,8 @@ static bool take(tw_client_session *self, const Tw__Envelope *envelope, tw_frame
                                         zmq_msg_size(&frames->payload), error);
     case TW__ENVELOPE__BODY_ROUTE:
         return tw_routes_open(self->routes, envelope->route, error);
+    case TW__ENVELOPE__BODY_BYPASS:
+        return tw_incoming_bypasses_open(self->incoming, envelope->bypass, error);
     case TW__ENVELOPE__BODY_CLIENT_STATE:
         tw_client_state_take(&self->client_state, envelope->client_state);
         return true;
@@ -322,7 +343,7 @@ void tw_client_session_receive(tw_client_session *self, const tw_peer *peer, con
     }
 }
 
-// ---- Output. The first three functions return false if the record must wait.
+// ---- Output. The first four functions return false if the record must wait.
 
 static bool forward_to_client(tw_client_session *self, const tw_record *record, const uint8_t *payload) {
     if (has_ended(self) && !is_connected(self)) {
@@ -349,6 +370,17 @@ static bool forward_to_route(tw_client_session *self, const tw_record *record, c
     return routing == TW_MUST_RELAY ? forward_to_client(self, record, payload) : routing != TW_MUST_WAIT;
 }
 
+static bool keep_copy(tw_client_session *self, const tw_record *record, const uint8_t *payload) {
+    if (!tw_outgoing_bypasses_have_room(self->outgoing)) {
+        return false;
+    }
+    tw_error error;
+    if (!tw_outgoing_bypasses_keep(self->outgoing, record, payload, &error)) {
+        tw_client_session_end(self, error.message);
+    }
+    return true;
+}
+
 static bool forward(void *context, const tw_record *record, const uint8_t *payload) {
     tw_client_session *self = context;
     tw_error error;
@@ -356,7 +388,9 @@ static bool forward(void *context, const tw_record *record, const uint8_t *paylo
         return true;
     }
     if (record->destination != TW_TO_DEVICE) {
-        if (!(record->destination == TW_TO_CLIENT ? forward_to_client : forward_to_route)(self, record, payload)) {
+        if (!(record->destination == TW_TO_CLIENT ? forward_to_client
+              : record->bypass                    ? keep_copy
+                                                  : forward_to_route)(self, record, payload)) {
             return false;
         }
         self->context->tally.sent_bytes += record->payload_size;
@@ -368,12 +402,18 @@ static bool forward(void *context, const tw_record *record, const uint8_t *paylo
     return true;
 }
 
-static void tend_connections(tw_client_session *self, bool tick) {
+// Returns whether a bypass wants to be tended again soon.
+static bool tend_connections(tw_client_session *self, bool tick) {
     tw_error error;
     if (!tw_routes_tend(self->routes, tick, &error)) {
         tw_client_session_interrupt(self, error.message);
     }
+    if ((tw_incoming_bypasses_tend(self->incoming, tick) || tick) && !has_ended(self)) {
+        tw_senders_beat(self->senders);
+    }
+    const bool is_waiting = tw_outgoing_bypasses_tend(self->outgoing, tick, forward, self);
     tw_client_connection_flush(self->client);
+    return is_waiting;
 }
 
 static void tell_reason(tw_client_session *self) {
@@ -423,7 +463,7 @@ int64_t tw_client_session_transfer(tw_client_session *self) {
         tw_client_session_end(self, reason.message);
     }
     watch_client(self);
-    tend_connections(self, false);
+    const bool has_waiting_bypass = tend_connections(self, false);
     const tw_transfer_result result = tw_executor_transfer(self->executor, forward, self);
     if (self->state == FAILING) {
         tell_reason(self);
@@ -431,7 +471,7 @@ int64_t tw_client_session_transfer(tw_client_session *self) {
     if (result == TW_UNFINISHED) {
         return 0;
     }
-    if (result == TW_FINISHED && !tw_routes_are_blocked(self->routes) &&
+    if (result == TW_FINISHED && !has_waiting_bypass && !tw_routes_are_blocked(self->routes) &&
         !(is_connected(self) && tw_client_connection_has_unsent(self->client))) {
         return TW_NEVER;
     }
@@ -483,7 +523,6 @@ void tw_client_session_tick(tw_client_session *self) {
     }
     if (!has_ended(self)) {
         tend_connections(self, true);
-        tw_senders_beat(self->senders);
         tw_client_session_beat(self);
     }
 }

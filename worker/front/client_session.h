@@ -1,4 +1,5 @@
-// The worker's side of one client's session: the connection, the executor, and the routes to and from other workers.
+// The worker's side of one client's session: the connection, the executor, and the routes and bypasses to and from
+// other workers.
 //
 // States, which only next_state() in client_session.c decides:
 //
@@ -15,7 +16,7 @@
 // - Commands reach a device in order, without a gap or a repeat, however often the connection is replaced.
 // - After a rewind, nothing from before it has any effect. The executor's output carries an epoch, and other workers
 //   need a new token.
-// - A session is freed only when its executor has been reaped and no route is dialling, since both use its channel.
+// - A session is freed only when its executor has been reaped and nothing is dialling, since both use its channel.
 #pragma once
 
 #include "worker/front/context.h"
@@ -65,6 +66,9 @@ bool tw_client_session_has_client(const tw_client_session *self, const tw_peer *
 // Other workers may deliver to a session once they have shown its token.
 bool tw_client_session_admit_sender(tw_client_session *self, const tw_peer *peer, const Tw__Probe *probe);
 bool tw_client_session_has_sender(const tw_client_session *self, const tw_peer *peer);
+
+// They may likewise ask for a bypass from it, on the TCP connection `fd`.
+bool tw_client_session_admit_receiver(tw_client_session *self, const Tw__Bypass *request, int fd);
 
 // Acts on an envelope from the client, or on a delivery from a sender.
 void tw_client_session_receive(tw_client_session *self, const tw_peer *peer, const Tw__Envelope *envelope,

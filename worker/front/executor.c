@@ -3,12 +3,15 @@
 #include <inttypes.h>
 #include <signal.h>
 #include <sys/wait.h>
+#include <unistd.h>
 
 #include "core/memory.h"
 #include "worker/front/inlet.h"
 #include "worker/spawn.h"
 
-#define RECORDS_PER_TURN 4 // so that one session's output does not hold up the others
+// These keep one session's output from holding up the others. Copies of what was sent on a bypass are small and many.
+#define RECORDS_PER_TURN 4
+#define COPIES_PER_RECORD 64
 
 typedef struct {
     uint64_t next_sequence;
@@ -55,6 +58,8 @@ bool tw_executor_start(tw_executor *self, pid_t *process, tw_error *error) {
     const tw_process_calls *processes = &self->context->processes;
     const bool started = processes->start(processes->launcher, &self->channel, &self->process, error);
     *process = self->process;
+    close(self->channel.executors_offer_fd);
+    self->channel.executors_offer_fd = -1;
     return started;
 }
 
@@ -124,12 +129,27 @@ void tw_executor_kill(tw_executor *self) {
 
 // ---- Messages
 
+bool tw_executor_check_device(const tw_executor *self, uint32_t device, tw_error *error) {
+    return device < self->channel.device_count || tw_fail(error, TW_INVALID, "there is no device %" PRIu32, device);
+}
+
 static device_input *find_input(tw_executor *self, uint32_t device, tw_error *error) {
-    if (device >= self->channel.device_count) {
-        tw_error_set(error, TW_INVALID, "there is no device %" PRIu32, device);
-        return NULL;
+    return tw_executor_check_device(self, device, error) ? &self->inputs[device] : NULL;
+}
+
+tw_bypass_page *tw_executor_bypass_page(const tw_executor *self) {
+    return tw_channel_bypass_page(&self->channel);
+}
+
+// A device queue that waits for a delivery must be woken, so that it watches the new connection too.
+bool tw_executor_offer_bypass(tw_executor *self, tw_bypass_offer *offer) {
+    offer->epoch = self->epoch;
+    if (!tw_offer_bypass(&self->channel.offers, offer)) {
+        return false;
     }
-    return &self->inputs[device];
+    tw_executor_bypass_page(self)->queues[offer->device].offers++;
+    tw_channel_wake_queue(&self->channel, offer->device);
+    return true;
 }
 
 bool tw_executor_put_batch(tw_executor *self, const Tw__Batch *batch, tw_frames *frames, tw_error *error) {
@@ -167,7 +187,7 @@ static tw_transfer_result transfer_for(tw_executor *self, size_t device, tw_forw
 
     tw_ring *output = &self->channel.rings[device][TW_RING_OUTPUT];
     tw_transfer_result result = TW_UNFINISHED;
-    for (int turn = 0; turn < RECORDS_PER_TURN && result == TW_UNFINISHED; turn++) {
+    for (int share = RECORDS_PER_TURN * COPIES_PER_RECORD; share > 0 && result == TW_UNFINISHED;) {
         tw_record record;
         const uint8_t *payload = tw_ring_peek(output, &record);
         if (!payload) {
@@ -176,6 +196,7 @@ static tw_transfer_result transfer_for(tw_executor *self, size_t device, tw_forw
             result = TW_BLOCKED;
         } else {
             wake |= tw_ring_consume(output, &record);
+            share -= record.bypass ? 1 : COPIES_PER_RECORD;
         }
     }
     if (wake) {

@@ -50,6 +50,12 @@ TW_MUST_CHECK bool tw_executor_put_delivery(tw_executor *self, uint32_t device, 
                                             size_t envelope_size, const void *payload, size_t payload_size,
                                             tw_error *error);
 
+TW_MUST_CHECK bool tw_executor_check_device(const tw_executor *self, uint32_t device, tw_error *error);
+
+// Gives the offer the present epoch. False if the executor has no room for it.
+TW_MUST_CHECK bool tw_executor_offer_bypass(tw_executor *self, tw_bypass_offer *offer);
+tw_bypass_page *tw_executor_bypass_page(const tw_executor *self);
+
 typedef enum {
     TW_FINISHED,
     TW_BLOCKED,    // A record must wait for room.

@@ -128,6 +128,7 @@ static bool start(front *self, const tw_options *options, char **arguments, tw_e
     }
     const tw_address *address = tw_listener_address(context->port.listener);
     tw_sessions_setup setup = {.context = context,
+                               .takes_bypasses = true,
                                .has_cache = options->cache || options->models_folder,
                                .report = tw_monitor_report,
                                .reporter = self->monitor};

@@ -45,7 +45,8 @@ bool tw_launcher_survey(tw_launcher *launcher, tw_survey *survey, tw_error *erro
 
 static bool start(void *context, const tw_channel *channel, pid_t *executor, tw_error *error) {
     const tw_launcher *launcher = context;
-    const int fds[] = {launcher->usage_table_fd, channel->memory_fd, channel->wake_fd};
+    const tw_channel_fds own = tw_channel_executors_fds(channel);
+    const int fds[] = {launcher->usage_table_fd, own.memory, own.wake, own.bell, own.offers};
     return tw_spawn_executor(launcher->path, launcher->arguments, "serve", fds, TW_COUNT(fds), executor, error);
 }
 

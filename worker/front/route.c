@@ -9,7 +9,6 @@
 #include "core/memory.h"
 #include "proto/backlog.h"
 
-#define DIAL_TIMEOUT (3 * TW_SECOND)
 #define QUEUED_MESSAGES 16
 
 struct tw_route {
@@ -25,6 +24,7 @@ struct tw_route {
     tw_route_state state;
     int64_t silence;
     tw_backlog backlog;
+    tw_bypass_report bypasses;
     tw_error problem;
     bool has_dialler;
     pthread_t dialler;
@@ -55,41 +55,48 @@ static void transition(tw_route *route, route_event event) {
 
 // ---- Dialling
 
-static bool await_answer(tw_route *route, tw_frames *frames) {
-    const tw_runtime *runtime = route->context->runtime;
-    const tw_transport *transport = route->transport;
-    for (const int64_t deadline = runtime->now() + DIAL_TIMEOUT; !transport->has_input(&route->connection) &&
-                                                                 !transport->has_ended(&route->connection) &&
-                                                                 runtime->now() < deadline;) {
-        transport->wait(&route->connection, NULL, deadline);
+static bool await_answer(const tw_front_context *context, tw_connection *connection, tw_frames *frames) {
+    const tw_runtime *runtime = context->runtime;
+    const tw_transport *transport = context->port.transport;
+    for (const int64_t deadline = runtime->now() + TW_DIAL_TIMEOUT;
+         !transport->has_input(connection) && !transport->has_ended(connection) && runtime->now() < deadline;) {
+        transport->wait(connection, NULL, deadline);
     }
-    return transport->receive(&route->connection, frames);
+    return transport->receive(connection, frames);
 }
 
 // The address may lead to some other worker from here, as "localhost" does; only the right one knows the token.
+const Tw__Envelope *tw_greet_worker(const tw_front_context *context, tw_connection *connection,
+                                    const Tw__Envelope *greeting, tw_arena *arena, tw_error *error) {
+    tw_frames frames;
+    tw_frames_init(&frames);
+    const bool answered =
+        tw_transport_tell(context->port.transport, connection, greeting) && await_answer(context, connection, &frames);
+    const Tw__Envelope *echo = answered ? tw_frames_decode(&frames, arena, error) : NULL;
+    tw_frames_close(&frames);
+    if (echo && echo->body_case == greeting->body_case) {
+        return echo;
+    }
+    tw_error_set(error, answered ? TW_INVALID : TW_UNAVAILABLE,
+                 answered ? "from there, that address leads to another worker" : "no answer");
+    return NULL;
+}
+
 static bool find_session(tw_route *route, tw_error *error) {
     Tw__Probe probe = TW__PROBE__INIT;
     probe.token = (ProtobufCBinaryData){TW_TOKEN_BYTES, route->token};
     probe.sender = route->sender;
     probe.attempt = ++route->attempt;
-    tw_frames frames;
-    tw_frames_init(&frames);
-    const bool answered = tw_transport_tell(route->transport, &route->connection, &TW_ENVELOPE(PROBE, probe, &probe)) &&
-                          await_answer(route, &frames);
-    const Tw__Envelope *echo = answered ? tw_frames_decode(&frames, &route->arena, error) : NULL;
-    tw_frames_close(&frames);
-    if (echo && echo->body_case == TW__ENVELOPE__BODY_PROBE) {
-        route->received = echo->probe->received;
-        return true;
-    }
-    return answered ? tw_fail(error, TW_INVALID, "from there, that address leads to another worker")
-                    : tw_fail(error, TW_UNAVAILABLE, "no answer");
+    const Tw__Envelope *echo =
+        tw_greet_worker(route->context, &route->connection, &TW_ENVELOPE(PROBE, probe, &probe), &route->arena, error);
+    route->received = echo ? echo->probe->received : route->received;
+    return echo != NULL;
 }
 
 static void *dial(void *argument) {
     tw_route *route = argument;
     if (!route->transport->connect(&route->connection, route->context->route_context, &route->address,
-                                   &route->context->keyring, QUEUED_MESSAGES, DIAL_TIMEOUT, &route->refusal) ||
+                                   &route->context->keyring, QUEUED_MESSAGES, TW_DIAL_TIMEOUT, &route->refusal) ||
         !find_session(route, &route->refusal)) {
         route->transport->disconnect(&route->connection);
     }
@@ -185,6 +192,19 @@ tw_route_state tw_route_tend(tw_route *route) {
     return route->state;
 }
 
+static void take_heartbeat(tw_route *route, const Tw__Heartbeat *heartbeat) {
+    tw_bypass_report *report = &route->bypasses;
+    report->count = TW_MIN(TW_MIN(heartbeat->n_bypass_attempts, heartbeat->n_bypass_accepted), TW_MAX_BYPASSES);
+    for (size_t i = 0; i < report->count; i++) {
+        report->attempts[i] = heartbeat->bypass_attempts[i];
+        report->accepted[i] = heartbeat->bypass_accepted[i];
+    }
+    if (route->sender && !tw_backlog_acknowledge(&route->backlog, heartbeat->received, &route->problem)) {
+        tw_error_prefix(&route->problem, "worker %s", route->address.text);
+        transition(route, BREAK);
+    }
+}
+
 static void take_heartbeats(tw_route *route) {
     tw_frames frames;
     tw_frames_init(&frames);
@@ -192,14 +212,17 @@ static void take_heartbeats(tw_route *route) {
                         route->transport->receive(&route->connection, &frames);
          taken++) {
         route->silence = 0;
-        const Tw__Envelope *envelope = route->sender ? tw_frames_decode(&frames, &route->arena, &route->problem) : NULL;
-        if (envelope && envelope->body_case == TW__ENVELOPE__BODY_HEARTBEAT &&
-            !tw_backlog_acknowledge(&route->backlog, envelope->heartbeat->received, &route->problem)) {
-            tw_error_prefix(&route->problem, "worker %s", route->address.text);
-            transition(route, BREAK);
+        const Tw__Envelope *envelope = tw_frames_decode(&frames, &route->arena, &route->problem);
+        if (envelope && envelope->body_case == TW__ENVELOPE__BODY_HEARTBEAT) {
+            take_heartbeat(route, envelope->heartbeat);
         }
     }
     tw_frames_close(&frames);
+}
+
+const tw_bypass_report *tw_route_hear_bypasses(tw_route *route) {
+    take_heartbeats(route);
+    return &route->bypasses;
 }
 
 static void lose_connection(tw_route *route) {

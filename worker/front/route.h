@@ -10,6 +10,8 @@
 
 #include "worker/front/context.h"
 
+#define TW_DIAL_TIMEOUT (3 * TW_SECOND)
+
 typedef struct tw_route tw_route; // starts with a tw_item
 
 typedef enum {
@@ -18,6 +20,11 @@ typedef enum {
     TW_ROUTE_MENDING,
     TW_ROUTE_BROKEN,
 } tw_route_state;
+
+// Sends the first message on a new connection to another worker, and waits for an echo of the same kind. Returns NULL
+// if none comes, with TW_INVALID if the worker has answered otherwise.
+TW_MUST_CHECK const Tw__Envelope *tw_greet_worker(const tw_front_context *context, tw_connection *connection,
+                                                  const Tw__Envelope *greeting, tw_arena *arena, tw_error *error);
 
 // The route writes to the eventfd `wake_fd` when it wants to be tended. That and the context must outlive the route.
 TW_MUST_CHECK bool tw_route_start(tw_route **route, const tw_front_context *context, const Tw__Route *request,
@@ -32,6 +39,9 @@ tw_route_state tw_route_tend(tw_route *route);
 
 // Once per heartbeat interval: notices a connection that has ended or fallen silent, and dials again.
 void tw_route_check(tw_route *route);
+
+// Takes the heartbeats that have come, and returns what the last one said about bypasses.
+const tw_bypass_report *tw_route_hear_bypasses(tw_route *route);
 
 // Whether deliveries are waiting for room on an open connection.
 bool tw_route_is_blocked(const tw_route *route);

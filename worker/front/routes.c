@@ -119,6 +119,11 @@ tw_routing tw_routes_send(tw_routes *self, uint32_t number, const void *envelope
     return tw_route_send(entry->route, envelope, envelope_size, payload, payload_size) ? TW_ROUTED : TW_MUST_WAIT;
 }
 
+const tw_bypass_report *tw_routes_hear_bypasses(tw_routes *self, uint32_t number) {
+    tw_route *route = number < self->end ? self->entries[number].route : NULL;
+    return route ? tw_route_hear_bypasses(route) : NULL;
+}
+
 void tw_routes_drop(tw_routes *self) {
     for (; self->end; self->end--) {
         route_entry *entry = &self->entries[self->end - 1];

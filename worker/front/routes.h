@@ -33,6 +33,9 @@ typedef enum {
 tw_routing tw_routes_send(tw_routes *self, uint32_t number, const void *envelope, size_t envelope_size,
                           const void *payload, size_t payload_size);
 
+// Like tw_route_hear_bypasses(), or NULL if there is no such route.
+const tw_bypass_report *tw_routes_hear_bypasses(tw_routes *self, uint32_t number);
+
 // Gives up all routes. One that is dialling stays busy until a later tw_routes_tend() finds that it has finished.
 void tw_routes_drop(tw_routes *self);
 bool tw_routes_are_busy(const tw_routes *self);

@@ -14,15 +14,17 @@ typedef struct {
 
 struct tw_senders {
     const tw_port *port;
+    const tw_incoming_bypasses *bypasses;
     uint8_t token[TW_TOKEN_BYTES];
     sender all[TW_MAX_WORKERS];
     size_t count;
 };
 
-tw_senders *tw_senders_new(const tw_port *port) {
+tw_senders *tw_senders_new(const tw_port *port, const tw_incoming_bypasses *bypasses) {
     tw_senders *self = tw_new(tw_senders);
     if (self) {
         self->port = port;
+        self->bypasses = bypasses;
     }
     return self;
 }
@@ -49,10 +51,23 @@ static sender *find_or_add(tw_senders *self, uint32_t number) {
     return &self->all[self->count++];
 }
 
+bool tw_senders_know_token(const tw_senders *self, ProtobufCBinaryData token) {
+    return token.len == TW_TOKEN_BYTES && CRYPTO_memcmp(token.data, self->token, TW_TOKEN_BYTES) == 0;
+}
+
+static void beat(const tw_senders *self, sender *to) {
+    tw_bypass_report report;
+    tw_incoming_bypasses_report(self->bypasses, &report);
+    Tw__Heartbeat heartbeat = tw_receipts_acknowledge(&to->receipts);
+    heartbeat.n_bypass_attempts = heartbeat.n_bypass_accepted = report.count;
+    heartbeat.bypass_attempts = report.attempts;
+    heartbeat.bypass_accepted = report.accepted;
+    tw_port_tell(self->port, &to->peer, &TW_ENVELOPE(HEARTBEAT, heartbeat, &heartbeat));
+}
+
+// A heartbeat follows the echo at once, because a bypass from that sender may be open already.
 bool tw_senders_admit(tw_senders *self, const tw_peer *peer, const Tw__Probe *probe) {
-    const bool knows_token =
-        probe->token.len == TW_TOKEN_BYTES && CRYPTO_memcmp(probe->token.data, self->token, TW_TOKEN_BYTES) == 0;
-    sender *admitted = knows_token ? find_or_add(self, probe->sender) : NULL;
+    sender *admitted = tw_senders_know_token(self, probe->token) ? find_or_add(self, probe->sender) : NULL;
     if (!admitted || probe->attempt < admitted->attempt) {
         return false;
     }
@@ -62,6 +77,7 @@ bool tw_senders_admit(tw_senders *self, const tw_peer *peer, const Tw__Probe *pr
     echo.token = probe->token;
     echo.received = admitted->receipts.count;
     tw_port_tell(self->port, peer, &TW_ENVELOPE(PROBE, probe, &echo));
+    beat(self, admitted);
     return true;
 }
 
@@ -76,11 +92,6 @@ static sender *find(tw_senders *self, const tw_peer *peer) {
 
 bool tw_senders_has(tw_senders *self, const tw_peer *peer) {
     return find(self, peer) != NULL;
-}
-
-static void beat(const tw_senders *self, sender *to) {
-    Tw__Heartbeat heartbeat = tw_receipts_acknowledge(&to->receipts);
-    tw_port_tell(self->port, &to->peer, &TW_ENVELOPE(HEARTBEAT, heartbeat, &heartbeat));
 }
 
 void tw_senders_note_receipt(tw_senders *self, const tw_peer *peer, const Tw__Envelope *envelope, tw_frames *frames) {

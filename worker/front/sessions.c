@@ -13,8 +13,9 @@
 #define MOVING_TIME (8 * TW_SECOND)
 #define WIND_DOWN_TIME (10 * TW_SECOND)
 #define MOST_AWAY 8 // Each such session takes a slot, and its executor takes memory that the usage table does not show.
-// A session takes two. The others are left for clients that reconnect, and for those that must be told of the shortage.
-#define DESCRIPTORS_TO_ADMIT 4
+// A session takes four. The others are left for clients that reconnect, and for those that must be told of the
+// shortage.
+#define DESCRIPTORS_TO_ADMIT 6
 #define SHUTTING_DOWN "the worker is shutting down"
 #define DRAINED "the worker is draining or drained; `tensorwire drain --undo WORKER` lets it take work again"
 
@@ -209,6 +210,7 @@ static bool answer_hello(tw_sessions *self, const tw_peer *peer, const char *nam
     welcome.advertised = self->setup.advertised.text;
     welcome.keeps_weights = self->setup.has_cache;
     welcome.takes_client_state = true;
+    welcome.takes_bypasses = self->setup.takes_bypasses;
     welcome.clock = now(self);
     uint32_t vacant = TW_MAX_CLIENTS;
     for (uint32_t slot = TW_MAX_CLIENTS; slot-- > 0;) {
@@ -282,6 +284,17 @@ static void admit_sender(tw_sessions *self, const tw_peer *peer, const Tw__Envel
     refuse(self, peer, "no session has that token");
 }
 
+static void admit_receiver(tw_sessions *self, const tw_peer *peer, const Tw__Bypass *request, tw_frames *frames) {
+    const int fd = zmq_msg_get(&frames->envelope, ZMQ_SRCFD);
+    for (size_t slot = 0; slot < TW_MAX_CLIENTS; slot++) {
+        if (self->slots[slot] && tw_client_session_admit_receiver(self->slots[slot], request, fd)) {
+            tw_port_tell(&self->setup.context->port, peer, &TW_ENVELOPE(BYPASS, bypass, &(Tw__Bypass)TW__BYPASS__INIT));
+            return;
+        }
+    }
+    refuse(self, peer, "no session takes that bypass");
+}
+
 // `position` counts the pairs of one message.
 static void dispatch(tw_sessions *self, const tw_peer *peer, tw_frames *frames, size_t position) {
     tw_error error;
@@ -310,6 +323,8 @@ static void dispatch(tw_sessions *self, const tw_peer *peer, tw_frames *frames, 
         take_hello(self, peer, envelope->hello, frames);
     } else if (kind == TW__ENVELOPE__BODY_PROBE) {
         admit_sender(self, peer, envelope);
+    } else if (kind == TW__ENVELOPE__BODY_BYPASS) {
+        admit_receiver(self, peer, envelope->bypass, frames);
     } else if (kind != TW__ENVELOPE__BODY_DELIVERY && kind != TW__ENVELOPE__BODY_CLIENT_STATE) {
         refuse(self, peer, envelope ? "this connection has no session" : error.message);
     }

@@ -19,6 +19,7 @@ typedef struct tw_sessions tw_sessions;
 typedef struct {
     tw_front_context *context;
     tw_address advertised; // where other workers should connect; empty if that is where the client did
+    bool takes_bypasses;   // They need real sockets.
     bool has_cache;
 
     // Fills in the part of a Status that is not about the sessions. It may be NULL.
