@@ -15,13 +15,14 @@ target_link_libraries(tw_client PUBLIC tw_sockets PkgConfig::JANSSON)
 # The parts of planning that need neither ggml nor a network.
 add_library(tw_planning STATIC
     plan/chain.c plan/demand.c plan/memo.c plan/mockup.c plan/options.c plan/probe.c plan/problem.c plan/solver.c
-    plan/stopwatch.c)
+    plan/stopwatch.c plan/tensor_split.c)
 target_link_libraries(tw_planning PUBLIC tw_conformance PkgConfig::JANSSON)
 
 add_executable(tensorwire
     cli/arguments.c cli/check.c cli/drain.c cli/health.c cli/main.c cli/plan.c cli/run.c cli/status.c
     check/command.c cluster/members.c cluster/remote_engine.c
-    plan/command.c plan/flags.c plan/json.c plan/local.c plan/peers.c plan/plan.c plan/survey.c plan/table.c)
+    plan/command.c plan/flags.c plan/json.c plan/local.c plan/peers.c plan/plan.c plan/split_mode.c plan/survey.c
+    plan/table.c)
 target_link_libraries(tensorwire PRIVATE tw_client tw_planning ${CMAKE_DL_LIBS})
 add_dependencies(tensorwire engine-reference)
 add_subdirectory(drain)

@@ -52,6 +52,7 @@ static const char HELP[] =
     "  --shard FILE,...          more files of the model (llama.cpp 1.0)\n"
     "  --moe-cache-mib N         room for a cache of experts on each device (llama.cpp 1.0)\n"
     "  -lm, --load-mode MODE     only repeated among the flags printed (llama.cpp 1.0)\n"
+    "  -sm, --split-mode layer   never split by tensor (default: whichever is faster)\n"
     "\n"
     "Environment:\n"
     "  TENSORWIRE_RPC            WORKERS, if --rpc is not given\n"

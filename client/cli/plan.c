@@ -34,6 +34,7 @@ int tw_plan_command(char **arguments) {
         {"--shard", "--ple", true, &shard},
         {"--moe-cache-mib", NULL, true, &texts.expert_cache},
         {"--load-mode", "-lm", true, &texts.load_mode},
+        {"--split-mode", "-sm", true, &texts.split_mode},
         {"--for", NULL, true, &texts.goal},
         {"--workers-only", NULL, false, &texts.workers_only},
         {"--remeasure", NULL, false, &texts.remeasure},

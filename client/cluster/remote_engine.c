@@ -26,6 +26,8 @@ static const tw_vocabulary *known_vocabulary(void) {
     static _Thread_local tw_vocabulary known;
     if (!known.op_count) {
         tw_vocabulary_init(&known);
+        // This takes the operands of every revision (core/ops.def), and the worker declines those that it does not.
+        known.ops[TW_OP_GATED_DELTA_NET].revision = 2;
     }
     return &known;
 }

@@ -17,6 +17,11 @@ static void add(tw_llama_flags *flags, const char *name, const char *value) {
 // llama.cpp counts the output layer, and always gives it to the last device. An override may move its matrix from
 // there.
 static size_t share_of(const tw_plan *plan, size_t device) {
+    for (size_t i = 0; i < plan->tensor_split.count; i++) {
+        if (plan->tensor_split.devices[i] == device) {
+            return plan->tensor_split.shares[i];
+        }
+    }
     const tw_placement *placement = &plan->placement;
     for (size_t i = 0; i < placement->count; i++) {
         const tw_stage *stage = &placement->stages[i];
@@ -39,6 +44,9 @@ static size_t list_devices(const tw_plan *plan, size_t devices[2 * TW_LLAMA_DEVI
             devices[count] = plan->order[count];
         }
         return count;
+    }
+    for (; count < plan->tensor_split.count; count++) {
+        devices[count] = plan->tensor_split.devices[count];
     }
     for (size_t i = 0; i < plan->placement.count; i++) {
         if (plan->placement.stages[i].device != TW_HOST) {
@@ -67,7 +75,8 @@ static void write_split(tw_llama_flags *flags, const tw_plan *plan, const char *
         tw_format(flags->devices, sizeof flags->devices, "none");
         *flags->split = '\0';
     }
-    tw_format(flags->gpu_layers, sizeof flags->gpu_layers, "%zu", total);
+    tw_format(flags->gpu_layers, sizeof flags->gpu_layers, "%zu",
+              plan->tensor_split.count ? plan->demand.layer_count + 1 : total);
 }
 
 static void write_overrides(tw_llama_flags *flags, const tw_plan *plan, const char *separator) {
@@ -95,7 +104,7 @@ static void write_overrides(tw_llama_flags *flags, const tw_plan *plan, const ch
     }
     // Any override, even one that matches nothing, turns off llama.cpp's pipelining and saves its memory. Workers
     // overlap without it.
-    if (!*text && strpbrk(flags->split, ",/")) {
+    if (!*text && !plan->tensor_split.count && strpbrk(flags->split, ",/")) {
         tw_append(text, size, "^$=CPU");
     }
 }
@@ -112,6 +121,7 @@ void tw_plan_flags(tw_llama_flags *flags, const tw_plan *plan, bool whole) {
     }
     add(flags, "--rpc", flags->workers);
     add(flags, "-dev", plan->problem.order ? NULL : flags->devices);
+    add(flags, "-sm", plan->tensor_split.count ? "tensor" : NULL);
     add(flags, "-ts", flags->split);
     add(flags, "-ngl", plan->problem.host_layers == TW_ANY_COUNT ? flags->gpu_layers : NULL);
     add(flags, "-ot", flags->overrides);

@@ -204,6 +204,7 @@ static void count_in(const tw_model *model, tw_model_layer *layer, const struct 
         layer->expert_weights += shape.is_experts ? weights : 0;
         layer->expert_bytes += shape.is_experts ? bytes : 0;
         layer->widest = TW_MAX(layer->widest, width);
+        layer->feed_forward = TW_MAX(layer->feed_forward, strstr(tensor->name, ".ffn_down") ? shape.columns : 0);
     }
 }
 
@@ -235,6 +236,7 @@ static bool note_shape(reading *self, const struct ggml_tensor *tensor, tw_error
     if (strcmp(tensor->name, self->output_name) == 0 && is_matrix(tensor)) {
         count_in(model, &model->layers[model->layer_count], tensor);
         model->output = shape_of(model, tensor);
+        model->has_tied_output = strcmp(tensor->name, "output.weight") != 0;
         model->vocabulary = model->output.rows;
     }
     return check_range("vocabulary", model->vocabulary, 0, MAX_WIDTH, error);

@@ -28,6 +28,12 @@ static json_t *describe_stages(const tw_plan *plan) {
         }
         json_array_append_new(stages, entry);
     }
+    for (size_t i = 0; i < plan->tensor_split.count; i++) {
+        const size_t device = plan->tensor_split.devices[i];
+        json_array_append_new(stages, json_pack("{s:s,s:o,s:b,s:f}", "device", candidates[device].name, "layers",
+                                                describe_range(0, plan->demand.layer_count), "output", true, "share",
+                                                tw_planned_share(plan, device)));
+    }
     return stages;
 }
 
@@ -48,13 +54,13 @@ static json_t *describe_devices(const tw_plan *plan) {
         const tw_candidate *candidate = &plan->survey.candidates[device];
         const tw_cluster_device *remote = plan->survey.remotes[device];
         const tw_sentence why = tw_why_left_out(plan, device);
-        json_array_append_new(
-            devices, json_pack("{s:s,s:s?,s:s,s:s,s:I,s:I,s:o,s:s?}", "name", candidate->name, "worker",
-                               remote ? tw_cluster_address(remote) : NULL, "device",
-                               remote ? tw_cluster_info(remote)->name : candidate->name, "description",
-                               candidate->description, "free_bytes", (json_int_t)candidate->free_bytes, "planned_bytes",
-                               (json_int_t)tw_memory_used(&plan->problem, &plan->placement, device), "measured",
-                               describe_measurements(candidate), "left_out", *why.text ? why.text : NULL));
+        json_array_append_new(devices,
+                              json_pack("{s:s,s:s?,s:s,s:s,s:I,s:I,s:o,s:s?}", "name", candidate->name, "worker",
+                                        remote ? tw_cluster_address(remote) : NULL, "device",
+                                        remote ? tw_cluster_info(remote)->name : candidate->name, "description",
+                                        candidate->description, "free_bytes", (json_int_t)candidate->free_bytes,
+                                        "planned_bytes", (json_int_t)tw_planned_bytes(plan, device), "measured",
+                                        describe_measurements(candidate), "left_out", *why.text ? why.text : NULL));
     }
     return devices;
 }
@@ -93,9 +99,10 @@ static json_t *describe_placement(const tw_plan *plan, const tw_llama_flags *fla
         json_array_append_new(arguments, json_string(flags->arguments[i]));
     }
     const tw_predicted_rates rates = tw_predict_rates(plan);
-    return json_pack("{s:o,s:f,s:f,s:o}", "stages", describe_stages(plan), "decode_tokens_per_second",
-                     rates.decode_tokens_per_second, "prompt_tokens_per_second", rates.prompt_tokens_per_second,
-                     "flags", arguments);
+    return json_pack("{s:s,s:s,s:o,s:f,s:f,s:o}", "split", plan->tensor_split.count ? "tensor" : "layer",
+                     "split_reason", plan->split_reason.text, "stages", describe_stages(plan),
+                     "decode_tokens_per_second", rates.decode_tokens_per_second, "prompt_tokens_per_second",
+                     rates.prompt_tokens_per_second, "flags", arguments);
 }
 
 static json_t *describe_shortfall(const tw_plan *plan) {

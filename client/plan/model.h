@@ -18,6 +18,7 @@ typedef struct {
     uint64_t bytes, expert_bytes;     // as stored, with room for padding; the totals include the experts
     uint64_t weights, expert_weights; // in matrices
     uint64_t widest;                  // the most values that a matmul takes or gives for one token
+    uint64_t feed_forward;            // the inner width of its feed-forward network, or of an expert
     uint64_t heads, kv_heads;         // 0 without attention
     uint64_t state_bytes;             // of a recurrent layer, for each sequence
 } tw_model_layer;
@@ -35,6 +36,7 @@ typedef struct {
     tw_matrix_shape matrices[TW_MAX_MATRICES]; // of that layer
     size_t matrix_count;
     tw_matrix_shape output;
+    bool has_tied_output; // That matrix is a copy of the embeddings.
 } tw_model;
 
 // The part of a layer's bytes or weights that one token uses.

@@ -73,7 +73,7 @@ void tw_add_shards(tw_plan_option_texts *texts, const char *list) {
 }
 
 void tw_read_llama_arguments(tw_plan_option_texts *texts, char *const *arguments) {
-    const char *own_placement = NULL, *split_mode = NULL;
+    const char *own_placement = NULL;
     const struct {
         const char *names, *variable, **value;
     } flags[] = {
@@ -90,7 +90,7 @@ void tw_read_llama_arguments(tw_plan_option_texts *texts, char *const *arguments
         {" -fit --fit ", "LLAMA_ARG_FIT", &texts->fit},
         {" --kv-unified-per-slot ", "LLAMA_ARG_KV_UNIFIED_PER_SLOT", &texts->slot_context},
         {" --moe-cache-mib ", "LLAMA_ARG_MOE_CACHE_MIB", &texts->expert_cache},
-        {" -sm --split-mode ", "LLAMA_ARG_SPLIT_MODE", &split_mode},
+        {" -sm --split-mode ", "LLAMA_ARG_SPLIT_MODE", &texts->split_mode},
         {" --tensor-split -ts ", "LLAMA_ARG_TENSOR_SPLIT", &own_placement},
         {" --override-tensor -ot ", "LLAMA_ARG_OVERRIDE_TENSOR", &own_placement},
         {" --cpu-moe -cmoe ", "LLAMA_ARG_CPU_MOE", &own_placement},
@@ -108,7 +108,7 @@ void tw_read_llama_arguments(tw_plan_option_texts *texts, char *const *arguments
             texts->own_placement = flags[i].names + 1;
         }
     }
-    if (split_mode && strcmp(split_mode, "layer") != 0) {
+    if (texts->split_mode && strcmp(texts->split_mode, "layer") != 0) {
         texts->own_placement = "--split-mode";
     }
     if (texts->is_for_bench) {
@@ -153,6 +153,9 @@ bool tw_parse_plan_options(tw_plan_options *options, const tw_plan_option_texts 
         ((texts->model && *texts->model) || tw_fail(error, TW_INVALID, "a plan needs the model's file: -m FILE")) &&
         (!texts->goal || is_among(texts->goal, " decode prompt ") ||
          tw_fail(error, TW_INVALID, "--for is '%s'; use decode or prompt", texts->goal)) &&
+        (!texts->split_mode || strcmp(texts->split_mode, "layer") == 0 ||
+         tw_fail(error, TW_INVALID, "-sm is '%s'; use layer, or leave it out for the plan to choose",
+                 texts->split_mode)) &&
         parse_count(texts->context, "-c", 0, TW_MAX_CONTEXT, &shape->context, error) &&
         parse_count(texts->micro_batch, "-ub", 1, TW_MAX_MICRO_BATCH, &shape->micro_batch, error) &&
         parse_count(texts->sequences, "-np", 1, TW_MAX_SEQUENCES, &shape->sequences, error) &&

@@ -7,7 +7,7 @@
 // Each is the user's text, or NULL.
 typedef struct {
     const char *model, *context, *micro_batch, *sequences, *key_type, *value_type, *flash_attention, *threads;
-    const char *gpu_layers, *devices, *fit, *slot_context, *expert_cache, *load_mode;
+    const char *gpu_layers, *devices, *fit, *slot_context, *expert_cache, *load_mode, *split_mode;
     const char *goal, *workers_only, *remeasure;
 
     const char *own_placement; // the name of a flag with which the user places tensors

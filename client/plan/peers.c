@@ -57,10 +57,10 @@ static bool measure(tw_cluster_device *const remotes[2], uint64_t bulk, tw_hop *
         going = tw_remote_engine_open(&self.ends[end], remotes[end], error) &&
                 self.ends[end].engine->allocate(self.ends[end].device, bulk, &self.buffers[end], error);
     }
+    // The large one comes first, so that the bypasses, which it does not use, have opened by the time of the others.
     tw_run_times once, often, large;
-    going = going && time_rally(&self, sizeof(int32_t), 1, &once, error) &&
-            time_rally(&self, sizeof(int32_t), 1 + MORE_ROUNDS, &often, error) &&
-            time_rally(&self, bulk, 1, &large, error);
+    going = going && time_rally(&self, bulk, 1, &large, error) && time_rally(&self, sizeof(int32_t), 1, &once, error) &&
+            time_rally(&self, sizeof(int32_t), 1 + MORE_ROUNDS, &often, error);
     if (going) {
         *hop = (tw_hop){fmax(often.quickest - once.quickest, TW_SHORTEST_TIME) / (2 * MORE_ROUNDS),
                         fmax(large.quickest - once.quickest, TW_SHORTEST_TIME) / 2 / (double)bulk};

@@ -5,6 +5,7 @@
 #include <strings.h>
 
 #include "client/plan/solver.h"
+#include "client/plan/split_mode.h"
 #include "core/text.h"
 
 #define CLEARLY_SLOWER 1.15
@@ -168,7 +169,29 @@ bool tw_make_plan(tw_plan *plan, const tw_plan_options *options, tw_error *error
     }
     plan->fits = solution.fits;
     plan->placement = solution.placement;
+    if (plan->fits) {
+        tw_choose_split_mode(plan);
+    }
     return plan->fits || find_shortfall(plan, error);
+}
+
+uint64_t tw_planned_bytes(const tw_plan *plan, size_t device) {
+    for (size_t i = 0; i < plan->tensor_split.count; i++) {
+        if (plan->tensor_split.devices[i] == device) {
+            return plan->tensor_split.bytes[i];
+        }
+    }
+    return tw_memory_used(&plan->problem, &plan->placement, device);
+}
+
+double tw_planned_share(const tw_plan *plan, size_t device) {
+    const tw_tensor_split *split = &plan->tensor_split;
+    uint64_t own = 0, total = 0;
+    for (size_t i = 0; i < split->count; i++) {
+        own += split->devices[i] == device ? split->shares[i] : 0;
+        total += split->shares[i];
+    }
+    return total ? (double)own / (double)total : 0;
 }
 
 // ---- Explaining
@@ -228,13 +251,17 @@ tw_sentence tw_why_left_out(const tw_plan *plan, size_t device) {
     const tw_layer *layer = &plan->demand.layers[plan->survey.model.typical_layer];
     const uint64_t least = plan->demand.scratch + layer->bytes;
     tw_sentence said = {""};
-    if (plan->fits && tw_memory_used(&plan->problem, &plan->placement, device)) {
+    if (plan->fits && tw_planned_bytes(plan, device)) {
         return said;
     }
     if (*candidate->trouble) {
         tw_format(said.text, sizeof said.text, "%s", candidate->trouble);
     } else if (!is_allowed(plan, device)) {
         tw_format(said.text, sizeof said.text, "--device does not name it");
+    } else if (plan->tensor_split.count) {
+        tw_format(said.text, sizeof said.text, "%s",
+                  plan->survey.remotes[device] ? "the tensor split would be no faster with it"
+                                               : "only workers' devices take part in a tensor split");
     } else if (plan->devices[device].memory < least) {
         tw_format(said.text, sizeof said.text, "it has %s to spare, and one layer needs %s with its working space",
                   tw_size_text(plan->devices[device].memory).text, tw_size_text(least).text);
@@ -246,13 +273,18 @@ tw_sentence tw_why_left_out(const tw_plan *plan, size_t device) {
     return said;
 }
 
+static double predict_time(const tw_plan *plan, tw_goal goal) {
+    return plan->tensor_split.count ? plan->tensor_split.time[goal]
+                                    : tw_predict(&plan->problem, goal, &plan->placement).total;
+}
+
 tw_predicted_rates tw_predict_rates(const tw_plan *plan) {
-    const double token = tw_predict(&plan->problem, TW_FOR_DECODE, &plan->placement).total;
+    const double token = predict_time(plan, TW_FOR_DECODE);
     const uint64_t prompt = plan->demand.tokens[TW_FOR_PROMPT] * plan->demand.passes[TW_FOR_PROMPT];
     return (tw_predicted_rates){
         .seconds_per_token = token,
         .decode_tokens_per_second = 1 / token,
-        .prompt_tokens_per_second = (double)prompt / tw_predict(&plan->problem, TW_FOR_PROMPT, &plan->placement).total,
+        .prompt_tokens_per_second = (double)prompt / predict_time(plan, TW_FOR_PROMPT),
         .prompt_tokens = prompt,
     };
 }

@@ -2,6 +2,11 @@
 #pragma once
 
 #include "client/plan/survey.h"
+#include "client/plan/tensor_split.h"
+
+typedef struct {
+    char text[768];
+} tw_sentence;
 
 typedef struct {
     tw_survey survey;
@@ -14,7 +19,9 @@ typedef struct {
     tw_problem problem;
 
     bool fits;
-    tw_placement placement;
+    tw_placement placement; // These two are empty unless the model is split in that way.
+    tw_tensor_split tensor_split;
+    tw_sentence split_reason;
 
     // If it does not fit.
     size_t short_device;
@@ -25,6 +32,12 @@ typedef struct {
 // The survey must have been taken.
 TW_MUST_CHECK bool tw_make_plan(tw_plan *plan, const tw_plan_options *options, tw_error *error);
 
+// What the plan needs of a device's memory.
+uint64_t tw_planned_bytes(const tw_plan *plan, size_t device);
+
+// The device's fraction of each layer in a tensor split, or 0.
+double tw_planned_share(const tw_plan *plan, size_t device);
+
 typedef struct {
     double seconds_per_token; // while decoding
     double decode_tokens_per_second, prompt_tokens_per_second;
@@ -33,10 +46,6 @@ typedef struct {
 
 // The plan must fit.
 tw_predicted_rates tw_predict_rates(const tw_plan *plan);
-
-typedef struct {
-    char text[768];
-} tw_sentence;
 
 // For a device that got nothing in a plan that fits, or that could not be used in one that does not; otherwise "".
 tw_sentence tw_why_left_out(const tw_plan *plan, size_t device);

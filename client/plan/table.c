@@ -66,7 +66,11 @@ static row describe_device(const tw_plan *plan, size_t device) {
             add_range(&line, plan, stage->first, stage->offloaded_end, 'e');
         }
     }
-    const uint64_t used = tw_memory_used(&plan->problem, &plan->placement, device);
+    if (tw_planned_share(plan, device) > 0) {
+        memset(line.cells[BAR], '=', strlen(line.cells[BAR]));
+        ADD_TO(&line, LAYERS, "%.0f%% of each", 100 * tw_planned_share(plan, device));
+    }
+    const uint64_t used = tw_planned_bytes(plan, device);
     ADD_TO(&line, MEMORY, "%s of %s", used ? tw_size_text(used).text : "0", tw_size_text(candidate->free_bytes).text);
     ADD_TO(&line, DECODE, "%.1f GB/s", 1e-9 / candidate->speeds.pace[TW_FOR_DECODE]);
     ADD_TO(&line, PROMPT, "%.0f GFLOPS", 2e-9 / candidate->speeds.pace[TW_FOR_PROMPT]);
@@ -114,8 +118,10 @@ static void print_devices(FILE *output, const tw_plan *plan) {
 
 static void print_hops(FILE *output, const tw_plan *plan) {
     const tw_survey *survey = &plan->survey;
-    for (size_t i = 1; i < plan->placement.count; i++) {
-        const size_t from = plan->placement.stages[i - 1].device, to = plan->placement.stages[i].device;
+    const tw_tensor_split *split = &plan->tensor_split;
+    for (size_t i = 1; i < plan->placement.count + split->count; i++) {
+        const size_t from = split->count ? split->devices[i - 1] : plan->placement.stages[i - 1].device;
+        const size_t to = split->count ? split->devices[i] : plan->placement.stages[i].device;
         if (survey->remotes[from] && survey->remotes[to]) {
             const tw_peer_link *link = &survey->peers[tw_session_number(tw_cluster_session(survey->remotes[from]))]
                                                      [tw_session_number(tw_cluster_session(survey->remotes[to]))];
@@ -166,6 +172,7 @@ void tw_print_plan(FILE *output, const tw_plan *plan, const tw_llama_flags *flag
     print_hops(output, plan);
     print_left_out(output, plan);
     if (flags) {
+        fprintf(output, "Split by %s: %s\n", plan->tensor_split.count ? "tensor" : "layer", plan->split_reason.text);
         print_prediction(output, plan);
         print_flags(output, flags);
     }

@@ -48,7 +48,7 @@ _tensorwire() {
         ;;
     plan)
         flags="--model --ctx-size --ubatch-size --cache-type-k --cache-type-v --threads"
-        flags+=" --shard --moe-cache-mib --load-mode $planning $cluster"
+        flags+=" --shard --moe-cache-mib --load-mode --split-mode $planning $cluster"
         ;;
     status) flags="--watch $cluster" ;;
     check) flags="--quick $cluster" ;;
@@ -64,6 +64,7 @@ _tensorwire() {
     --rpc) _tensorwire_offer -A hostname -- "$word" ;;
     -ctk | --cache-type-k | -ctv | --cache-type-v) _tensorwire_offer -W "f32 f16 bf16 f8_e4m3 q8_0 q4_0" -- "$word" ;;
     -c | --ctx-size | -ub | --ubatch-size | -t | --threads | --moe-cache-mib) ;;
+    -sm | --split-mode) _tensorwire_offer -W layer -- "$word" ;;
     -lm | --load-mode) _tensorwire_offer -W "auto none mmap mlock mmap+mlock dio" -- "$word" ;;
     *)
         if [[ ${COMP_WORDS[1]} == keygen && $word != -* ]]; then

@@ -32,6 +32,7 @@ complete -c tensorwire -n '__tensorwire_after plan' -s t -l threads -x -d 'Threa
 complete -c tensorwire -n '__tensorwire_after plan' -l shard -rF -d 'Another file of the model'
 complete -c tensorwire -n '__tensorwire_after plan' -l moe-cache-mib -x -d 'The size of the cache of experts'
 complete -c tensorwire -n '__tensorwire_after plan' -o lm -l load-mode -xa $modes -d 'How to load the model'
+complete -c tensorwire -n '__tensorwire_after plan' -o sm -l split-mode -xa layer -d 'Never split by tensor'
 complete -c tensorwire -n '__tensorwire_after run plan' -l for -xa 'decode prompt' -d 'What to make fast'
 complete -c tensorwire -n '__tensorwire_after run plan' -l workers-only -d 'Put no layers on this machine'
 complete -c tensorwire -n '__tensorwire_after run plan' -l remeasure -d 'Ignore earlier measurements'

@@ -28,6 +28,7 @@ plan)
         '(-t --threads)'{-t,--threads=}'[threads on this machine]:number:' \
         '*--shard=[another file of the model]:file:_files -g "*.gguf"' \
         '--moe-cache-mib=[the size of the cache of experts]:MiB:' \
+        '(-sm --split-mode)'{-sm,--split-mode=}'[never split by tensor]:mode:(layer)' \
         '(-lm --load-mode)'{-lm,--load-mode=}'[how to load the model]:mode:(auto none mmap mlock mmap+mlock dio)'
     ;;
 status) _arguments $cluster '--watch[keep refreshing]' ;;

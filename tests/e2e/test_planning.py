@@ -334,7 +334,7 @@ def test_check_names_the_worker_and_the_op(cluster):
     assert process.wait() == 1
     assert re.search(rf"RPC0  {good.address} CPU \(.*\): [12]\d\d passed, 0 failed, 0 declined", process.output)
     # It declines ROPE, and the forms of other ops that ggml 0.12 lacks.
-    assert re.search(rf"RPC1  {bad.address} Mock0 .*: WRONG in SOFT_MAX; .* 2 failed, 27 declined", process.output)
+    assert re.search(rf"RPC1  {bad.address} Mock0 .*: WRONG in SOFT_MAX; .* 2 failed, 29 declined", process.output)
 
     report = json.loads(tensorwire(cluster, "check", "--rpc", good.address, "--json").succeed().output)
     assert report["ok"] and report["devices"][0]["passed"] > 400
@@ -357,3 +357,39 @@ def test_workers_from_a_file(cluster, model, matrices):
     assert cluster.client(fake_llama(cluster), env={"LLAMA_ARG_RPC": f"@{listed}"}).succeed().output.split() == [
         rpc(places)
     ]
+
+
+# ---- Layers or tensors
+
+SPLITTABLE = {"layers": 4, "embedding": 1024, "heads": 16, "kv_heads": 4, "feed_forward": 2048, "weight_type": "Q8_0"}
+
+
+@llama.both_releases
+def test_near_workers_split_by_tensor_in_the_measure_of_their_speeds(cluster, model):
+    path = model("DENSE", **SPLITTABLE)
+    places = [cluster.worker(env=mock(cluster.llama, pace_mbps=rate)) for rate in (100, 300, 10)]
+    planned = plan(cluster, path, places, "--workers-only", *SMALL_BATCHES)
+    assert planned["split"] == "tensor" and "all-reduces of" in planned["split_reason"]
+    assert {stage["device"]: stage["share"] for stage in planned["stages"]} == {"RPC0": 0.25, "RPC1": 0.75}
+    assert "no faster with it" in planned["devices"][3]["left_out"]
+
+    # The memory that the plan expects is enough, and not far too much.
+    caps = {device["name"]: device["planned_bytes"] for device in planned["devices"]}
+    flags = planned["flags"][2:]
+    for factor, fits in [(1, True), (0.7, False)]:
+        workers = [cluster.worker("--memory", int(factor * caps[name])) for name in ("RPC0", "RPC1")]
+        client = llama.start(cluster, "llama-completion", path, workers, *flags, *ONE_TOKEN)
+        assert (client.wait() == 0) == fits, client.log
+
+
+def test_a_plan_says_why_it_splits_by_layer(cluster, model):
+    path, paced = model("DENSE", **SPLITTABLE), cluster.workers(2, env=mock(pace_mbps=1000))
+    far = [cluster.relay(worker.port, "--round-trip-ms", 20) for worker in paced]
+    for places, options, reason in [
+        (far, (), r"a token takes [\d.]+ ms by layer, and [\d.]+ ms by tensor on 2 devices, with 8 all-reduces of 1\d"),
+        (paced, ("-sm", "layer"), "-sm asks for that"),
+        (paced, ("-ctk", "q8_0"), "not every llama.cpp can split a quantized KV cache"),
+        (cluster.workers(2), (), "a tensor split needs .* not two CPUs of one host"),
+    ]:
+        process = tensorwire(cluster, "plan", "-m", path, "--rpc", rpc(places), "--workers-only", *options).succeed()
+        assert re.search(f"Split by layer: {reason}", process.output) and "-sm" not in process.output.split("Flags")[1]
