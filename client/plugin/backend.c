@@ -1,6 +1,7 @@
 // ggml's streams and events. All backends of a device share its one ordered stream, and a copy between devices has its
 // place in both, so order needs no waiting. Synchronizing waits only for reads into the program's memory.
 #include "client/plugin/buffer.h"
+#include "client/plugin/comm.h"
 #include "client/plugin/fatal.h"
 #include "client/plugin/in_place.h"
 #include "client/plugin/transfers.h"
@@ -113,7 +114,7 @@ static enum ggml_status compute(ggml_backend_t backend, struct ggml_cgraph *grap
     tw_remote *remote = handle->remote;
     tw_error error;
     tw_stop_if_forked();
-    const bool queued = run_nodes(remote, graph, &error);
+    const bool queued = tw_comm_try_clearing(remote, graph) || run_nodes(remote, graph, &error);
     handle->has_read_since_run = false;
     const uint64_t prefetched = atomic_exchange(&handle->prefetched, 0);
     if (prefetched) {

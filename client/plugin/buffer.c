@@ -199,7 +199,12 @@ static size_t get_max_size(ggml_backend_buffer_type_t type) {
     return tw_remote_info_of(tw_remote_of_buffer_type(type))->max_buffer;
 }
 
+// In a tensor split, all of a device's slices of a KV cache may be empty. ggml then makes no buffer, which 0.12 does
+// not survive. So an empty leaf takes a byte.
 static size_t get_alloc_size(ggml_backend_buffer_type_t type, const struct ggml_tensor *tensor) {
+    if (tensor->op == GGML_OP_NONE && tw_ggml.is_empty(tensor)) {
+        return 1;
+    }
     return tw_ggml.nbytes(tensor) + tw_remote_slack(tw_remote_of_buffer_type(type), tensor);
 }
 

@@ -38,6 +38,7 @@ static communicator *take_unused(const communicator *wanted) {
 
 static void *open_communicator(ggml_backend_t *backends, size_t count) {
     tw_stop_if_forked();
+    tw_explain_aborts();
     if (count > TW_ALL_REDUCE_DEVICES) {
         tw_log(TW_LOG_WARN, "a direct all-reduce takes at most %d devices, so this tensor split will be slow",
                TW_ALL_REDUCE_DEVICES);
@@ -117,10 +118,29 @@ static bool is_summable(const communicator *self, struct ggml_tensor *const *ten
     return all;
 }
 
-// Up to 0.21, ggml clears an empty part by multiplying it by zero, which leaves NaNs and infinities in it.
-static void clear_empty_parts(const communicator *self, struct ggml_tensor *const *tensors) {
+// Up to 0.21 the node multiplies by zero, which would leave NaNs and infinities in place. Later it is a FILL, which
+// workers of the first release lack.
+bool tw_comm_try_clearing(tw_remote *remote, struct ggml_cgraph *graph) {
+    const struct ggml_tensor *node = tw_ggml.graph_n_nodes(graph) == 1 ? tw_ggml.graph_nodes(graph)[0] : NULL;
+    const struct ggml_tensor *part = node ? node->src[0] : NULL;
+    if (!part || part->op == GGML_OP_NONE || !is_empty(part) || is_empty(node) || part->data != node->data ||
+        node->op_params[0] || node->op_params[1] || !tw_ggml.is_contiguous(part) || !tw_buffer_of(part) ||
+        tw_buffer_remote(tw_buffer_of(part)) != remote) {
+        return false;
+    }
+    const char *op = tw_ggml.op_name(node->op);
+    const bool clears = strcmp(op, "SCALE") == 0 || strcmp(op, "FILL") == 0;
+    if (clears) {
+        tw_fill_tensor(part, 0, 0, tw_ggml.nbytes(part));
+    }
+    return clears;
+}
+
+// This machine's own devices would be left to that multiplication.
+static void clear_local_empty_parts(const communicator *self, struct ggml_tensor *const *tensors) {
     for (size_t i = 0; i < self->count; i++) {
-        if (is_empty(tensors[i]) && tensors[i]->buffer && tw_ggml_has_memset_tensor(tensors[i]->buffer)) {
+        if (!self->remotes[i] && is_empty(tensors[i]) && tensors[i]->buffer &&
+            tw_ggml_has_memset_tensor(tensors[i]->buffer)) {
             tw_ggml.backend_synchronize(self->backends[i]);
             tw_ggml.backend_tensor_memset(tensors[i], 0, 0, tw_ggml.nbytes(tensors[i]));
         }
@@ -142,7 +162,7 @@ static bool all_reduce(void *context, struct ggml_tensor **tensors) {
         if (self->group && is_first_warning()) {
             tw_log(TW_LOG_WARN, "tensor '%s' is not plain F32, so it is summed by a slower route", tensors[0]->name);
         }
-        clear_empty_parts(self, tensors);
+        clear_local_empty_parts(self, tensors);
         return false;
     }
     tw_region regions[TW_ALL_REDUCE_DEVICES];

@@ -65,7 +65,7 @@ void tw_stop_if_forked(void) {
     }
 }
 
-// ---- The scheduler's limit. It is chosen when ggml is built, and only the failed assertion tells that it was passed.
+// ---- Limits of ggml that only a failed assertion tells of
 
 static ggml_abort_callback_t earlier_callback;
 static size_t devices_on_workers;
@@ -80,6 +80,14 @@ static void explain_abort(const char *message) {
                      devices_on_workers, TW_USUAL_SCHEDULER_LIMIT, devices_on_workers + TW_USUAL_SCHEDULER_LIMIT);
         tw_stop(TW_EXIT_BAD_SETUP, &error);
     }
+    if (strstr(message, "ggml-backend-meta.cpp")) {
+        tw_error error;
+        tw_error_set(&error, TW_UNSUPPORTED,
+                     "ggml cannot split this model by tensor on these devices (%s). If a warning above says that a "
+                     "worker lacks an op, upgrade that worker. Otherwise try fewer devices, or -sm layer",
+                     strstr(message, "ggml-backend-meta.cpp"));
+        tw_stop(TW_EXIT_BAD_SETUP, &error);
+    }
     if (earlier_callback) {
         earlier_callback(message);
     } else {
@@ -87,8 +95,12 @@ static void explain_abort(const char *message) {
     }
 }
 
-void tw_explain_scheduler_limit(size_t remote_devices) {
-    devices_on_workers = remote_devices;
+void tw_explain_aborts(void) {
     const ggml_abort_callback_t replaced = tw_ggml.set_abort_callback(explain_abort);
     earlier_callback = replaced == explain_abort ? earlier_callback : replaced;
+}
+
+void tw_explain_scheduler_limit(size_t remote_devices) {
+    devices_on_workers = remote_devices;
+    tw_explain_aborts();
 }

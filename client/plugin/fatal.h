@@ -23,6 +23,9 @@ void tw_await_read(tw_cluster_device *row, tw_reader *reader, uint64_t number);
 bool tw_is_forked_child(void);
 void tw_stop_if_forked(void);
 
+// Gives the cause and the remedy when ggml aborts for a reason that has to do with workers.
+void tw_explain_aborts(void);
+
 #define TW_USUAL_SCHEDULER_LIMIT 16 // backends
 
 // Call if the program has so many devices that ggml's scheduler may refuse them, which it does by aborting.

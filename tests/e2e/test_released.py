@@ -173,3 +173,24 @@ def test_a_released_worker_is_sent_no_recent_form_of_an_op(cluster, released):
 def test_a_released_worker_passes_todays_check(cluster, released):
     check = cluster.tensorwire("check", "--rpc", cluster.worker(build=released).address).succeed()
     assert "FAIL" not in check.output and "passed" in check.output
+
+
+@llama.both_releases
+def test_a_tensor_split_with_a_released_worker_is_right_and_warns_once(cluster, model, released):
+    """The model has two KV heads, so one device has an empty slice."""
+    workers = [*cluster.workers(2), cluster.worker(build=released)]
+    run = llama.logits(cluster, model("DENSE"), workers, "-sm", "tensor", "-ub", 16)
+    assert run.error_against(llama.logits(cluster, model("DENSE"), (), "-ub", 16)) < llama.ROUNDING
+    (warning,) = llama.warnings(run.process)
+    assert f"worker {workers[2].address} has an older Tensorwire" in warning
+
+
+@llama.both_releases
+def test_a_hybrid_model_runs_on_released_workers_that_lack_some_of_its_ops(cluster, model, released):
+    run = llama.assert_close(cluster, model("HYBRID"), cluster.workers(2, build=released))
+    assert run.devices == {"RPC0", "RPC1"} and "(no ggml) lacks GATED_DELTA_NET" in run.process.log
+
+
+def test_a_tensor_split_that_a_worker_lacks_an_op_for_names_the_cause(cluster, model, released):
+    client = llama.generate(cluster, model("HYBRID"), cluster.workers(2, build=released), 4, "-sm", "tensor")
+    assert client.wait() == 78 and re.search(r"error: ggml cannot split .* by tensor.*-sm layer", client.log)
