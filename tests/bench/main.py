@@ -6,7 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.bench import accuracy, cpu, loading, planning, prompt_cache, recovery, speed, vulkan
+from tests.bench import accuracy, cpu, loading, planning, prompt_cache, recovery, speed, tensor_split, vulkan
 from tests.bench.rig import Settings
 from tests.cluster import ROOT
 
@@ -19,7 +19,10 @@ BENCHMARKS = {
         speed.pipeline,
         speed.overhead,
         speed.graph_cost,
-        speed.tensor_split,
+        tensor_split.tensor_split,
+        tensor_split.tensor_scaling,
+        tensor_split.all_reduce,
+        tensor_split.all_reduce_bytes,
         prompt_cache.prompt_cache,
         loading.start_up,
         loading.load,
@@ -30,6 +33,7 @@ BENCHMARKS = {
         recovery.drain_pause,
         recovery.recovery_memory,
         planning.plan,
+        planning.plan_split,
         planning.solver,
         accuracy.activations,
         accuracy.engines,

@@ -8,8 +8,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from tests.bench import cpu
 from tests.bench.rig import SLOWEST, Settings, Table, Target, new_cluster
 from tests.bench.speed import small_model
+from tests.bench.tensor_split import paced_workers
 from tests.cluster import BUILD, Argument, Cluster, Environment, mock, rpc
 from tests.fixtures import models
 
@@ -37,12 +39,18 @@ def footprint(cluster: Cluster, model: Path) -> float:
     return sum(float(size) for size in sizes.values()) * 2**20
 
 
-def run_planned(cluster: Cluster, case: Case, places: str) -> tuple[float, float, str]:
+def run_planned(cluster: Cluster, case: Case, places: str, *options: Argument) -> tuple[float, float, str]:
     """Tokens per second as predicted and as measured, and the plan as shown."""
-    bench = (cluster.llama / "bin/llama-bench", "--rpc", places, "-m", case.model, "-t", 1, "-o", "json", *DECODE)
-    process = cluster.client("--plan", "--remeasure", *case.options, *bench).succeed(SLOWEST)
+    bench = (cluster.llama / "bin/llama-bench", "--rpc", places, "-m", case.model, "-t", 1, "-o", "json")
+    process = cluster.client(
+        "--plan", "--remeasure", *case.options, *bench, *(("-p", 0, "-r", 5, *options) if options else DECODE)
+    ).succeed(SLOWEST)
     (predicted,) = re.findall(r"Predicted: .* \(([\d.]+) ms each\)", process.log)
     return 1000 / float(predicted), statistics.median(json.loads(process.output)[0]["samples_ts"]), process.log
+
+
+def describe(errors: Sequence[float]) -> str:
+    return f"{statistics.median(errors):+.0%} ({min(errors):+.0%} to {max(errors):+.0%})"
 
 
 def compare(settings: Settings, case: Case) -> list[str]:
@@ -66,7 +74,7 @@ def compare(settings: Settings, case: Case) -> list[str]:
         f"{case.share:.0%}",
         f"{statistics.median(own):.1f}",
         f"{statistics.median(planned):.1f} ({gain:.2f}×)",
-        f"{statistics.median(errors):+.0%} ({min(errors):+.0%} to {max(errors):+.0%})",
+        describe(errors),
     ]
 
 
@@ -90,6 +98,43 @@ def plan(settings: Settings) -> Table:
         Case("CPUs and the client's, 135M", small_model(settings), real, 1, options=()),
     ]:
         table.rows.append(compare(settings, case))
+    return table
+
+
+def plan_split(settings: Settings) -> Table:
+    header = [
+        "Workers",
+        "Round trip",
+        "Chosen",
+        "Plan",
+        "`-sm layer`",
+        "Error of the predicted time",
+        "For `-sm layer`",
+    ]
+    table = Table("Tokens/s decoding on equal workers, with the split that a plan chooses", header)
+    wide, paced = paced_workers(settings)
+    billion = settings.write_model(cpu.DENSE, weight_type="Q4_0")
+    for name, model, env, count, trip in [
+        *(("4 paced", wide, paced, 4, trip) for trip in (0.2, 2, 10)),
+        ("2 CPUs, 1B Q4_0", billion, {}, 2, 0),
+    ]:
+        with new_cluster(settings) as cluster:
+            # A plan puts no two CPUs of one host in a tensor split, so each worker has a loopback address of its own.
+            hosts = ["127.0.0.1" if trip else f"127.0.0.{number + 1}" for number in range(count)]
+            workers = [cluster.worker("--host", host, env=env) for host in hosts]
+            places = ",".join(
+                cluster.relay(worker.port, "--round-trip-ms", trip).address if trip else f"{host}:{worker.port}"
+                for host, worker in zip(hosts, workers, strict=True)
+            )
+            case = Case(name, model, (), 1)
+            runs = [
+                [run_planned(cluster, case, places, "-n", 2 if trip else 16, *mode) for _ in range(settings.rounds)]
+                for mode in [(), ("-sm", "layer")]
+            ]
+        chosen = ", ".join(sorted({re.findall(r"Split by (\w+)", shown)[0] for _, _, shown in runs[0]}))
+        speeds = [f"{statistics.median(measured for _, measured, _ in rounds):.1f}" for rounds in runs]
+        errors = [describe([measured / predicted - 1 for predicted, measured, _ in rounds]) for rounds in runs]
+        table.rows.append([name, f"{trip:g} ms" if trip else "loopback", chosen, *speeds, *errors])
     return table
 
 

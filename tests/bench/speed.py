@@ -120,29 +120,6 @@ def graph_cost(settings: Settings) -> Table:
     return table
 
 
-def tensor_split(settings: Settings) -> Table:
-    header = [f"{name}, `-sm {mode}`" for name in settings.contenders for mode in ("layer", "tensor")]
-    table = Table("Tokens/s decoding on 2 workers of one thread each", ["Round trip", *header])
-    model = settings.write_model(models.SIZE_600MB, layers=4)
-    options = ("-p", 0, "-n", 4, "-r", 3, "-fa", "on", "-sm")
-    # Upstream's servers sum over a connection of their own, which no relay would delay, so it gets only the first row.
-    for trip, link in [("loopback", ()), ("1 ms", ("--round-trip-ms", 1)), ("10 ms", ("--round-trip-ms", 10))]:
-        table.rows.append(row := [trip])
-        for name in settings.contenders:
-            if link and name == UPSTREAM:
-                row += ["", ""]
-                continue
-            with new_cluster(settings) as cluster:
-                target = deploy(cluster, settings, name, 2, link=link)
-                turns = [
-                    [target.speed(model, *options, mode) for mode in ("layer", "tensor")]
-                    for _ in range(settings.rounds)
-                ]
-            layer, tensor = map(statistics.median, zip(*turns, strict=True))
-            row += [f"{layer:.1f}", f"{tensor:.1f} ({tensor / layer:.2f}×)"]
-    return table
-
-
 def draw_latency(table: Table, path: Path) -> None:
     from matplotlib import pyplot
 
