@@ -139,7 +139,7 @@ def test_a_worker_that_goes_while_another_is_awaited_counts_as_away_too(cluster,
     first, second, survivor = cluster.worker(), Host(cluster), cluster.worker()
     server = llama.Server(cluster, model("DENSE"), [first, second, survivor], env=IMPATIENT)
     first.stop()
-    wait_for_state(cluster, server.process, "waiting", "the worker is shutting down; and now: nothing listens there")
+    wait_for_state(cluster, server.process, "waiting", "nothing listens there")
     if is_silent:
         second.link.tell("stall")
     else:

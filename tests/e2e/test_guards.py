@@ -91,7 +91,25 @@ def too_many_cached_tensors(s):
         s.finish()
 
 
+def all_reduce(size=16, steps=(), **fields):
+    return lambda s: s.do({"all_reduce": {"size": size, "steps": steps, **fields}})
+
+
+def short_term(s):
+    s.send(bytes(8), delivery={"slot": 0})
+    all_reduce(steps=[{"size": 16, "terms": [1]}])(s)
+
+
 ABUSES = {
+    "an all-reduce past the limit": (all_reduce(2**32 - 4), "past the limit of 32.0 MiB or of 128 steps"),
+    "too many steps": (all_reduce(steps=[{}] * 129), "or of 128 steps"),
+    "too many terms": (all_reduce(steps=[{"size": 16, "terms": [0] * 17}]), "limit of 16 targets or terms"),
+    "half a value": (all_reduce(6), "not of whole values"),
+    "a step past the values": (all_reduce(steps=[{"start": 2**32 - 4, "size": 8}]), "range is not whole values within"),
+    "an all-reduce larger than its region": (lambda s: all_reduce(region=s.region(8))(s), "another size than its"),
+    "a short term": (short_term, "do not decode to 16 bytes"),
+    "a bypass to nonsense": (envelope(bypass={"address": "a;b"}), "is not an address"),
+    "a bypass without a token": (envelope(bypass={"address": "127.0.0.1:1"}), "token must have 16 bytes"),
     "unknown handle": (lambda s: s.read(4, buffer=2), "unknown buffer 2"),
     "another client's handle": (lambda s: s.read(4, buffer=BYSTANDERS_BUFFER), "unknown buffer 9"),
     "a handle past the table": (lambda s: s.do({"clear": {"buffer": 2**32 - 1}}), "unknown buffer"),

@@ -23,7 +23,7 @@ def _load_schema():
 
 tw = _load_schema()
 CHUNK = 1 << 20
-NUMBERED = ("ready", "batch", "reply", "route", "route_state", "delivery")
+NUMBERED = ("ready", "batch", "reply", "route", "route_state", "delivery", "bypass")
 
 
 def key_pair(key_file, role):

@@ -2,6 +2,7 @@
 
 #include "client/cluster/commands.h"
 #include "client/cluster/copy.h"
+#include "client/cluster/group.h"
 #include "core/random.h"
 #include "proto/convert.h"
 #include "proto/definition.h"
@@ -56,9 +57,11 @@ struct tw_workload {
     tw_workload_setup setup;
     uint64_t random;
     bool is_large;    // Some transfers take several chunks.
+    bool sums;        // It has all-reduces too.
     int sleepy_steps; // how many more it will sleep for
     device_record devices[MAX_DEVICES];
     size_t device_count;
+    tw_group *group; // of all devices, once it has been needed
     tw_list pending;
     tw_coder coder;
 };
@@ -76,6 +79,7 @@ tw_workload *tw_workload_new(const tw_workload_setup *setup) {
     self->setup = *setup;
     self->random = ~setup->seed;
     self->is_large = below(self, 24) == 0;
+    self->sums = below(self, 3) == 0;
     for (tw_cluster_device *device; (device = tw_cluster_device_at(setup->cluster, self->device_count));) {
         TW_INSIST(self->device_count < MAX_DEVICES);
         self->devices[self->device_count++] =
@@ -92,6 +96,7 @@ void tw_workload_free(tw_workload *self) {
         free(tw_list_pop(&self->pending));
     }
     tw_coder_free(&self->coder);
+    free(self->group);
     free(self);
 }
 
@@ -306,6 +311,60 @@ static void pass_token(tw_workload *self) {
     }
 }
 
+static bool all_reduce(tw_workload *self, const tw_region *regions, tw_error *error) {
+    tw_cluster_device *devices[MAX_DEVICES];
+    bool is_empty[MAX_DEVICES];
+    for (size_t i = 0; i < self->device_count; i++) {
+        devices[i] = self->devices[i].device;
+        is_empty[i] = below(self, 8) == 0;
+    }
+    if (!self->group && !tw_group_new(&self->group, devices, self->device_count, error)) {
+        return false;
+    }
+    tw_group_all_reduce(self->group, regions, is_empty);
+    maybe_pause(self);
+    return true;
+}
+
+// As in a tensor split, all devices run at once, and the sum of their outputs is the next input of each.
+static bool split_token(tw_workload *self, tw_error *error) {
+    tw_region outputs[MAX_DEVICES];
+    for (uint64_t layer = 0, layers = 1 + below(self, 3); layer < layers; layer++) {
+        for (size_t i = 0; i < self->device_count; i++) {
+            device_record *on = &self->devices[i];
+            if (!on->program) {
+                define_program(self, on);
+            }
+            const tw_region input = region_of(on, INPUT), position = region_of(on, POSITION);
+            outputs[i] = region_of(on, OUTPUT);
+            if (layer == 0) {
+                write_from_memory(self, on, &input);
+                tw_cluster_write(on->device, &position, &(uint32_t){(uint32_t)below(self, ROWS)}, 1, 0);
+            } else {
+                tw_cluster_copy(on->device, &outputs[i], on->device, &input);
+            }
+            tw_cluster_run(on->device, on->program);
+        }
+        if (!all_reduce(self, outputs, error)) {
+            return false;
+        }
+    }
+    const size_t reader = below(self, self->device_count);
+    start_read(self, &self->devices[reader], &outputs[reader]);
+    return true;
+}
+
+// A large one is scattered, and its slices take several chunks.
+static bool sum_states(tw_workload *self, tw_error *error) {
+    const uint64_t most = (ROWS + 1) * ROW_BYTES + (self->is_large ? LARGE_BYTES : 0);
+    const uint64_t size = sizeof(float) * any_size(self, most / sizeof(float));
+    tw_region regions[MAX_DEVICES];
+    for (size_t i = 0; i < self->device_count; i++) {
+        regions[i] = any_part(self, &self->devices[i], STATE, size);
+    }
+    return all_reduce(self, regions, error);
+}
+
 static void fill(tw_workload *self, const device_record *on, const tw_region *region) {
     tw_region_message storage;
     Tw__Fill command = TW__FILL__INIT;
@@ -366,6 +425,10 @@ bool tw_workload_step(tw_workload *self, tw_error *error) {
     }
     if (below(self, 100) == 0) {
         fall_asleep(self);
+    } else if (self->sums && below(self, 3) == 0) {
+        if (!(below(self, 3) ? split_token : sum_states)(self, error)) {
+            return false;
+        }
     } else if (below(self, 2)) {
         pass_token(self);
     } else if (!touch_memory(self, error)) {
