@@ -8,9 +8,6 @@
 
 #define MAX_EARLY_DELIVERIES 16384
 
-// A yield that takes this long has let another thread run. Polling on would then only take that thread's time.
-#define CONTENDED_YIELD (TW_MILLISECOND / 100)
-
 // One that came while the device queue was waiting for another.
 typedef struct {
     tw_item item;
@@ -105,15 +102,13 @@ static arrival await_arrival(tw_device_queue *queue, tw_error *error) {
         return next;
     }
     tw_activity_rest(queue->activity, queue->number);
-    for (int64_t polling_ends = tw_now() + queue->polling;;) {
+    for (const int64_t polling_ends = tw_now() + queue->polling;;) {
         const uint32_t wake_count = tw_channel_wake_count(queue->channel, queue->number);
         if ((next = look_for_arrival(queue)).bytes) {
             break;
         }
-        const int64_t now = tw_now();
-        if (now < polling_ends) {
+        if (tw_now() < polling_ends) {
             sched_yield();
-            polling_ends = tw_now() - now < CONTENDED_YIELD ? polling_ends : 0;
         } else if (tw_bypasses_can_receive(queue->bypasses)
                        ? !tw_bypasses_sleep(queue->bypasses, wake_count, error)
                        : !tw_channel_sleep(queue->channel, queue->number, wake_count, error)) {
