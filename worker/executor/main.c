@@ -23,7 +23,7 @@
 
 // A thread that sleeps takes as long to wake as a delivery takes on a fast link. One that polls offers its core to
 // other threads all the while.
-#define POLLING (1 * TW_MILLISECOND)
+#define POLLING (TW_MILLISECOND / 2)
 
 #define DRIVERS_FOLDER "drivers"
 #define NOT_AS_SURVEYED "the devices are not those that the worker started with; restart it%s"
