@@ -1,10 +1,13 @@
 #include "proto/connection.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <limits.h>
 #include <netdb.h>
 #include <netinet/tcp.h>
 #include <stdatomic.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include "core/file.h"
 #include "core/text.h"
@@ -20,6 +23,9 @@
 
 // The mailboxes of the socket and of the monitor's two ends, and the TCP socket.
 #define CONNECTION_DESCRIPTORS 4
+
+#define RELEASE_TIMEOUT (3 * TW_SECOND)
+#define RELEASE_PAUSE (TW_MILLISECOND / 4)
 
 // The next event that the monitor has, or 0. That TCP has connected is no news, but tells us its descriptor.
 static uint16_t next_event(tw_connection *connection, int64_t deadline) {
@@ -148,6 +154,29 @@ int64_t tw_connection_quiet_time(const tw_connection *connection) {
     return getsockopt(connection->tcp_fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof info}) == 0
                ? info.tcpi_last_data_recv * TW_MILLISECOND
                : INT64_MAX;
+}
+
+static bool are_one_socket(int fd, int other_fd) {
+    struct stat one, other;
+    return fstat(fd, &one) == 0 && fstat(other_fd, &other) == 0 && one.st_dev == other.st_dev &&
+           one.st_ino == other.st_ino;
+}
+
+// ZeroMQ closes its descriptor on a thread of its own, and does not say when. It never shuts the socket down.
+int tw_connection_detach(tw_connection *connection, tw_error *error) {
+    const int theirs = connection->tcp_fd, ours = fcntl(theirs, F_DUPFD_CLOEXEC, 0);
+    // Had the connection ended first, that descriptor might by now be another's.
+    bool is_ours = (ours >= 0 || tw_fail_errno(error, "cannot keep the connection")) &&
+                   (!tw_connection_ended(connection) || tw_fail(error, TW_UNAVAILABLE, "the connection has ended"));
+    tw_connection_close(connection);
+    for (const int64_t deadline = tw_now() + RELEASE_TIMEOUT; is_ours && are_one_socket(theirs, ours);
+         tw_sleep(RELEASE_PAUSE)) {
+        is_ours = tw_now() < deadline || tw_fail(error, TW_UNAVAILABLE, "ZeroMQ does not let go of the connection");
+    }
+    if (!is_ours && ours >= 0) {
+        close(ours);
+    }
+    return is_ours ? ours : -1;
 }
 
 void tw_connection_close(tw_connection *connection) {

@@ -12,7 +12,7 @@ typedef struct {
     void *monitor; // becomes readable when the connection ends
     int socket_fd;
     int monitor_fd;
-    int tcp_fd; // ZeroMQ's own, which we only ask for statistics
+    int tcp_fd; // ZeroMQ's own, which we neither read nor write
     bool has_ended;
 } tw_connection;
 
@@ -28,6 +28,10 @@ bool tw_connection_ended(tw_connection *connection);
 
 // For how long no byte has arrived. ZeroMQ shows only whole messages, and on a slow link those can take many seconds.
 int64_t tw_connection_quiet_time(const tw_connection *connection);
+
+// Takes the TCP connection away from ZeroMQ, and returns a descriptor of it, or -1. The connection is closed either
+// way. This blocks until ZeroMQ has let go, and so will read nothing more from it.
+TW_MUST_CHECK int tw_connection_detach(tw_connection *connection, tw_error *error);
 
 // Accepts a zeroed connection, and leaves one.
 void tw_connection_close(tw_connection *connection);

@@ -37,7 +37,8 @@ bool tw_offer_bypass(const tw_offer_socket *socket, const tw_bypass_offer *offer
     return sendmsg(socket->fd, &message.header, MSG_DONTWAIT | MSG_NOSIGNAL) == sizeof *offer;
 }
 
-// An offer for which there is no descriptor or no memory is dropped, and the route then carries everything.
+// An offer for which there is no descriptor or no memory is dropped. The sender then finds its deliveries
+// overdue, and sends them by the route.
 static void collect_offers(tw_offer_socket *socket) {
     for (;;) {
         tw_bypass_offer offer;
@@ -56,6 +57,7 @@ static void collect_offers(tw_offer_socket *socket) {
             waiting->offer = offer;
             tw_list_push(&socket->waiting, &waiting->item);
         } else {
+            shutdown(offer.fd, SHUT_RDWR);
             close(offer.fd);
         }
     }

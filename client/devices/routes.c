@@ -111,11 +111,11 @@ static void request_bypass(tw_route_table *self, device_pair wanted) {
 void tw_route_table_request(tw_route_table *self, uint32_t from_device, uint32_t to_device) {
     tw_session *from = tw_device_table_row(self->devices, from_device).session;
     const tw_session *to = tw_device_table_row(self->devices, to_device).session;
-    request_bypass(self, (device_pair){from_device, to_device});
     if (state_of(self, from, to) == UNUSED && transition(self, from, to, REQUEST) == UNUSED) {
         post_request(self, from, to);
         tw_session_counts(from)->waits++;
     }
+    request_bypass(self, (device_pair){from_device, to_device});
 }
 
 bool tw_route_table_wait(tw_route_table *self, tw_session *from, tw_session *to, tw_error *error) {

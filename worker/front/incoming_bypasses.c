@@ -1,6 +1,5 @@
 #include "worker/front/incoming_bypasses.h"
 
-#include <fcntl.h>
 #include <poll.h>
 #include <string.h>
 #include <sys/eventfd.h>
@@ -66,26 +65,18 @@ static bool greet(bypass *self, tw_connection *connection, tw_error *error) {
     return is_echoed;
 }
 
-// ZeroMQ lets go of a connection on a thread of its own, and only the end of its context says when it has. So each dial
-// has a context to itself.
 static void *dial(void *argument) {
     bypass *self = argument;
+    const tw_front_context *context = self->context;
     tw_error *error = &self->problem;
-    void *context = NULL;
     tw_connection connection = {0};
-    if (tw_random_bytes(self->offer.key, sizeof self->offer.key, error) && tw_context_create(&context, error) &&
-        tw_connection_open(&connection, context, &self->address, &self->context->keyring, 0, TW_DIAL_TIMEOUT, error) &&
-        greet(self, &connection, error) && (self->offer.fd = fcntl(connection.tcp_fd, F_DUPFD_CLOEXEC, 0)) < 0) {
-        tw_error_set_errno(error, "cannot keep the connection");
-    }
-    // Had the connection ended first, its descriptor might by now be another's.
-    if (self->offer.fd >= 0 && tw_connection_ended(&connection)) {
-        close(self->offer.fd);
-        self->offer.fd = -1;
-        tw_error_set(error, TW_UNAVAILABLE, "the connection ended");
+    if (tw_random_bytes(self->offer.key, sizeof self->offer.key, error) &&
+        tw_connection_open(&connection, context->route_context, &self->address, &context->keyring, 0, TW_DIAL_TIMEOUT,
+                           error) &&
+        greet(self, &connection, error)) {
+        self->offer.fd = tw_connection_detach(&connection, error);
     }
     tw_connection_close(&connection);
-    tw_context_destroy(context);
     self->dialled = true;
     eventfd_write(self->wake_fd, 1);
     return NULL;

@@ -7,10 +7,9 @@
 #include "core/log.h"
 #include "core/memory.h"
 
-// These three count heartbeat intervals. An acknowledgement may wait for up to one at each end.
+// These two count heartbeat intervals. An acknowledgement may wait for up to one at each end.
 #define PATIENCE 3
 #define LONGEST_PAUSE 128
-#define HANDOVER_PATIENCE 15
 
 #define MOST_KEPT_BYTES (32 * TW_MIB)
 
@@ -108,7 +107,7 @@ bool tw_outgoing_bypasses_have_room(const tw_outgoing_bypasses *self) {
 
 bool tw_outgoing_bypasses_keep(tw_outgoing_bypasses *self, const tw_record *record, const uint8_t *payload,
                                tw_error *error) {
-    if (record->bypass > self->count) {
+    if (record->bypass > self->count || record->number != self->all[record->bypass - 1].offer.route) {
         return tw_fail(error, TW_INVALID, "the executor names a bypass that it was never given");
     }
     const size_t size = (size_t)record->payload_size + record->envelope_size;
@@ -159,9 +158,6 @@ static void check_progress(tw_outgoing_bypasses *self, bypass *one) {
         one->pause = TW_MIN(TW_MAX(2 * one->pause, 1), LONGEST_PAUSE);
         one->paused_until = self->ticks + one->pause;
     }
-    if (self->ticks - one->admitted_at > HANDOVER_PATIENCE) {
-        close_connection(one);
-    }
     atomic_store_explicit(&tw_executor_bypass_page(self->executor)->is_paused[one->offer.index],
                           one->overdue || self->ticks < one->paused_until, memory_order_relaxed);
 }
@@ -169,7 +165,8 @@ static void check_progress(tw_outgoing_bypasses *self, bypass *one) {
 // Forwarding may end the session, which drops all bypasses, so this holds on to nothing across it.
 static void send_overdue(tw_outgoing_bypasses *self, bypass *one, tw_forwarder *forward, void *context) {
     for (const copy *first; one->overdue && (first = tw_list_first(&one->copies));) {
-        if (!forward(context, &first->record, first->bytes) || !one->overdue) {
+        const tw_record record = first->record;
+        if (!forward(context, &record, first->bytes) || !one->overdue) {
             return;
         }
         forget_first(self, one);
