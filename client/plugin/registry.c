@@ -83,6 +83,8 @@ static registry *add_worker(const char *text) {
         create_cluster();
     }
     if (!tw_cluster_add_worker(cluster, &address, &session, &error)) {
+        // Without a goodbye, the workers that were reached would keep their sessions until the timeout.
+        tw_cluster_close(cluster);
         tw_stop(TW_EXIT_WORKER_LOST, &error);
     }
     registry *self = &registries[tw_session_number(session)];

@@ -75,6 +75,14 @@ def test_a_client_that_was_suspended_carries_on(cluster, matrices):
     client.succeed()
 
 
+def test_a_start_that_fails_leaves_no_session_on_the_other_workers(cluster, model):
+    worker, gone = cluster.workers(2)
+    gone.stop()
+    client = llama.generate(cluster, model("DENSE"), [worker, gone], 1, env={"TENSORWIRE_TIMEOUT": 600})
+    assert_fails_naming(client, gone.address, "refused")
+    wait_for(lambda: not worker.executors, "the end of the session")
+
+
 @pytest.mark.usefixtures("without_recovery")
 def test_the_link_between_two_workers_falls_silent(cluster, model):
     port = free_port()
