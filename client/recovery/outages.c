@@ -56,6 +56,7 @@ static tw_outage note(tw_outages *self, tw_session *session, const tw_loss *loss
     outage->began = outage->began ? outage->began : outage->away_since;
     outage->is_answering = false;
     outage->is_drained = loss->is_drained;
+    outage->has_own_fault |= !loss->is_route;
     outage->cause = loss->cause;
     if (*where.text) {
         tw_error_prefix(&outage->cause, "%s", where.text);

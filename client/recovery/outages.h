@@ -12,6 +12,7 @@ typedef struct {
     int64_t away_since; // 0 if the worker is not away
     bool is_answering;  // It is away, but we have a new connection to it.
     bool is_drained;    // It is away because it refuses us until its drain is undone.
+    bool has_own_fault; // More has happened to it than a broken route.
     tw_error cause;
 } tw_outage;
 

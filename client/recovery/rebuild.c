@@ -444,13 +444,19 @@ static void warn_about_difference(tw_rebuild *self, tw_session *session) {
 void tw_rebuild_conclude(tw_rebuild *self, int64_t paused_at) {
     char workers[256] = "";
     int64_t since = paused_at;
+    // A worker that has only lost its route to a failed one is not named, or the wrong machine would be suspected.
+    bool has_culprit = false;
     TW_FOR_EACH_ACTIVE_SESSION(self->setup.devices, session) {
+        has_culprit |= tw_outages_get(self->setup.outages, session).has_own_fault;
+    }
+    TW_FOR_EACH_ACTIVE_SESSION(self->setup.devices, session) {
+        const bool is_named = !has_culprit || tw_outages_get(self->setup.outages, session).has_own_fault;
         const int64_t began = tw_outages_end(self->setup.outages, session);
         const tw_whereabouts where = tw_outages_whereabouts(self->setup.outages, session);
         const char *name = tw_session_address(session)->text;
         warn_about_difference(self, session);
-        if (began) {
-            since = TW_MIN(since, began);
+        since = began ? TW_MIN(since, began) : since;
+        if (began && is_named) {
             tw_append(workers, sizeof workers, "%sworker %s%s%s", *workers ? ", " : "", name, *where.text ? " " : "",
                       where.text);
         } else if (record_of(self, session)->manifest) {

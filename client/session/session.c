@@ -450,6 +450,7 @@ static bool take_envelope(void *context, const Tw__Envelope *envelope, const uin
     case TW__ENVELOPE__BODY_ROUTE_STATE:
         if (envelope->route_state->broke) {
             tw_error_set(error, TW_UNAVAILABLE, "%s", envelope->route_state->problem);
+            self->loss.is_route = true;
             return lose(self, TW_INTERRUPTED, error);
         }
         return callbacks->on_route_state(self->setup.context, self, envelope->route_state) ||

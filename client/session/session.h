@@ -43,6 +43,7 @@ typedef struct {
     tw_error cause;
     int64_t silence; // how long the worker has been silent
     bool is_drained; // It has refused us for that reason.
+    bool is_route;   // It only reports a broken route, so the fault may well be the other worker's.
 } tw_loss;
 
 // Each of these gets the `context` of the setup. All but on_failure() are called by the I/O thread.

@@ -209,7 +209,7 @@ def test_a_worker_is_killed_replaced_and_drained_in_the_middle_of_all_reduces(cl
     client = llama.generate(cluster, path, hosts, 4000, *TENSOR, env={"TENSORWIRE_FAILOVER": 1})
     llama.wait_until_generating(client)
     hosts[1].worker.stop(signal.SIGKILL)
-    client.wait_for_log(f"worker {hosts[1].address} on \\S+: restored")
+    client.wait_for_log(f"warning: worker {hosts[1].address} on [^\\s,]+: restored")  # and no survivor is named
     wait_for_more(client)
     hosts[1].start()
     client.wait_for_log("has moved back")
