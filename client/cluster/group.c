@@ -18,7 +18,8 @@
 // The rehearsals that time the links. They take turns, since the bypasses may still be opening at first, and the
 // quickest of each counts. The large one is as a few tokens would be, and so fits in a bypass.
 #define SMALL_BYTES 128
-#define LARGE_BYTES (TW_BYPASS_BYTES / 2)
+#define LARGE_BYTES (64 * TW_KIB)
+static_assert(LARGE_BYTES <= TW_BYPASS_BYTES, "The large rehearsal must fit in a bypass.");
 #define MORE_REPEATS 2
 #define FEWEST_TURNS 3
 #define LEAST_TIME (100 * TW_MILLISECOND)

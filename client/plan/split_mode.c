@@ -73,7 +73,7 @@ static size_t find_sites(const tw_plan *plan, tw_site *sites) {
             continue;
         }
         sites[device].worker = tw_session_number(tw_cluster_session(remote));
-        for (size_t first = 0; survey->candidates[device].is_cpu && !sites[device].cores; first++) {
+        for (size_t first = 0; first <= device && survey->candidates[device].is_cpu && !sites[device].cores; first++) {
             const bool shares_cores = sites[first].worker && survey->candidates[first].is_cpu &&
                                       strcmp(host_of(survey->remotes[first]), host_of(remote)) == 0;
             sites[device].cores = shares_cores ? (uint32_t)first : 0;

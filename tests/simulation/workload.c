@@ -328,7 +328,9 @@ static bool all_reduce(tw_workload *self, const tw_region *regions, tw_error *er
 
 // As in a tensor split, all devices run at once, and the sum of their outputs is the next input of each.
 static bool split_token(tw_workload *self, tw_error *error) {
+    TW_INSIST(self->device_count > 0);
     tw_region outputs[MAX_DEVICES];
+    const size_t reader = below(self, self->device_count);
     for (uint64_t layer = 0, layers = 1 + below(self, 3); layer < layers; layer++) {
         for (size_t i = 0; i < self->device_count; i++) {
             device_record *on = &self->devices[i];
@@ -349,7 +351,6 @@ static bool split_token(tw_workload *self, tw_error *error) {
             return false;
         }
     }
-    const size_t reader = below(self, self->device_count);
     start_read(self, &self->devices[reader], &outputs[reader]);
     return true;
 }
