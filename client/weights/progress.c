@@ -11,6 +11,7 @@
 #include "core/limits.h"
 #include "core/log.h"
 #include "core/text.h"
+#include "proto/address.h"
 
 #define FIRST_DRAWING (300 * TW_MILLISECOND) // quick loads show nothing
 #define REDRAWING (100 * TW_MILLISECOND)
@@ -24,7 +25,7 @@
 #define ERASE_BELOW "\033[J"
 
 typedef struct {
-    const char *worker;
+    char worker[sizeof((tw_address){0}.text)]; // This is a copy, since a load may outlive its session.
     int64_t started_at;
     int64_t advanced_at;
     uint64_t expected;
@@ -104,12 +105,13 @@ void tw_progress_expect(uint32_t worker, const char *address, uint64_t bytes) {
     load *state = &loads[worker];
     const int64_t now = tw_now();
     // A program that reads its file slowly hands over tensors with pauses between them, and that is still one load.
-    if (!state->worker || (state->done == state->expected && now - state->advanced_at > TW_SECOND)) {
+    if (!*state->worker || (state->done == state->expected && now - state->advanced_at > TW_SECOND)) {
         next_drawing = all_done() ? now + FIRST_DRAWING : next_drawing;
         if (state->done) {
             log_summary(state);
         }
-        *state = (load){.worker = address, .started_at = now, .advanced_at = now};
+        *state = (load){.started_at = now, .advanced_at = now};
+        tw_format(state->worker, sizeof state->worker, "%s", address);
     }
     state->expected += bytes;
     pthread_mutex_unlock(&lock);
