@@ -10,14 +10,14 @@ from tests.e2e import llama
 pytestmark = llama.both_releases
 
 
-def per_token(cluster, path, places, *options):
-    """What a hundred more tokens cost each worker, divided by a hundred."""
+def per_token(cluster, path, places, *options, more=100):
+    """What that many more tokens cost each worker, divided by their number."""
     llama.generate(cluster, path, places, 1, *options).succeed()  # fills the cache
     short, long = (
         llama.generate(cluster, path, places, tokens, *options, env=llama.NO_CHECKPOINTS).succeed().counts()
-        for tokens in (10, 110)
+        for tokens in (10, 10 + more)
     )
-    return [{name: (b[name] - a[name]) / 100 for name in a} for a, b in zip(short, long, strict=True)]
+    return [{name: (b[name] - a[name]) / more for name in a} for a, b in zip(short, long, strict=True)]
 
 
 @pytest.mark.parametrize("preset", ["DENSE", "MOE"])

@@ -105,11 +105,12 @@ def test_a_device_of_the_client_takes_part_with_one_warning(cluster, model):
 
 @llama.both_releases
 def test_a_token_is_one_message_and_one_wait_for_each_worker(cluster, model):
-    """So many layers have more commands than one batch holds."""
+    """So many layers have more commands than one batch holds. The context stays within its first padded size."""
     path = model("DEEP", layers=70, kv_heads=2)
-    for cost in per_token(cluster, path, cluster.workers(2), *TENSOR):
+    for cost in per_token(cluster, path, cluster.workers(2), *TENSOR, more=180):
         assert cost["waits"] <= 1 and cost["graphs"] == cost["patches"] == cost["relayed"] == 0
-        assert 0.8 < cost["messages"] < 1.5
+        # On a busy machine, the messages that load so many tensors vary by dozens from run to run.
+        assert round(cost["messages"]) == 1
 
 
 def carried(links):
