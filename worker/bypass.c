@@ -18,6 +18,11 @@ typedef struct {
     _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))];
 } offer_message;
 
+void tw_hang_up_bypass(int fd) {
+    shutdown(fd, SHUT_RDWR);
+    close(fd);
+}
+
 static void prepare(offer_message *message, tw_bypass_offer *offer) {
     *message = (offer_message){.data = {offer, sizeof *offer}};
     message->header = (struct msghdr){
@@ -57,8 +62,7 @@ static void collect_offers(tw_offer_socket *socket) {
             waiting->offer = offer;
             tw_list_push(&socket->waiting, &waiting->item);
         } else {
-            shutdown(offer.fd, SHUT_RDWR);
-            close(offer.fd);
+            tw_hang_up_bypass(offer.fd);
         }
     }
 }

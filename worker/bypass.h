@@ -58,6 +58,10 @@ typedef struct {
     int fd;
 } tw_bypass_offer;
 
+// Ends the connection and closes the descriptor. Other processes hold descriptors of it too, and closing alone would
+// not tell them that it is over.
+void tw_hang_up_bypass(int fd);
+
 // A local socket that carries offers. The device queues share the executor's end, and keep each other's offers here.
 typedef struct {
     int fd;

@@ -70,11 +70,9 @@ static bool is_open(const end *connection) {
     return connection->seal.cipher != NULL;
 }
 
-// The fronts hold descriptors of the connection too, so only a shutdown tells them that it is over.
 static void close_end(end *connection) {
     if (is_open(connection)) {
-        shutdown(connection->fd, SHUT_RDWR);
-        close(connection->fd);
+        tw_hang_up_bypass(connection->fd);
         tw_seal_close(&connection->seal);
     }
 }
@@ -85,8 +83,7 @@ static bool open_end(end *connection, const tw_bypass_offer *offer) {
         return true;
     }
     tw_seal_close(&connection->seal);
-    shutdown(offer->fd, SHUT_RDWR);
-    close(offer->fd);
+    tw_hang_up_bypass(offer->fd);
     return false;
 }
 

@@ -3,8 +3,6 @@
 #include <poll.h>
 #include <string.h>
 #include <sys/eventfd.h>
-#include <sys/socket.h>
-#include <unistd.h>
 
 #include "core/log.h"
 #include "core/memory.h"
@@ -84,8 +82,7 @@ static void *dial(void *argument) {
 
 static void close_connection(bypass *self) {
     if (self->offer.fd >= 0) {
-        shutdown(self->offer.fd, SHUT_RDWR);
-        close(self->offer.fd);
+        tw_hang_up_bypass(self->offer.fd);
         self->offer.fd = -1;
     }
 }
