@@ -106,7 +106,7 @@ INLINE void dot_rows_as(tw_type type, const uint8_t *const *rows, const uintptr_
         if (k < depth) {
             UNROLLED for (int i = 0; i < 8; i++) {
                 const tw_row row = {(uint8_t *)rows[first + i % height], float_size(type), type};
-                const tw_row input = {(uint8_t *)inputs[i / height], sizeof(float), TW_TYPE_F32};
+                const tw_row input = packed_row(inputs[i / height]);
                 held[i] = fused(get_slowly(row, k, depth - k), get_slowly(input, k, depth - k), held[i]);
             }
         }

@@ -94,6 +94,11 @@ static floats get_slowly(tw_row row, int64_t i, int64_t count) {
     return values;
 }
 
+// A row of F32 values that follow each other.
+INLINE tw_row packed_row(const void *values) {
+    return (tw_row){(uint8_t *)values, sizeof(float), TW_TYPE_F32};
+}
+
 // A vector from element `i` on, with zeros from `end` on. Any type and stride will do.
 INLINE floats get(tw_row row, int64_t i, int64_t end) {
     if (i + LANES <= end && row.type == TW_TYPE_F32 && row.stride == sizeof(float)) {

@@ -121,7 +121,7 @@ static void norm(tw_job *job, int64_t task) {
 static void soft_max(tw_job *job, int64_t task) {
     const tw_operand *node = job->nodes[0];
     const tw_place at = tw_place_of(node, task);
-    const tw_row result = {tw_row_of(node, at).data, sizeof(float), TW_TYPE_F32}, scores = tw_row_of(node->src[0], at);
+    const tw_row result = packed_row(tw_row_of(node, at).data), scores = tw_row_of(node->src[0], at);
     const tw_bias bias = tw_cpu_bias(node, 1, at);
     const int64_t width = node->ne[0];
     const float scale = tw_float_param(node, 0);
@@ -179,7 +179,7 @@ static void set_rows(tw_job *job, int64_t task) {
 
 // One channel of SSM_SCAN for one token.
 static float advance_state(float *state, const tw_scan_step *step, float input) {
-    const tw_row row = {(uint8_t *)state, sizeof(float), TW_TYPE_F32};
+    const tw_row row = packed_row(state);
     floats outputs = {0};
     for (int64_t i = 0, depth = step->depth; i < depth; i += LANES) {
         const floats kept =
@@ -193,10 +193,6 @@ static float advance_state(float *state, const tw_scan_step *step, float input) 
 
 static void ssm_scan(tw_job *job, int64_t task) {
     tw_cpu_scan_head(job, task, advance_state);
-}
-
-static tw_row packed_row(const float *values) {
-    return (tw_row){(uint8_t *)values, sizeof(float), TW_TYPE_F32};
 }
 
 // One head of GATED_DELTA_NET for one token.
