@@ -17,10 +17,9 @@ static void add(tw_llama_flags *flags, const char *name, const char *value) {
 // llama.cpp counts the output layer, and always gives it to the last device. An override may move its matrix from
 // there.
 static size_t share_of(const tw_plan *plan, size_t device) {
-    for (size_t i = 0; i < plan->tensor_split.count; i++) {
-        if (plan->tensor_split.devices[i] == device) {
-            return plan->tensor_split.shares[i];
-        }
+    const size_t position = tw_position_in_split(&plan->tensor_split, device);
+    if (position < plan->tensor_split.count) {
+        return plan->tensor_split.shares[position];
     }
     const tw_placement *placement = &plan->placement;
     for (size_t i = 0; i < placement->count; i++) {

@@ -176,22 +176,15 @@ bool tw_make_plan(tw_plan *plan, const tw_plan_options *options, tw_error *error
 }
 
 uint64_t tw_planned_bytes(const tw_plan *plan, size_t device) {
-    for (size_t i = 0; i < plan->tensor_split.count; i++) {
-        if (plan->tensor_split.devices[i] == device) {
-            return plan->tensor_split.bytes[i];
-        }
-    }
-    return tw_memory_used(&plan->problem, &plan->placement, device);
+    const tw_tensor_split *split = &plan->tensor_split;
+    const size_t position = tw_position_in_split(split, device);
+    return position < split->count ? split->bytes[position] : tw_memory_used(&plan->problem, &plan->placement, device);
 }
 
 double tw_planned_share(const tw_plan *plan, size_t device) {
     const tw_tensor_split *split = &plan->tensor_split;
-    uint64_t own = 0, total = 0;
-    for (size_t i = 0; i < split->count; i++) {
-        own += split->devices[i] == device ? split->shares[i] : 0;
-        total += split->shares[i];
-    }
-    return total ? (double)own / (double)total : 0;
+    const size_t position = tw_position_in_split(split, device);
+    return position < split->count ? (double)split->shares[position] / (double)tw_total_shares(split) : 0;
 }
 
 // ---- Explaining

@@ -12,6 +12,22 @@
 
 #define STARTS 4 // The search begins with each of so many of the fastest devices.
 
+size_t tw_position_in_split(const tw_tensor_split *split, size_t device) {
+    size_t position = 0;
+    while (position < split->count && split->devices[position] != device) {
+        position++;
+    }
+    return position;
+}
+
+uint64_t tw_total_shares(const tw_tensor_split *split) {
+    uint64_t total = 0;
+    for (size_t i = 0; i < split->count; i++) {
+        total += split->shares[i];
+    }
+    return total;
+}
+
 // ---- What a split costs
 
 // The parts into which half a layer can be cut, and how much of the layer's work and bytes it has.
@@ -39,10 +55,8 @@ static half_layer attention_of(const tw_model *model, const tw_demand *demand, s
 
 // llama.cpp rounds each boundary down, and begins with another device in each layer so that this evens out.
 static void cut(const tw_tensor_split *split, size_t layer, uint64_t pieces, double parts[TW_LLAMA_DEVICES]) {
-    uint64_t total = 0, so_far = 0, boundary = 0;
-    for (size_t i = 0; i < split->count; i++) {
-        total += split->shares[i];
-    }
+    const uint64_t total = tw_total_shares(split);
+    uint64_t so_far = 0, boundary = 0;
     for (size_t turn = 0; total && turn < split->count; turn++) {
         const size_t i = (layer + turn) % split->count;
         so_far += split->shares[i];

@@ -29,5 +29,10 @@ typedef struct {
     double all_reduce_time[TW_GOALS]; // for each one
 } tw_tensor_split;
 
+// The device's position in the split's lists, or `count` if it has no part in it.
+size_t tw_position_in_split(const tw_tensor_split *split, size_t device);
+
+uint64_t tw_total_shares(const tw_tensor_split *split);
+
 // The quickest for the problem's goal among those that fit, on two devices or more.
 tw_tensor_split tw_find_tensor_split(const tw_tensor_problem *given);
