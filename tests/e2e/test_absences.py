@@ -153,8 +153,9 @@ def test_a_worker_that_goes_while_another_is_awaited_counts_as_away_too(cluster,
 
 
 def test_a_worker_that_comes_back_broken_does_not_end_the_server(cluster, model):
+    """How often it fails before the survivor takes over depends on the pace of the two."""
     hosts = [Host(cluster, env=mock(cluster.llama)) for _ in range(2)]
-    env = {"TENSORWIRE_FAILOVER": 0, "TENSORWIRE_CHECKPOINT": 1000}
+    env = {"TENSORWIRE_FAILOVER": 2, "TENSORWIRE_CHECKPOINT": 1000}
     server = llama.Server(cluster, model("DENSE"), hosts, env=env)
     expected = server.complete("Hello", 30)
     hosts[1].worker.stop(signal.SIGKILL)
@@ -163,7 +164,8 @@ def test_a_worker_that_comes_back_broken_does_not_end_the_server(cluster, model)
     hosts[1].start()
     server.process.wait_for_log("its work has moved back")
     assert server.complete("Hello", 30) == expected
-    assert server.process.log.count("Mock0 failed to compute") == 2
+    after_the_failure = server.process.log.partition("Mock0 failed to compute")[2]
+    assert f"worker {hosts[1].address} on {hosts[0].address}: restored" in after_the_failure
 
 
 def test_two_devices_fail_over_to_a_worker_with_one(cluster, model):
