@@ -1,4 +1,4 @@
-// IEEE 754 half precision and bfloat16, in portable C.
+// IEEE 754 half precision, bfloat16 and the 8-bit E4M3, in portable C.
 #pragma once
 
 #include <math.h>
@@ -55,4 +55,20 @@ static inline uint16_t tw_float_to_bfloat(float value) {
     uint32_t bits;
     memcpy(&bits, &value, sizeof bits);
     return (uint16_t)(isnan(value) ? bits >> 16 | 0x40 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16);
+}
+
+// E4M3 has no infinities, and only its largest magnitude is no number.
+static inline float tw_e4m3_to_float(uint8_t bits) {
+    const float magnitude = (bits & 127) == 127 ? NAN : tw_half_to_float((uint16_t)((bits & 127) << 7)) * 256;
+    return bits & 128 ? -magnitude : magnitude;
+}
+
+// Rounds to nearest, ties to even. What is too large becomes the largest number.
+static inline uint8_t tw_float_to_e4m3(float value) {
+    const float magnitude = fminf(fabsf(value), 448);
+    uint32_t bits;
+    memcpy(&bits, &magnitude, sizeof bits);
+    bits = magnitude < 0x1p-6f ? (uint32_t)rintf(magnitude * 512)
+                               : (bits + 0x7ffff + (bits >> 20 & 1) - ((127 - 7) << 23)) >> 20;
+    return (uint8_t)((isnan(value) ? 127 : bits) | (signbit(value) ? 128 : 0));
 }

@@ -62,6 +62,14 @@ enum {
 
 #define TW_ROPE_AXES 4 // the positions that a token has in the modes with sections
 
+// The kind of triangle that TRI keeps, as bits.
+enum {
+    TW_TRIANGLE_STRICT = 1, // without the diagonal
+    TW_TRIANGLE_LOWER = 2
+};
+
+#define TW_BITS_OF_ONE 0x3f800000 // as a float; see DSV4_HC_PRE in ops.def
+
 enum {
     TW_POOL_MAX,
     TW_POOL_AVERAGE

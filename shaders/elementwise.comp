@@ -69,6 +69,7 @@ FN float unary(float x) {
 FN float binary(float a, float b) {
     switch (OP) {
     case TW_OP_ADD:
+    case TW_OP_ADD1:
     case TW_OP_ADD_ID:
         return a + b;
     case TW_OP_SUB:
@@ -77,6 +78,10 @@ FN float binary(float a, float b) {
         return a * b;
     case TW_OP_DIV:
         return a / b;
+    case TW_OP_SILU_BACK:
+        return a * sigmoid(b) * (1.0f + b * sigmoid(-b));
+    case TW_OP_SIGMOID_BACK:
+        return a * sigmoid(b) * sigmoid(-b);
     default:
         return gated(a, b);
     }
@@ -100,8 +105,9 @@ FN float element(Place at, Row second, uint i) {
         return embedded(get(row_at(1, 0, 0, 0), at.i1), i);
     }
     const float x = get(row_of(1, at), i);
-    if (OP == TW_OP_DIAG_MASK_INF) {
-        return int64_t(i) > int64_t(int_param(0)) + int64_t(at.i1) ? uintBitsToFloat(MINUS_INFINITY_BITS) : x;
+    if (OP == TW_OP_DIAG_MASK_INF || OP == TW_OP_DIAG_MASK_ZERO) {
+        const float hidden = uintBitsToFloat(OP == TW_OP_DIAG_MASK_INF ? MINUS_INFINITY_BITS : 0u);
+        return int64_t(i) > int64_t(int_param(0)) + int64_t(at.i1) ? hidden : x;
     }
     return has(2) ? binary(x, get(second, wrapped(i, extent(2, 0)))) : unary(x);
 }

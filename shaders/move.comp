@@ -5,7 +5,7 @@
 
 FN void copy_block(uint64_t to, uint64_t from) {
     const uint bytes = args.extras[TW_EXTRA_BLOCK_BYTES];
-    if (is_quantized(type_of(1))) {
+    if (is_quantized(type_of(1)) || type_of(1) == TW_TYPE_F8_E4M3) { // I8 and I16 count as quantized here.
         for (uint i = 0; i < bytes; i++) {
             store1(to + i, load1(from + i));
         }

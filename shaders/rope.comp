@@ -1,4 +1,5 @@
-// ROPE turns pairs of elements of each head. The items of a row are its pairs, then the elements that are only copied.
+// ROPE turns pairs of elements of each head, and ROPE_BACK turns them back. The items of a row are its pairs, then the
+// elements that are only copied.
 #include "shaders/lib/all.glsl"
 
 struct Turn {
@@ -58,7 +59,7 @@ FN void main() {
     for (uint item = items.first; item < items.end; item += args.row_threads) {
         if (item < pairs) {
             const float angle = angle_of(item, items.at.i2), magnitude = float_extra(TW_EXTRA_ROPE_MAGNITUDE);
-            const float cosine = cos(angle) * magnitude, sine = sin(angle) * magnitude;
+            const float cosine = cos(angle) * magnitude, sine = sin(OP == TW_OP_ROPE ? angle : -angle) * magnitude;
             const uint first = offset + (are_adjacent ? 2 * item : item), second = first + (are_adjacent ? 1u : pairs);
             const float x = get(from, first), y = get(from, second);
             set(result, first, x * cosine - y * sine);

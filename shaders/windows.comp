@@ -1,4 +1,4 @@
-// Ops that make each element from a window of their source: IM2COL, POOL_2D, UPSCALE and SSM_CONV. Images are
+// Ops that make each element from a window of their source: IM2COL, pooling, UPSCALE and SSM_CONV. Images are
 // [width, height, channels, batch].
 #include "shaders/lib/all.glsl"
 
@@ -22,18 +22,71 @@ FN uint up_to(int64_t i, uint most) {
     return i < 0 ? 0u : i > int64_t(most) ? most : uint(i);
 }
 
-// An average counts the padding as zeros.
+// The pixels that a window covers along one axis.
+struct Span {
+    uint first, end;
+};
+
+// The parameters are the kind of pooling, then the windows of all `axes`, the strides and the paddings.
+FN Span covered(uint image, uint axis, uint axes, uint position) {
+    const int64_t start = slid(position, 1 + axes + axis, 1 + 2 * axes + axis);
+    Span span;
+    span.end = up_to(start + int_param(1 + axis), extent(image, axis));
+    span.first = up_to(start, span.end);
+    return span;
+}
+
+FN float area() {
+    return float(int_param(1)) * float(int_param(2));
+}
+
+// An average counts the padding as zeros in two dimensions, and leaves it out in one.
 FN float pool(Place at, uint i) {
-    const bool averages = args.params[0] == TW_POOL_AVERAGE;
-    const int64_t left = slid(i, 3u, 5u), top = slid(at.i1, 4u, 6u);
-    const uint right = up_to(left + int_param(1), extent(1, 0)), bottom = up_to(top + int_param(2), extent(1, 1));
+    const bool averages = args.params[0] == TW_POOL_AVERAGE, is_2d = OP == TW_OP_POOL_2D;
+    const Span across = covered(1u, 0u, is_2d ? 2u : 1u, i), down = covered(1u, 1u, 2u, at.i1);
     float pooled = averages ? 0.0f : -LARGEST;
-    for (uint y = up_to(top, bottom); y < bottom; y++) {
-        for (uint x = up_to(left, right); x < right; x++) {
+    for (uint y = is_2d ? down.first : at.i1; y < (is_2d ? down.end : at.i1 + 1); y++) {
+        for (uint x = across.first; x < across.end; x++) {
             pooled = join(pooled, get(row_at(1, y, at.i2, at.i3), x), !averages);
         }
     }
-    return averages ? pooled / (float(int_param(1)) * float(int_param(2))) : pooled;
+    return !averages ? pooled : pooled / (is_2d ? area() : max(float(across.end - across.first), 1.0f));
+}
+
+// The windows that cover a pixel along one axis.
+FN Span covering(uint axis, uint pixel) {
+    const int64_t padded = int64_t(pixel) + int_param(5 + axis), stride = int_param(3 + axis);
+    Span span;
+    span.end = up_to((padded + stride) / stride, extent(1, axis));
+    span.first = up_to((padded - int_param(1 + axis) + stride) / stride, span.end);
+    return span;
+}
+
+FN bool is_first_of_largest(Place at, uint i, Span across, Span down) {
+    float largest = -LARGEST;
+    bool wins = false;
+    for (uint y = down.first; y < down.end; y++) {
+        for (uint x = across.first; x < across.end; x++) {
+            const float pixel = get(row_at(2, y, at.i2, at.i3), x);
+            wins = pixel > largest ? x == i && y == at.i1 : wins;
+            largest = pixel > largest ? pixel : largest;
+        }
+    }
+    return wins;
+}
+
+FN float pool_back(Place at, uint i) {
+    const bool averages = args.params[0] == TW_POOL_AVERAGE;
+    const Span across = covering(0u, i), down = covering(1u, at.i1);
+    float sum = 0.0f;
+    for (uint y = down.first; y < down.end; y++) {
+        for (uint x = across.first; x < across.end; x++) {
+            if (averages || is_first_of_largest(at, i, covered(2u, 0u, 2u, x), covered(2u, 1u, 2u, y))) {
+                sum += get(row_at(1, y, at.i2, at.i3), x);
+            }
+        }
+    }
+    return averages ? sum / area() : sum;
 }
 
 // The source pixels along one axis that make up a pixel of the result. Those past an edge repeat the edge.
@@ -113,14 +166,20 @@ FN float convolve(Place at, uint channel) {
     return sum;
 }
 
-FN void main() {
-    const Items items = my_items();
-    const Row result = row_of(TW_RESULT, items.at);
-    for (uint i = items.first; i < items.end; i += args.row_threads) {
-        set(result, i,
-            OP == TW_OP_IM2COL    ? im2col(items.at, i)
-            : OP == TW_OP_POOL_2D ? pool(items.at, i)
-            : OP == TW_OP_UPSCALE ? upscale(items.at, i)
-                                  : convolve(items.at, i));
+FN float element(Place at, uint i) {
+    switch (OP) {
+    case TW_OP_IM2COL:
+        return im2col(at, i);
+    case TW_OP_POOL_1D:
+    case TW_OP_POOL_2D:
+        return pool(at, i);
+    case TW_OP_POOL_2D_BACK:
+        return pool_back(at, i);
+    case TW_OP_UPSCALE:
+        return upscale(at, i);
+    default:
+        return convolve(at, i);
     }
 }
+
+#include "shaders/lib/by_element.glsl"

@@ -36,7 +36,21 @@ static contents wanted_by(const tw_graph *graph, const tw_tensor *node, int slot
         return slot == 6 ? (contents){.index_limit = first[3]} : slot == 3 ? (contents){.least = -1} : usual;
     case TW_OP_GATED_DELTA_NET: // with long keys or growing gates, the state would explode
         return slot == 1 ? (contents){.least = -0.2f, .most = 0.2f} : slot == 3 ? (contents){.least = -1} : usual;
+    case TW_OP_RWKV_WKV7: // likewise with long vectors of its own
+        return slot == 4 || slot == 5 ? (contents){.least = -0.1f, .most = 0.1f} : usual;
+    case TW_OP_SOLVE_TRI:
+    case TW_OP_CROSS_ENTROPY_LOSS: // whose terms must not cancel, like those of SUM
+    case TW_OP_SUM:
+        return positive;
+    case TW_OP_OPT_STEP_ADAMW:
+    case TW_OP_OPT_STEP_SGD:
+        return slot < 2 ? usual : (contents){.least = 0.1f, .most = 0.9f};
+    case TW_OP_GET_ROWS_BACK:
+        return slot == 1 ? (contents){.index_limit = node->ne[1]} : usual;
+    case TW_OP_TOP_K_MASK: // Picks and cells may be out of range.
+        return slot == 0 || slot == 2 ? mask : (contents){.least = -3, .most = slot == 1 ? 12 : 44};
     case TW_OP_ROPE:
+    case TW_OP_ROPE_BACK:
         return slot == 1 ? (contents){.least = 0, .most = 500} : slot == 2 ? positive : usual;
     case TW_OP_SOFT_MAX:
         return slot == 1 ? mask : usual;
@@ -107,7 +121,18 @@ static void fill_row(tw_row row, int64_t width, contents wanted, uint64_t *state
     }
 }
 
+static void fill_bytes(uint8_t *memory, const tw_tensor *leaf, uint64_t *state) {
+    for (int64_t i = 0; i < tw_elements(leaf); i++) {
+        memcpy(tw_block_at(tw_row_in(memory, leaf, i / leaf->ne[0]), i % leaf->ne[0]), &(uint64_t){tw_random(state)},
+               tw_known_type((tw_type)leaf->type)->block_bytes);
+    }
+}
+
 static void fill_leaf(uint8_t *memory, const tw_tensor *leaf, contents wanted, uint64_t *state) {
+    if (leaf->type == TW_TYPE_I8 || leaf->type == TW_TYPE_I16) {
+        fill_bytes(memory, leaf, state);
+        return;
+    }
     if (tw_codecs[leaf->type].decode) {
         fill_blocks(memory, leaf, wanted.is_encoded, state);
         return;

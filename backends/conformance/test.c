@@ -125,6 +125,10 @@ static double tolerance_of(const tw_graph *graph, const tw_tensor *node) {
     switch (node->op) {
     case TW_OP_MUL_MAT: // engines may round the inputs to the precision of the weights
     case TW_OP_MUL_MAT_ID:
+    case TW_OP_CONV_2D:
+    case TW_OP_CONV_3D:
+    case TW_OP_CONV_TRANSPOSE_1D:
+    case TW_OP_CONV_TRANSPOSE_2D:
         return graph->tensors[node->src[0]].type == TW_TYPE_F32 ? 1e-7 : 2e-4;
     case TW_OP_FLASH_ATTN_EXT:
         return 2e-4;
@@ -134,10 +138,10 @@ static double tolerance_of(const tw_graph *graph, const tw_tensor *node) {
     case TW_OP_GEGLU_QUICK:
         return 1e-6;
     default:
-        return node->type == TW_TYPE_I32 || node->type == TW_TYPE_I64 ? 0
-               : node->type == TW_TYPE_F32                            ? 1e-9
-               : node->type == TW_TYPE_F16                            ? 1e-6
-                                                                      : 1e-4;
+        return node->type >= TW_TYPE_I8 && node->type <= TW_TYPE_I64 ? 0
+               : node->type == TW_TYPE_F32                           ? 1e-9
+               : node->type == TW_TYPE_F16                           ? 1e-6
+                                                                     : 1e-4;
     }
 }
 
@@ -172,10 +176,18 @@ static double relative_error(const tw_tensor *result, uint8_t *actual, uint8_t *
     return difference / magnitude;
 }
 
+// AdamW keeps two moving averages in its sources.
+static bool is_average(const tw_graph *graph, const tw_tensor *tensor) {
+    const tw_tensor *last = &graph->tensors[graph->count - 1];
+    const ptrdiff_t index = tensor - graph->tensors;
+    return last->op == TW_OP_OPT_STEP_ADAMW && (index == last->src[2] || index == last->src[3]);
+}
+
 // Puts back the elements of every result, after which nothing may differ.
 static bool has_strayed(const tw_graph *graph, uint8_t *after, uint8_t *before, uint64_t size) {
     for (const tw_tensor *node = graph->tensors; node < graph->tensors + graph->count; node++) {
-        for (int64_t row = 0; tw_tensor_computes(node) && row < tw_elements(node) / node->ne[0]; row++) {
+        const bool is_written = tw_tensor_computes(node) || is_average(graph, node);
+        for (int64_t row = 0; is_written && row < tw_elements(node) / node->ne[0]; row++) {
             tw_copy_elements(tw_row_in(after, node, row), 0, tw_row_in(before, node, row), 0, node->ne[0]);
         }
     }
@@ -187,8 +199,9 @@ static void judge(const tw_graph *graph, uint8_t *before, uint8_t *actual, uint8
                   tw_case_result *result) {
     for (const tw_tensor *node = graph->tensors; node < graph->tensors + graph->count; node++) {
         result->tolerance += tw_tensor_computes(node) ? tolerance_of(graph, node) : 0;
+        result->error += is_average(graph, node) ? relative_error(node, actual, expected) : 0;
     }
-    result->error = relative_error(&graph->tensors[graph->count - 1], actual, expected);
+    result->error += relative_error(&graph->tensors[graph->count - 1], actual, expected);
     result->outcome = has_strayed(graph, actual, before, size) ? TW_STRAYED
                       : result->error <= result->tolerance     ? TW_PASSED
                                                                : TW_WRONG;

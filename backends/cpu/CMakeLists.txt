@@ -3,15 +3,14 @@
 add_compile_options(-ffp-contract=off -fno-trapping-math -fno-strict-aliasing $<$<CONFIG:Release>:-O3>)
 
 # The conformance suite makes and reads its tensors with this too.
-add_library(tw_rows STATIC formats.c row.c)
+add_library(tw_rows STATIC codebook_formats.c encoders.c formats.c row.c)
 target_link_libraries(tw_rows PUBLIC tw_core)
 
 add_library(tw_threads STATIC numa.c pool.c)
 target_link_libraries(tw_threads PUBLIC tw_core Threads::Threads)
 
-add_library(tw_cpu OBJECT
-    device.c engine.c panel.c program.c weights.c kernels/assign.c kernels/attention.c kernels/delta_net.c kernels/elementwise.c
-    kernels/image.c kernels/matrix.c kernels/movement.c kernels/recurrent.c kernels/reduction.c kernels/rope.c)
+file(GLOB plain_kernels CONFIGURE_DEPENDS kernels/*.c)
+add_library(tw_cpu OBJECT device.c engine.c panel.c program.c weights.c ${plain_kernels})
 target_link_libraries(tw_cpu PUBLIC tw_coverage tw_rows tw_threads)
 
 # Only these files may use more than the architecture's baseline.

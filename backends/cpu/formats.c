@@ -1,14 +1,9 @@
 // The meaning of each format whose layout is in blocks.h.
 #include "backends/cpu/formats.h"
 
-#include "backends/cpu/blocks.h"
+#include "backends/cpu/codebook_formats.h"
+#include "backends/cpu/encoders.h"
 #include "core/half.h"
-
-// Element `i` of fields of `bits` bits. Each `span` of bytes holds `span` elements in its lowest bits, then the next.
-static inline int field(const uint8_t *bytes, int i, int bits, int span) {
-    const int per_span = span * 8 / bits;
-    return bytes[i / per_span * span + i % span] >> (i % per_span / span * bits) & ((1 << bits) - 1);
-}
 
 // ---- Blocks of 32, with one scale
 
@@ -135,111 +130,70 @@ static void decode_iq4_xs(const uint8_t *restrict block, float *restrict values)
     }
 }
 
-// ---- Encoding. A format leaves the choice of scale open; these choose as ggml does, so that KV caches agree.
+// ---- Blocks of 64 to 256 with very few levels
 
-// The first value of the largest magnitude.
-static float extreme(const float *values) {
-    float found = 0;
-    for (int i = 0; i < SMALL; i++) {
-        found = fabsf(values[i]) > fabsf(found) ? values[i] : found;
-    }
-    return found;
-}
-
-static float inverse_or_zero(float scale) {
-    return scale != 0 ? 1 / scale : 0;
-}
-
-// Also for what is not a number, which a cast may not meet.
-static int whole_within(float value, float least, float most) {
-    return (int)fminf(fmaxf(value, least), most);
-}
-
-static void pack_levels(const int *levels, uint8_t *low, uint8_t *high) {
-    for (int i = 0; i < SMALL / 2; i++) {
-        low[i] = (uint8_t)((levels[i] & 15) | levels[i + SMALL / 2] << 4);
-    }
-    for (int i = 0; high && i < SMALL; i++) {
-        high[i / 8] = (uint8_t)((i % 8 ? high[i / 8] : 0) | levels[i] >> 4 << i % 8);
+static void decode_q1_0(const uint8_t *restrict block, float *restrict values) {
+    const q1_0 *b = (const q1_0 *)block;
+    for (int i = 0; i < 128; i++) {
+        values[i] = (float)(2 * field(b->low, i, 1, 1) - 1) * tw_half_to_float(b->scale);
     }
 }
 
-// The inverse of decode_linear. Returns the scale as a half.
-static uint16_t encode_linear(const float *values, float zero, float scale, float least, uint8_t *low, uint8_t *high) {
-    const float inverse = inverse_or_zero(scale);
-    int levels[SMALL];
-    for (int i = 0; i < SMALL; i++) {
-        levels[i] = whole_within((values[i] - least) * inverse + (zero + 0.5f), 0, high ? 31 : 15);
-    }
-    pack_levels(levels, low, high);
-    return tw_float_to_half(scale);
-}
-
-static uint16_t encode_range(const float *values, uint16_t *least_half, uint8_t *low, uint8_t *high) {
-    float least = values[0], most = values[0];
-    for (int i = 1; i < SMALL; i++) {
-        least = fminf(least, values[i]);
-        most = fmaxf(most, values[i]);
-    }
-    *least_half = tw_float_to_half(least);
-    return encode_linear(values, 0, (most - least) / (high ? 31.0f : 15.0f), least, low, high);
-}
-
-static void encode_q4_0(const float *restrict values, uint8_t *restrict block) {
-    q4_0 *b = (q4_0 *)block;
-    b->scale = encode_linear(values, 8, extreme(values) / -8, 0, b->low, NULL);
-}
-
-static void encode_q4_1(const float *restrict values, uint8_t *restrict block) {
-    q4_1 *b = (q4_1 *)block;
-    b->scale = encode_range(values, &b->least, b->low, NULL);
-}
-
-static void encode_q5_0(const float *restrict values, uint8_t *restrict block) {
-    q5_0 *b = (q5_0 *)block;
-    b->scale = encode_linear(values, 16, extreme(values) / -16, 0, b->low, b->high);
-}
-
-static void encode_q5_1(const float *restrict values, uint8_t *restrict block) {
-    q5_1 *b = (q5_1 *)block;
-    b->scale = encode_range(values, &b->least, b->low, b->high);
-}
-
-static void encode_q8_0(const float *restrict values, uint8_t *restrict block) {
-    q8_0 *b = (q8_0 *)block;
-    const float largest = fabsf(extreme(values)), inverse = largest != 0 ? 127 / largest : 0;
-    b->scale = tw_float_to_half(largest / 127);
-    for (int i = 0; i < SMALL; i++) {
-        b->levels[i] = (int8_t)whole_within(rintf(values[i] * inverse), -127, 127);
+static void decode_q2_0(const uint8_t *restrict block, float *restrict values) {
+    const q2_0 *b = (const q2_0 *)block;
+    for (int i = 0; i < 64; i++) {
+        values[i] = (float)(field(b->low, i, 2, 1) - 1) * tw_half_to_float(b->scale);
     }
 }
 
-// The extreme value takes the lowest level. The scale is then fitted by least squares, each value weighted by its
-// square.
-static void encode_iq4_nl(const float *restrict values, uint8_t *restrict block) {
-    iq4_nl *b = (iq4_nl *)block;
-    const float inverse = inverse_or_zero(extreme(values) / (float)IQ4_LEVELS[0]);
-    int levels[SMALL] = {0};
-    float along = 0, norm = 0;
-    for (int i = 0; i < SMALL; i++) {
-        while (levels[i] < 15 &&
-               2 * (values[i] * inverse) >= (float)(IQ4_LEVELS[levels[i]] + IQ4_LEVELS[levels[i] + 1])) {
-            levels[i]++;
-        }
-        const float weighted = values[i] * values[i] * (float)IQ4_LEVELS[levels[i]];
-        along += weighted * values[i];
-        norm += weighted * (float)IQ4_LEVELS[levels[i]];
+static void decode_tq1_0(const uint8_t *restrict block, float *restrict values) {
+    const tq1_0 *b = (const tq1_0 *)block;
+    for (int i = 0; i < LARGE; i++) {
+        const int level = (uint8_t)(b->trits[trit_byte(i)] * trit_shifter(i)) * 3 >> 8;
+        values[i] = (float)(level - 1) * tw_half_to_float(b->scale);
     }
-    b->scale = tw_float_to_half(norm > 0 ? along / norm : 0);
-    pack_levels(levels, b->low, NULL);
+}
+
+static void decode_tq2_0(const uint8_t *restrict block, float *restrict values) {
+    const tq2_0 *b = (const tq2_0 *)block;
+    for (int i = 0; i < LARGE; i++) {
+        values[i] = (float)(field(b->low, i, 2, 32) - 1) * tw_half_to_float(b->scale);
+    }
+}
+
+// A scale has no sign, and 127, which would be no number, means zero.
+static void decode_nvfp4(const uint8_t *restrict block, float *restrict values) {
+    const nvfp4 *b = (const nvfp4 *)block;
+    for (int i = 0; i < 64; i++) {
+        const uint8_t bits = b->scales[i / 16];
+        values[i] = (float)TWICE_E2M1[field(b->low, i, 4, 8)] * (bits == 127 ? 0 : tw_e4m3_to_float(bits & 127) / 2);
+    }
 }
 
 const tw_codec tw_codecs[TW_KNOWN_TYPES] = {
-    [TW_TYPE_Q4_0] = {decode_q4_0, encode_q4_0}, [TW_TYPE_Q4_1] = {decode_q4_1, encode_q4_1},
-    [TW_TYPE_Q5_0] = {decode_q5_0, encode_q5_0}, [TW_TYPE_Q5_1] = {decode_q5_1, encode_q5_1},
-    [TW_TYPE_Q8_0] = {decode_q8_0, encode_q8_0}, [TW_TYPE_IQ4_NL] = {decode_iq4_nl, encode_iq4_nl},
-    [TW_TYPE_MXFP4] = {decode_mxfp4, NULL},      [TW_TYPE_Q2_K] = {decode_q2_k, NULL},
-    [TW_TYPE_Q3_K] = {decode_q3_k, NULL},        [TW_TYPE_Q4_K] = {decode_q4_k, NULL},
-    [TW_TYPE_Q5_K] = {decode_q5_k, NULL},        [TW_TYPE_Q6_K] = {decode_q6_k, NULL},
+    [TW_TYPE_Q4_0] = {decode_q4_0, tw_encode_q4_0},
+    [TW_TYPE_Q4_1] = {decode_q4_1, tw_encode_q4_1},
+    [TW_TYPE_Q5_0] = {decode_q5_0, tw_encode_q5_0},
+    [TW_TYPE_Q5_1] = {decode_q5_1, tw_encode_q5_1},
+    [TW_TYPE_Q8_0] = {decode_q8_0, tw_encode_q8_0},
+    [TW_TYPE_IQ4_NL] = {decode_iq4_nl, tw_encode_iq4_nl},
+    [TW_TYPE_MXFP4] = {decode_mxfp4, tw_encode_mxfp4},
+    [TW_TYPE_Q2_K] = {decode_q2_k, NULL},
+    [TW_TYPE_Q3_K] = {decode_q3_k, NULL},
+    [TW_TYPE_Q4_K] = {decode_q4_k, NULL},
+    [TW_TYPE_Q5_K] = {decode_q5_k, NULL},
+    [TW_TYPE_Q6_K] = {decode_q6_k, NULL},
     [TW_TYPE_IQ4_XS] = {decode_iq4_xs, NULL},
+    [TW_TYPE_Q1_0] = {decode_q1_0, tw_encode_q1_0},
+    [TW_TYPE_Q2_0] = {decode_q2_0, tw_encode_q2_0},
+    [TW_TYPE_TQ1_0] = {decode_tq1_0, tw_encode_tq1_0},
+    [TW_TYPE_TQ2_0] = {decode_tq2_0, tw_encode_tq2_0},
+    [TW_TYPE_NVFP4] = {decode_nvfp4, tw_encode_nvfp4},
+    [TW_TYPE_IQ1_S] = {tw_decode_iq1_s, NULL},
+    [TW_TYPE_IQ1_M] = {tw_decode_iq1_m, NULL},
+    [TW_TYPE_IQ2_XXS] = {tw_decode_iq2_xxs, NULL},
+    [TW_TYPE_IQ2_XS] = {tw_decode_iq2_xs, NULL},
+    [TW_TYPE_IQ2_S] = {tw_decode_iq2_s, NULL},
+    [TW_TYPE_IQ3_XXS] = {tw_decode_iq3_xxs, NULL},
+    [TW_TYPE_IQ3_S] = {tw_decode_iq3_s, NULL},
 };

@@ -5,9 +5,12 @@
 
 #define TW_LARGEST_BLOCK 256 // elements; every block size divides it
 
+typedef void tw_decoder(const uint8_t *restrict block, float *restrict values);
+typedef void tw_encoder(const float *restrict values, uint8_t *restrict block);
+
 typedef struct {
-    void (*decode)(const uint8_t *restrict block, float *restrict values); // NULL for a type that is not covered
-    void (*encode)(const float *restrict values, uint8_t *restrict block); // only for the types of a KV cache
+    tw_decoder *decode; // NULL for a type that is not covered
+    tw_encoder *encode; // NULL for one that can only be read
 } tw_codec;
 
 extern const tw_codec tw_codecs[TW_KNOWN_TYPES];

@@ -23,6 +23,18 @@ static const struct {
     [TW_TYPE_Q5_K] = {offsetof(k_header, groups), sizeof(q5_k)},
     [TW_TYPE_Q6_K] = {0, offsetof(q6_k, scale)},
     [TW_TYPE_IQ4_XS] = {offsetof(iq4_xs, groups_low), sizeof(iq4_xs)},
+    [TW_TYPE_Q1_0] = {offsetof(q1_0, low), sizeof(q1_0)},
+    [TW_TYPE_Q2_0] = {offsetof(q2_0, low), sizeof(q2_0)},
+    [TW_TYPE_TQ1_0] = {0, offsetof(tq1_0, scale)},
+    [TW_TYPE_TQ2_0] = {0, offsetof(tq2_0, scale)},
+    [TW_TYPE_NVFP4] = {0, sizeof(nvfp4)},
+    [TW_TYPE_IQ1_S] = {offsetof(iq1_s, low), sizeof(iq1_s)},
+    [TW_TYPE_IQ1_M] = {0, sizeof(iq1_m)},
+    [TW_TYPE_IQ2_XXS] = {offsetof(iq2_xxs, groups), sizeof(iq2_xxs)},
+    [TW_TYPE_IQ2_XS] = {offsetof(iq2_xs, codes), sizeof(iq2_xs)},
+    [TW_TYPE_IQ2_S] = {offsetof(iq2_s, low), sizeof(iq2_s)},
+    [TW_TYPE_IQ3_XXS] = {offsetof(iq3_xxs, codes), sizeof(iq3_xxs)},
+    [TW_TYPE_IQ3_S] = {offsetof(iq3_s, low), sizeof(iq3_s)},
 };
 
 typedef struct {

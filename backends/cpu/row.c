@@ -68,6 +68,17 @@ void tw_copy_elements(tw_row to, int64_t to_start, tw_row from, int64_t from_sta
     }
 }
 
+void tw_add_scaled(float *sums, tw_row row, int64_t count, float factor) {
+    for (int64_t start = 0; start < count; start += TW_SPAN_LENGTH) {
+        const int64_t length = TW_MIN(TW_SPAN_LENGTH, count - start);
+        float room[TW_SPAN_LENGTH];
+        const float *values = tw_load(row, start, length, room);
+        for (int64_t i = 0; i < length; i++) {
+            sums[start + i] += values[i] * factor;
+        }
+    }
+}
+
 float tw_dot(const float *a, const float *b, int64_t count) {
     float sums[LANES] = {0};
     int64_t i = 0;

@@ -12,6 +12,11 @@ typedef struct {
     tw_type type;
 } tw_row;
 
+// A row of F32 values that follow each other.
+static inline tw_row tw_packed_row(const void *values) {
+    return (tw_row){(uint8_t *)values, sizeof(float), TW_TYPE_F32};
+}
+
 static inline void *tw_block_at(tw_row row, int64_t block) {
     return row.data + (uint64_t)block * row.stride;
 }
@@ -31,6 +36,12 @@ static inline float tw_get(tw_row row, int64_t i) {
         return tw_half_to_float(*(const uint16_t *)at);
     case TW_TYPE_BF16:
         return tw_bfloat_to_float(*(const uint16_t *)at);
+    case TW_TYPE_F8_E4M3:
+        return tw_e4m3_to_float(*(const uint8_t *)at);
+    case TW_TYPE_I8:
+        return *(const int8_t *)at;
+    case TW_TYPE_I16:
+        return *(const int16_t *)at;
     default:
         return (float)tw_get_integer(row, i);
     }
@@ -48,6 +59,9 @@ static inline void tw_set(tw_row row, int64_t i, float value) {
     case TW_TYPE_BF16:
         *(uint16_t *)at = tw_float_to_bfloat(value);
         break;
+    case TW_TYPE_F8_E4M3:
+        *(uint8_t *)at = tw_float_to_e4m3(value);
+        break;
     default: // I32, the only integer type that is ever converted to
         *(int32_t *)at = (int32_t)fmin(fmax(value, INT32_MIN), INT32_MAX);
     }
@@ -61,5 +75,8 @@ void tw_store(tw_row row, int64_t start, int64_t count, const float *values);
 
 // Bit for bit between equal types, else through floats. The range is whole blocks of both types.
 void tw_copy_elements(tw_row to, int64_t to_start, tw_row from, int64_t from_start, int64_t count);
+
+// Adds `factor` times the start of a row of any type to `count` sums.
+void tw_add_scaled(float *sums, tw_row row, int64_t count, float factor);
 
 float tw_dot(const float *a, const float *b, int64_t count);

@@ -96,6 +96,13 @@ void tw_bind_node(tw_builder *builder, tw_launch *launch, const tw_tensor *node)
     }
 }
 
+tw_launch *tw_add_node_launch(tw_builder *builder, tw_gpu_kernel kernel) {
+    const tw_tensor *node = tw_step_node(builder, 0);
+    tw_launch *launch = tw_add_launch(builder, kernel, node->op, node);
+    tw_bind_node(builder, launch, node);
+    return launch;
+}
+
 void tw_set_shape(tw_builder *builder, tw_launch *launch, int64_t width, const tw_tensor *rows) {
     for (int dim = 0; dim < TW_MAX_DIMS; dim++) {
         launch->arguments.shape[dim] = counted(builder, dim ? rows->ne[dim] : width);

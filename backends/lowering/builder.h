@@ -53,6 +53,9 @@ void tw_bind_wide(tw_builder *builder, tw_launch *launch, uint32_t slot, const t
 // The node as the result, and each of its sources as the next operand.
 void tw_bind_node(tw_builder *builder, tw_launch *launch, const tw_tensor *node);
 
+// A launch of the step's first node, bound in that way.
+tw_launch *tw_add_node_launch(tw_builder *builder, tw_gpu_kernel kernel);
+
 void tw_set_shape(tw_builder *builder, tw_launch *launch, int64_t width, const tw_tensor *rows);
 void tw_set_workgroups(tw_builder *builder, tw_launch *launch, int64_t workgroups);
 void tw_set_float_extra(tw_launch *launch, size_t index, float value);
@@ -102,19 +105,9 @@ static inline float tw_node_float(const tw_tensor *node, int index) {
 
 // ---- Each lowers the current step.
 
-void tw_lower_elementwise(tw_builder *builder);
-void tw_lower_rows(tw_builder *builder);
-void tw_lower_group_norm(tw_builder *builder);
-void tw_lower_sort(tw_builder *builder);
-void tw_lower_rope(tw_builder *builder);
-void tw_lower_windows(tw_builder *builder);
-void tw_lower_scan(tw_builder *builder);
-void tw_lower_delta_net(tw_builder *builder);
-void tw_lower_move(tw_builder *builder);
-void tw_lower_concat(tw_builder *builder);
-void tw_lower_accumulate(tw_builder *builder);
-void tw_lower_matmul(tw_builder *builder);
-void tw_lower_attention(tw_builder *builder);
+#define TW_NATIVE_OP(op, kernel, tasks, lowering, ...) void tw_lower_##lowering(tw_builder *builder);
+#include "backends/native_ops.def"
+#undef TW_NATIVE_OP
 
 // A copy in scratch, which is ready in the next phase.
 tw_tensor tw_add_floats_of(tw_builder *builder, const tw_tensor *tensor);

@@ -12,23 +12,10 @@ static const struct {
 #undef TW_KERNEL
 };
 
-// An op that is covered and not listed is elementwise.
 static void (*const LOWERINGS[TW_KNOWN_OPS])(tw_builder *) = {
-    [TW_OP_NORM] = tw_lower_rows,         [TW_OP_RMS_NORM] = tw_lower_rows,
-    [TW_OP_L2_NORM] = tw_lower_rows,      [TW_OP_SUM_ROWS] = tw_lower_rows,
-    [TW_OP_MEAN] = tw_lower_rows,         [TW_OP_ARGMAX] = tw_lower_rows,
-    [TW_OP_SOFT_MAX] = tw_lower_rows,     [TW_OP_GROUP_NORM] = tw_lower_group_norm,
-    [TW_OP_CUMSUM] = tw_lower_rows,       [TW_OP_ARGSORT] = tw_lower_sort,
-    [TW_OP_TOP_K] = tw_lower_sort,        [TW_OP_ROPE] = tw_lower_rope,
-    [TW_OP_IM2COL] = tw_lower_windows,    [TW_OP_POOL_2D] = tw_lower_windows,
-    [TW_OP_UPSCALE] = tw_lower_windows,   [TW_OP_SSM_CONV] = tw_lower_windows,
-    [TW_OP_SSM_SCAN] = tw_lower_scan,     [TW_OP_GATED_DELTA_NET] = tw_lower_delta_net,
-    [TW_OP_CPY] = tw_lower_move,          [TW_OP_DUP] = tw_lower_move,
-    [TW_OP_CONT] = tw_lower_move,         [TW_OP_REPEAT] = tw_lower_move,
-    [TW_OP_PAD] = tw_lower_move,          [TW_OP_GET_ROWS] = tw_lower_move,
-    [TW_OP_SET_ROWS] = tw_lower_move,     [TW_OP_CONCAT] = tw_lower_concat,
-    [TW_OP_ACC] = tw_lower_accumulate,    [TW_OP_MUL_MAT] = tw_lower_matmul,
-    [TW_OP_MUL_MAT_ID] = tw_lower_matmul, [TW_OP_FLASH_ATTN_EXT] = tw_lower_attention,
+#define TW_NATIVE_OP(op, kernel, tasks, lowering, ...) [TW_OP_##op] = tw_lower_##lowering,
+#include "backends/native_ops.def"
+#undef TW_NATIVE_OP
 };
 
 uint32_t tw_kernel_threads(tw_gpu_kernel kernel) {
@@ -40,8 +27,7 @@ const char *tw_kernel_name(tw_gpu_kernel kernel) {
 }
 
 static bool lower_step(tw_builder *builder, tw_error *error) {
-    void (*lower)(tw_builder *) = LOWERINGS[tw_step_node(builder, 0)->op];
-    (lower ? lower : tw_lower_elementwise)(builder);
+    LOWERINGS[tw_step_node(builder, 0)->op](builder);
 
     const tw_tensor *result = tw_step_result(builder), *quantized = builder->q8.source;
     if (quantized && tw_footprints_meet(tw_footprint_of(result), tw_footprint_of(quantized))) {

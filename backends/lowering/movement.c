@@ -54,12 +54,12 @@ void tw_lower_concat(tw_builder *builder) {
         const tw_tensor *source = tw_source(builder, node, slot);
         part.ne[along] = source->ne[along];
         add_copy(builder, &part, source);
-        part.offset += (uint64_t)part.ne[along] * part.nb[along];
+        part.offset += (uint64_t)tw_extent(&part, tw_known_type((tw_type)node->type), along) * part.nb[along];
     }
 }
 
-// Where rows of the window overlap, only one of their additions may count, as in ggml's GPU backends.
-void tw_lower_accumulate(tw_builder *builder) {
+// Where rows of the window overlap, only one of their changes may count, as in ggml's GPU backends.
+void tw_lower_patch(tw_builder *builder) {
     const tw_tensor *node = tw_step_result(builder);
     const tw_tensor *base = tw_source(builder, node, 0), *addend = tw_source(builder, node, 1);
     if (base->buffer != node->buffer || base->offset != node->offset) {
@@ -72,6 +72,10 @@ void tw_lower_accumulate(tw_builder *builder) {
     window.nb[0] = tw_known_type((tw_type)node->type)->block_bytes;
     for (int dim = 1; dim < TW_MAX_DIMS; dim++) {
         window.nb[dim] = (uint64_t)node->params[dim - 1];
+    }
+    if (node->op == TW_OP_SET) {
+        add_copy(builder, &window, addend);
+        return;
     }
     tw_launch *launch = tw_add_launch(builder, TW_KERNEL_ELEMENTWISE, TW_OP_ADD, node);
     tw_bind(builder, launch, TW_RESULT, &window);

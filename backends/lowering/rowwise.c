@@ -1,28 +1,7 @@
-// Ops whose rows are independent, and which take one kernel each.
+// Ops in which a thread group shares a row.
 #include <math.h>
 
 #include "backends/lowering/builder.h"
-
-static tw_launch *add_node_launch(tw_builder *builder, tw_gpu_kernel kernel) {
-    const tw_tensor *node = tw_step_node(builder, 0);
-    tw_launch *launch = tw_add_launch(builder, kernel, node->op, node);
-    tw_bind_node(builder, launch, node);
-    return launch;
-}
-
-// A gated unit's single source holds the gates and then the values in each row, or the reverse if parameter 1 is set.
-void tw_lower_elementwise(tw_builder *builder) {
-    const tw_tensor *node = tw_step_result(builder);
-    tw_launch *launch = add_node_launch(builder, TW_KERNEL_ELEMENTWISE);
-    if (tw_op_is_gated_unit(node->op) && !tw_source(builder, node, 1)) {
-        tw_tensor half = *tw_source(builder, node, 0);
-        half.ne[0] = node->ne[0];
-        tw_bind(builder, launch, node->params[1] ? 2 : 1, &half);
-        half.offset += (uint64_t)half.ne[0] * half.nb[0];
-        tw_bind(builder, launch, node->params[1] ? 1 : 2, &half);
-    }
-    tw_share_items(builder, launch, node->ne[0], node);
-}
 
 // A thread group that is larger than a subgroup needs barriers, which pay only if there are too few rows to fill the
 // device.
@@ -34,7 +13,7 @@ static uint32_t threads_for_row(const tw_builder *builder, const tw_tensor *rows
 
 void tw_lower_rows(tw_builder *builder) {
     const tw_tensor *source = tw_source(builder, tw_step_node(builder, 0), 0);
-    tw_launch *launch = add_node_launch(builder, TW_KERNEL_ROWS);
+    tw_launch *launch = tw_add_node_launch(builder, TW_KERNEL_ROWS);
     if (builder->step->fusion == TW_FUSED_NORM) {
         tw_bind(builder, launch, TW_RESULT, tw_step_result(builder));
         tw_bind(builder, launch, TW_NORM_FACTOR, tw_step_term(builder, 1));
@@ -43,10 +22,41 @@ void tw_lower_rows(tw_builder *builder) {
     tw_share_rows(builder, launch, source, threads_for_row(builder, source));
 }
 
+void tw_lower_gradient(tw_builder *builder) {
+    const tw_tensor *node = tw_step_result(builder);
+    tw_share_rows(builder, tw_add_node_launch(builder, TW_KERNEL_GRADIENT), node, threads_for_row(builder, node));
+}
+
+// SUM and CROSS_ENTROPY_LOSS add up each row, and then the rows.
+void tw_lower_total(tw_builder *builder) {
+    const tw_tensor *node = tw_step_result(builder), *source = tw_source(builder, node, 0);
+    const tw_tensor parts = tw_scratch_tensor(builder, TW_TYPE_F32, 1, source->ne[1], source->ne[2], source->ne[3]);
+    const bool is_sum = node->op == TW_OP_SUM;
+    tw_launch *launch = tw_add_node_launch(builder, is_sum ? TW_KERNEL_ROWS : TW_KERNEL_GRADIENT);
+    launch->arguments.op = is_sum ? TW_OP_SUM_ROWS : node->op;
+    tw_bind(builder, launch, TW_RESULT, &parts);
+    tw_share_rows(builder, launch, source, threads_for_row(builder, source));
+    tw_next_phase(builder);
+
+    tw_tensor row = parts;
+    memcpy(row.ne, (int64_t[]){tw_rows(source), 1, 1, 1}, sizeof row.ne);
+    launch = tw_add_launch(builder, TW_KERNEL_ROWS, TW_OP_SUM_ROWS, node);
+    tw_bind(builder, launch, TW_RESULT, node);
+    tw_bind(builder, launch, 1, &row);
+    tw_share_rows(builder, launch, &row, threads_for_row(builder, &row));
+}
+
+void tw_lower_matches(tw_builder *builder) {
+    const tw_tensor *source = tw_source(builder, tw_step_result(builder), 0);
+    tw_launch *launch = tw_add_node_launch(builder, TW_KERNEL_MATCHES);
+    tw_share_rows(builder, launch, source, tw_thread_group_size(source->ne[0], TW_WIDE_THREADS));
+    tw_set_workgroups(builder, launch, 1);
+}
+
 // Groups of channels are filled in turn, so the last ones may be short or left out.
 void tw_lower_group_norm(tw_builder *builder) {
     const tw_tensor *node = tw_step_result(builder);
-    tw_launch *launch = add_node_launch(builder, TW_KERNEL_GROUP_NORM);
+    tw_launch *launch = tw_add_node_launch(builder, TW_KERNEL_GROUP_NORM);
     tw_share_rows(builder, launch, node, tw_thread_group_size(node->ne[0], TW_WIDE_THREADS));
     tw_set_workgroups(builder, launch, tw_parts(node->ne[2], tw_parts(node->ne[2], node->params[0])) * node->ne[3]);
 }
@@ -98,7 +108,7 @@ static void set_rope_extras(tw_launch *launch, const tw_tensor *node) {
 void tw_lower_rope(tw_builder *builder) {
     const tw_tensor *node = tw_step_node(builder, 0);
     const int64_t pairs = node->params[TW_ROPE_DIMS] / (node->params[TW_ROPE_MODE] == TW_ROPE_VISION ? 1 : 2);
-    tw_launch *launch = add_node_launch(builder, TW_KERNEL_ROPE);
+    tw_launch *launch = tw_add_node_launch(builder, TW_KERNEL_ROPE);
     set_rope_extras(launch, node);
     if (builder->step->fusion == TW_FUSED_ROPE) {
         const tw_tensor *table = tw_step_result(builder);
@@ -112,44 +122,14 @@ void tw_lower_rope(tw_builder *builder) {
     tw_share_items(builder, launch, node->ne[0] - pairs, node);
 }
 
-static float zoom(const tw_tensor *node, const tw_tensor *image, int dim) {
-    const int64_t from = image->ne[dim], to = node->ne[dim];
-    const bool by_corners = node->params[0] & TW_SCALE_ALIGN_CORNERS && dim < 2 && from > 1 && to > 1;
-    return (float)(to - by_corners) / (float)(from - by_corners);
-}
-
-// The elements that are read for one of the result, about.
-static int64_t window_of(const tw_builder *builder, const tw_tensor *node) {
-    const tw_tensor *source = tw_source(builder, node, 0);
-    switch (node->op) {
-    case TW_OP_POOL_2D:
-        return TW_MIN(node->params[1], source->ne[0]) * TW_MIN(node->params[2], source->ne[1]);
-    case TW_OP_UPSCALE:
-        return 4 * tw_parts(source->ne[0], node->ne[0]) * tw_parts(source->ne[1], node->ne[1]);
-    case TW_OP_SSM_CONV:
-        return tw_source(builder, node, 1)->ne[0];
-    default:
-        return 1;
-    }
-}
-
-void tw_lower_windows(tw_builder *builder) {
-    const tw_tensor *node = tw_step_result(builder);
-    tw_launch *launch = add_node_launch(builder, TW_KERNEL_WINDOWS);
-    for (int dim = 0; node->op == TW_OP_UPSCALE && dim < TW_MAX_DIMS; dim++) {
-        tw_set_float_extra(launch, TW_EXTRA_ZOOM + (size_t)dim, zoom(node, tw_source(builder, node, 0), dim));
-    }
-    tw_share_items(builder, launch, node->ne[0], node);
-    launch->work = (uint64_t)tw_times((int64_t)launch->work, window_of(builder, node));
-}
-
 // A thread group takes one row of the states through all the tokens.
-static void add_recurrence(tw_builder *builder, tw_gpu_kernel kernel, int64_t depth, const tw_tensor *inputs) {
+static tw_launch *add_recurrence(tw_builder *builder, tw_gpu_kernel kernel, int64_t depth, const tw_tensor *inputs) {
     const tw_tensor rows = {.ne = {depth, inputs->ne[0], inputs->ne[1], inputs->ne[3]}};
-    tw_launch *launch = add_node_launch(builder, kernel);
+    tw_launch *launch = tw_add_node_launch(builder, kernel);
     tw_share_rows(builder, launch, &rows,
                   tw_thread_group_size(tw_parts(depth, TW_ITEMS_PER_THREAD), builder->traits->lanes));
     launch->work = (uint64_t)tw_times((int64_t)launch->work, inputs->ne[2]);
+    return launch;
 }
 
 void tw_lower_scan(tw_builder *builder) {
@@ -160,4 +140,18 @@ void tw_lower_scan(tw_builder *builder) {
 void tw_lower_delta_net(tw_builder *builder) {
     const tw_tensor *values = tw_source(builder, tw_step_result(builder), 2);
     add_recurrence(builder, TW_KERNEL_DELTA_NET, values->ne[0], values);
+}
+
+// The sources have the tokens of all sequences in one dimension, and the result has the sequences' states after them.
+void tw_lower_linear_attention(tw_builder *builder) {
+    const tw_tensor *node = tw_step_result(builder);
+    const int64_t *ne = tw_source(builder, node, 0)->ne, sequences = (node->ne[1] - ne[2]) / ne[0];
+    tw_launch *launch = add_recurrence(builder, TW_KERNEL_LINEAR_ATTENTION, ne[0],
+                                       &(tw_tensor){.ne = {ne[0], ne[1], ne[2] / sequences, sequences}});
+    // Which source each operand is, from TW_LINEAR_QUERIES on.
+    static const int WKV6[] = {2, 0, 1, 4, 5, 3, 6}, WKV7[] = {0, 2, 3, 1, 6, 4, 5}, GATED[] = {2, 0, 1, 3, 4, 5, 6};
+    const int *slots = node->op == TW_OP_RWKV_WKV6 ? WKV6 : node->op == TW_OP_RWKV_WKV7 ? WKV7 : GATED;
+    for (uint32_t i = 0; i < TW_COUNT(GATED); i++) {
+        tw_bind(builder, launch, TW_LINEAR_QUERIES + i, tw_source(builder, node, slots[i]));
+    }
 }

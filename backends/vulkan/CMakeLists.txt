@@ -32,7 +32,8 @@ add_custom_command(OUTPUT enums.glsl COMMAND print-enums > enums.glsl DEPENDS pr
 
 # A kernel that is left out is an empty file.
 file(GLOB shaders CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/shaders/*.comp)
-file(GLOB shader_parts CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/shaders/lib/*.glsl ${PROJECT_SOURCE_DIR}/shaders/*.h)
+file(GLOB shader_parts CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/shaders/lib/*.glsl ${PROJECT_SOURCE_DIR}/shaders/lib/*.h
+    ${PROJECT_SOURCE_DIR}/backends/codebooks.h)
 foreach(shader ${shaders})
     cmake_path(GET shader STEM name)
     file(STRINGS ${shader} needs REGEX "^#define WITH_")

@@ -2,14 +2,19 @@
 
 #include <string.h>
 
+#include "backends/codebooks.h"
 #include "backends/vulkan/recording.h"
 #include "core/clock.h"
 #include "core/memory.h"
 
+static const uint16_t CODEBOOKS[TW_CODEBOOK_ENTRIES] = {
+#include "backends/codebooks.def"
+};
+
 struct tw_program {
     tw_vk_launch_list launch_list;
     tw_scratch *scratch;
-    tw_vk_page arguments; // those of each launch, then the table of pages
+    tw_vk_page arguments; // those of each launch, then the codebooks, then the table of pages
     VkDescriptorPool descriptors;
     tw_vk_recording recording;
 };
@@ -55,7 +60,8 @@ static bool upload_arguments(tw_device *device, tw_program *self, const tw_bytes
     const uint64_t alignment = TW_MAX(device->gpu->can.uniform_alignment, 16);
     const tw_launches *list = &self->launch_list.launches;
     self->launch_list.stride = (uint32_t)((sizeof(tw_kernel_arguments) + alignment - 1) / alignment * alignment);
-    const size_t table_offset = list->count * self->launch_list.stride, size = table_offset + table->size;
+    const size_t codebooks_offset = list->count * self->launch_list.stride;
+    const size_t table_offset = codebooks_offset + sizeof CODEBOOKS, size = table_offset + table->size;
     if (!tw_vk_make_page(device, &self->arguments, size, &choices->for_tensors, choices->maps_tensors, error)) {
         return false;
     }
@@ -67,9 +73,11 @@ static bool upload_arguments(tw_device *device, tw_program *self, const tw_bytes
         tw_kernel_arguments *arguments = &list->items[i].arguments;
         arguments->fault = device->fault.address;
         arguments->pages = self->arguments.address + table_offset;
+        arguments->codebooks = self->arguments.address + codebooks_offset;
         arguments->page_shift = choices->page_shift;
         memcpy(image + i * self->launch_list.stride, arguments, sizeof *arguments);
     }
+    memcpy(image + codebooks_offset, CODEBOOKS, sizeof CODEBOOKS);
     if (table->size) {
         memcpy(image + table_offset, table->data, table->size);
     }

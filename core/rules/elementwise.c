@@ -4,7 +4,6 @@
 
 #include "core/rules/rules.h"
 
-#define TRIANGLE_KINDS 4 // upper or lower, with or without the diagonal
 #define ADAMW_SETTINGS 7
 #define SGD_SETTINGS 2
 
@@ -59,7 +58,8 @@ const char *tw_rule_diagonal_mask(const tw_node *node) {
 }
 
 const char *tw_rule_triangle(const tw_node *node) {
-    TW_DEMAND(tw_between(node->params[0], 0, TRIANGLE_KINDS - 1), "the kind of triangle must be a known one");
+    TW_DEMAND(tw_between(node->params[0], 0, TW_TRIANGLE_STRICT | TW_TRIANGLE_LOWER),
+              "the kind of triangle must be a known one");
     TW_DEMAND(node->result->ne[0] == node->result->ne[1], "the matrices must be square");
     return tw_rule_same_shape(node);
 }

@@ -3,6 +3,7 @@
 
 #define HINT_HADAMARD 1 // lets a kernel transform each row in the result, and never read the first source
 #define HYPER_SCALES 3
+#define MOST_ITERATIONS 1000 // Models take 20. Each is work that no tensor's size bounds.
 
 #define UNEQUAL_ROWS "the rows of both sources must have the same length"
 #define UNEVEN_BATCHES "the matrices of the first source must divide among those of the second"
@@ -59,7 +60,7 @@ const char *tw_rule_hyper_mix(const tw_node *node) {
     TW_DEMAND(tw_has_shape(mixes, width, tokens, 1, 1) && tw_is_vector(bases, width),
               "the mixes and their bases must fit the number of streams");
     TW_DEMAND(scales->ne[0] >= HYPER_SCALES, "there must be 3 scales");
-    TW_DEMAND(node->params[1] > 0, "the number of iterations must be positive");
+    TW_DEMAND(tw_between(node->params[1], 1, MOST_ITERATIONS), "there must be 1 to 1000 iterations");
     return NULL;
 }
 

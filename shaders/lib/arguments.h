@@ -30,8 +30,9 @@ struct tw_kernel_operand {
 
 struct tw_kernel_arguments {
     tw_kernel_operand operands[TW_OPERANDS];
-    uint64_t fault; // where a bad index is reported: its 64 bits, the limit, the op, then `name`
-    uint64_t pages; // the address of each page
+    uint64_t fault;     // where a bad index is reported: its 64 bits, the limit, the op, then `name`
+    uint64_t pages;     // the address of each page
+    uint64_t codebooks; // backends/codebooks.def, for Vulkan
     uint32_t page_shift;
     uint32_t op;          // what the kernel does
     uint32_t node_op;     // what a fault names
@@ -61,6 +62,15 @@ struct tw_kernel_arguments {
 #define TW_MATMUL_ROUTES 6u // a row for each tile: the rows of the result that it makes, then their expert
 
 #define TW_ATTENTION_PARTS 7u // rows of [slice, head, token + tokens * sequence]: sums, then the peak and the total
+
+#define TW_LINEAR_QUERIES 1u // as tw_linear_step of the CPU's kernels has them
+#define TW_LINEAR_KEYS 2u
+#define TW_LINEAR_VALUES 3u
+#define TW_LINEAR_KEPT 4u
+#define TW_LINEAR_STATES 5u
+#define TW_LINEAR_BONUS 6u
+#define TW_LINEAR_RECALL 6u
+#define TW_LINEAR_RESTORE 7u
 
 // ---- Extra parameters: indices into `extras`
 

@@ -1,4 +1,4 @@
-// Writes a block of 32. A format leaves the choice of scale open; these choose as backends/cpu/formats.c does.
+// Writes a block of 32. A format leaves the choice of scale open; these choose as backends/cpu/encoders.c does.
 
 struct Block {
     float values[32];

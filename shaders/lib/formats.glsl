@@ -1,4 +1,4 @@
-// The one place where quantized formats are decoded. Their layouts are the structs of backends/cpu/formats.c.
+// How quantized formats are decoded. Their layouts are the structs of backends/cpu/blocks.h.
 
 // 32 neighbouring elements as signed bytes. An element is its level * scale + offset, where `x` is for the first 16.
 struct Group {
@@ -10,13 +10,14 @@ CONSTANT uint NIBBLES = 0x0f0f0f0fu;
 CONSTANT uint PAIRS = 0x03030303u;
 CONSTANT uint BITS = 0x01010101u;
 
-FN bool has_large_blocks(uint type) {
-    return type == TW_TYPE_Q2_K || type == TW_TYPE_Q3_K || type == TW_TYPE_Q4_K || type == TW_TYPE_Q5_K ||
-           type == TW_TYPE_Q6_K || type == TW_TYPE_IQ4_XS;
+FN bool has_small_blocks(uint type) {
+    return type == TW_TYPE_Q4_0 || type == TW_TYPE_Q4_1 || type == TW_TYPE_Q5_0 || type == TW_TYPE_Q5_1 ||
+           type == TW_TYPE_Q8_0 || type == TW_TYPE_IQ4_NL || type == TW_TYPE_MXFP4;
 }
 
 FN bool has_two_scales(uint type) {
-    return type == TW_TYPE_Q2_K || type == TW_TYPE_Q3_K || type == TW_TYPE_Q6_K;
+    return type == TW_TYPE_Q2_K || type == TW_TYPE_Q3_K || type == TW_TYPE_Q6_K || type == TW_TYPE_NVFP4 ||
+           type == TW_TYPE_IQ1_M || type == TW_TYPE_IQ2_XS || type == TW_TYPE_IQ2_S;
 }
 
 // Sixteen bytes from anywhere, by two aligned loads. Each holds a byte that is wanted, so neither leaves the buffer.
@@ -168,9 +169,76 @@ FN Group decode_iq4_xs(Row row, uint64_t at, uint index) {
     return from_table(bytes_at(row, at + 8 + 16 * index), iq4_levels(), half_at(at) * (float(factor) - 32.0f));
 }
 
+// Each of the lowest four bits, or of the four pairs of bits in a byte, in a byte of its own.
+FN uint spread_bits(uint bits) {
+    return (bits & 15) * 0x00204081u & BITS;
+}
+
+FN uint spread_pairs(uint bits) {
+    const uint halves = bits | bits << 12;
+    return (halves | halves << 6) & PAIRS;
+}
+
+FN uvec4 all_pairs(uint bits) {
+    return uvec4(spread_pairs(bits & 255), spread_pairs(bits >> 8 & 255), spread_pairs(bits >> 16 & 255),
+                 spread_pairs(bits >> 24));
+}
+
+FN Group decode_q1_0(uint64_t at, uint index) {
+    const uint bits = two_halves_at(at + 2 + 4 * index);
+    return make_group(fifth_bits(bits) >> 3u, fifth_bits(bits >> 16) >> 3u, vec2(half_at(at)), vec2(-half_at(at)));
+}
+
+FN Group decode_q2_0(uint64_t at, uint index) {
+    return make_group(all_pairs(two_halves_at(at + 2 + 8 * index)), all_pairs(two_halves_at(at + 6 + 8 * index)),
+                      vec2(half_at(at)), vec2(-half_at(at)));
+}
+
+// The digit of base 3 that each byte has on top, once it is multiplied by that power of 3.
+FN uint trits_of(uint bytes, uint power) {
+    const uint shifter = power == 0 ? 1u : power == 1 ? 3u : power == 2 ? 9u : power == 3 ? 27u : 81u;
+    const uint even = (bytes & 0x00ff00ffu) * shifter & 0x00ff00ffu;
+    const uint odd = (bytes >> 8 & 0x00ff00ffu) * shifter & 0x00ff00ffu;
+    return (even * 3 >> 8 & 0x00030003u) | (odd * 3 & 0x03000300u);
+}
+
+FN uvec4 sixteen_trits(Row row, uint64_t at, uint sixteenth) {
+    if (sixteenth == 15) {
+        const uint last = two_halves_at(at + 48);
+        return uvec4(trits_of(last, 0u), trits_of(last, 1u), trits_of(last, 2u), trits_of(last, 3u));
+    }
+    const uvec4 bytes = bytes_at(row, at + (sixteenth < 10 ? sixteenth % 2 * 16 : 32u));
+    const uint power = sixteenth < 10 ? sixteenth / 2 : sixteenth - 10;
+    return uvec4(trits_of(bytes.x, power), trits_of(bytes.y, power), trits_of(bytes.z, power), trits_of(bytes.w, power));
+}
+
+FN Group decode_tq1_0(Row row, uint64_t at, uint index) {
+    return make_group(sixteen_trits(row, at, 2 * index), sixteen_trits(row, at, 2 * index + 1), vec2(half_at(at + 52)),
+                      vec2(-half_at(at + 52)));
+}
+
+FN Group decode_tq2_0(Row row, uint64_t at, uint index) {
+    const Group group = scaled_by(vec2(half_at(at + 64)), vec2(-half_at(at + 64)));
+    return with_field(group, row, at + index / 4 * 32, index % 4 * 2, PAIRS, 0u);
+}
+
+FN float nvfp4_scale(uint bits) {
+    return (bits & 255) == 127 ? 0.0f : e4m3_value(bits & 127) * 0.5f;
+}
+
+FN Group decode_nvfp4(Row row, uint64_t at, uint index) {
+    const uint scales = load2(at + 2 * index);
+    const Group mixed = from_table(bytes_at(row, at + 4 + 16 * index), twice_e2m1_levels(), 0.0f);
+    return make_group(uvec4(mixed.first.x, mixed.first.y, mixed.second.x, mixed.second.y),
+                      uvec4(mixed.first.z, mixed.first.w, mixed.second.z, mixed.second.w),
+                      vec2(nvfp4_scale(scales), nvfp4_scale(scales >> 8)), vec2(0.0f));
+}
+
+#include "shaders/lib/codebook_formats.glsl"
+
 // The elements from 32 * `index` on.
 FN Group decode_group(Row row, uint index) {
-    if (!has_large_blocks(row.type)) {
+    if (has_small_blocks(row.type)) {
         return decode_small_block(row, block_at(row, index));
     }
     const uint64_t at = block_at(row, index / 8);
@@ -185,6 +253,26 @@ FN Group decode_group(Row row, uint index) {
         return decode_q5_k(row, at, index % 8);
     case TW_TYPE_Q6_K:
         return decode_q6_k(row, at, index % 8);
+    case TW_TYPE_Q1_0:
+        return decode_q1_0(block_at(row, index / 4), index % 4);
+    case TW_TYPE_Q2_0:
+        return decode_q2_0(block_at(row, index / 2), index % 2);
+    case TW_TYPE_NVFP4:
+        return decode_nvfp4(row, block_at(row, index / 2), index % 2);
+    case TW_TYPE_TQ1_0:
+        return decode_tq1_0(row, at, index % 8);
+    case TW_TYPE_TQ2_0:
+        return decode_tq2_0(row, at, index % 8);
+    case TW_TYPE_IQ1_S:
+    case TW_TYPE_IQ1_M:
+        return decode_iq1(row.type, at, index % 8);
+    case TW_TYPE_IQ2_XXS:
+    case TW_TYPE_IQ2_XS:
+    case TW_TYPE_IQ2_S:
+        return decode_iq2(row.type, at, index % 8);
+    case TW_TYPE_IQ3_XXS:
+    case TW_TYPE_IQ3_S:
+        return decode_iq3(row.type, at, index % 8);
     default:
         return decode_iq4_xs(row, at, index % 8);
     }

@@ -29,6 +29,24 @@ FN uint bfloat_bits(float value) {
     return (bits & 0x7fffffffu) > 0x7f800000u ? bits >> 16 | 0x40 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
 }
 
+// As core/half.h has them.
+FN float e4m3_value(uint bits) {
+    const uint magnitude = bits & 127;
+    const float value = magnitude < 8 ? float(magnitude) / 512.0f : uintBitsToFloat((magnitude + (120u << 3)) << 20);
+    return uintBitsToFloat((magnitude == 127 ? 0x7fc00000u : floatBitsToUint(value)) | (bits & 128) << 24);
+}
+
+FN uint e4m3_bits(float value) {
+    const uint negative = floatBitsToUint(value) >> 24 & 128, magnitude = floatBitsToUint(value) & 0x7fffffffu;
+    if (magnitude >= 0x43e00000u) {
+        return negative | (magnitude > 0x7f800000u ? 127u : 126u);
+    }
+    if (magnitude < (127u - 6) << 23) {
+        return negative | uint(roundEven(abs(value) * 512.0f));
+    }
+    return negative | (magnitude + 0x7ffffu + (magnitude >> 20 & 1) - ((127u - 7) << 23)) >> 20;
+}
+
 // The same angle between -pi and pi, where sin and cos are exact enough. A turn is taken in pieces with few digits.
 FN float within_one_turn(float angle) {
     const float turns = roundEven(angle * 0.15915494f);

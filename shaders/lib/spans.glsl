@@ -48,6 +48,10 @@ FN vec4 four_halves(uint type, uint first, uint second) {
     return vec4(a.x, a.y, b.x, b.y);
 }
 
+FN vec4 four_e4m3(uint bytes) {
+    return vec4(e4m3_value(bytes), e4m3_value(bytes >> 8), e4m3_value(bytes >> 16), e4m3_value(bytes >> 24));
+}
+
 // A packed F32 operand as one long row, from that element on.
 FN Row packed_from(uint operand, uint64_t element) {
     Row row = row_at(operand, 0, 0, 0);
@@ -81,6 +85,10 @@ FN Eight eight_floats(Row row, uint start, uint end) {
     if (row.type == TW_TYPE_F32) {
         const uint64_t at = row.address + uint64_t(start) * 4;
         return make_eight(four_floats(load16(at)), four_floats(load16(at + 16)));
+    }
+    if (row.type == TW_TYPE_F8_E4M3) {
+        const uint64_t bytes = load8(row.address + start);
+        return make_eight(four_e4m3(uint(bytes)), four_e4m3(uint(bytes >> 32)));
     }
     const uvec4 bits = load16(row.address + uint64_t(start) * 2);
     return make_eight(four_halves(row.type, bits.x, bits.y), four_halves(row.type, bits.z, bits.w));

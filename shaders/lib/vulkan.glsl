@@ -16,6 +16,7 @@
 #extension GL_KHR_memory_scope_semantics : require
 #endif
 
+#include "backends/codebooks.h"
 #include "shaders/lib/arguments.h"
 #include "enums.glsl"
 
@@ -114,6 +115,8 @@ void store1(uint64_t address, uint value) { At1(resolve(address)).value = uint8_
 void store2(uint64_t address, uint value) { At2(resolve(address)).value = uint16_t(value); }
 void store4(uint64_t address, uint value) { At4(resolve(address)).value = value; }
 void store8(uint64_t address, uint64_t value) { At8(resolve(address)).value = value; }
+
+uint codebook_entry(uint index) { return uint(At2(args.codebooks + 2 * index).value); }
 
 // ---- Cooperative matrices of halves, which lie in shared arrays of uvec2. Offsets and strides count array elements.
 

@@ -28,6 +28,8 @@ foreach(suite kernels passes)
     add_test(NAME backends/reference_${suite} COMMAND tw-${suite}-test)
     set_tests_properties(backends/reference_${suite} PROPERTIES ENVIRONMENT "TW_DEVICE=reference:CPU;GGML_DISABLE_VULKAN=1")
 endforeach()
+add_test(NAME backends/conformance_1 COMMAND tw-conformance-test)
+set_tests_properties(backends/conformance_1 PROPERTIES ENVIRONMENT "LLAMA_PREFIX=${llama}-1")
 add_test(NAME backends/ops_page
     COMMAND sh -c "\"$0\" | diff \"$1\" - || { echo \"docs/ops.md is stale; run: $0 > $1\"; exit 1; }"
         $<TARGET_FILE:tw-ops-page> ${PROJECT_SOURCE_DIR}/docs/ops.md)

@@ -17,13 +17,13 @@ typedef struct {
     double worst_error;
 } tally;
 
-// Whether the engine has every op and form of the case. A ggml may be older or newer than some of them.
+// Whether the engine has every op, revision and form of the case. A ggml may be older or newer than some of them.
 static bool speaks_of(const tw_engine *engine, const tw_case *chosen) {
     const tw_vocabulary *vocabulary = engine->vocabulary();
     tw_parsed_graph parsed = tw_parse_case(chosen);
     const tw_graph graph = tw_parsed_as_graph(&parsed);
     tw_error error;
-    return (tw_validate_graph(&graph, vocabulary, NULL, &error) || error.code != TW_UNSUPPORTED) &&
+    return tw_validate_graph(&graph, vocabulary, NULL, &error) &&
            (!chosen->skips_experts || vocabulary->forms & TW_FORM_SKIPPED_IDS);
 }
 
@@ -57,8 +57,9 @@ static tally try_all(tw_engine_device tested, tw_engine_device reference, bool l
 static void the_reference_agrees_with_ggml(void) {
     const tw_offer *reference = tw_offer_named(tw_all_devices(), "ggml:CPU");
     const tally sum = try_all(tw_open_cpu(REFERENCE, 1), tw_open_device(reference), true, TW_PASSED);
-    CU_ASSERT(sum.total > 400);
-    CU_ASSERT_EQUAL(sum.outcomes[TW_PASSED], sum.total);
+    CU_ASSERT(sum.total > 500);
+    CU_ASSERT(sum.outcomes[TW_UNCHECKED] <= 1); // ggml 0.12 cannot join quantized rows.
+    CU_ASSERT_EQUAL(sum.outcomes[TW_PASSED] + sum.outcomes[TW_UNCHECKED], sum.total);
 }
 
 static void neither_threads_nor_fusion_change_a_bit(void) {
@@ -88,8 +89,7 @@ static void every_op_type_and_form_has_a_case(void) {
         CU_ASSERT(tw_op_is_view(op) || ops[op] == (vocabulary->ops[op].revision != 0));
     }
     for (uint32_t type = 0; type < TW_KNOWN_TYPES; type++) {
-        const bool is_only_transferred = type == TW_TYPE_I8;
-        CU_ASSERT_EQUAL(types[type] || is_only_transferred, vocabulary->types[type].block_elements != 0);
+        CU_ASSERT_EQUAL(types[type], vocabulary->types[type].block_elements != 0);
     }
 }
 
@@ -125,9 +125,9 @@ static void assert_always_caught(void (*fault)(uint8_t *, const tw_tensor *), tw
     CU_ASSERT_EQUAL(sum.outcomes[expected], sum.total);
 }
 
-// Floats by 3 percent, and one integer by 1.
+// Floats by 3 percent, or by a step if that is more, and one integer by 1.
 static void skew(uint8_t *memory, const tw_tensor *result) {
-    if (result->type == TW_TYPE_I32 || result->type == TW_TYPE_I64) {
+    if (result->type >= TW_TYPE_I8 && result->type <= TW_TYPE_I64) {
         memory[result->offset] ^= 1;
         return;
     }
@@ -136,7 +136,7 @@ static void skew(uint8_t *memory, const tw_tensor *result) {
         const tw_row row = tw_row_in(memory, result, index);
         for (int64_t i = 0; i < result->ne[0] / size; i++) {
             if (size == 1) {
-                tw_set(row, i, tw_get(row, i) * 1.03f);
+                tw_set(row, i, tw_get(row, i) * (row.type == TW_TYPE_F8_E4M3 ? 1.125f : 1.03f));
             } else { // every field of a block, since the formats keep their scales in different places
                 for (size_t byte = 0; byte < row.stride; byte += 2) {
                     ((uint8_t *)tw_block_at(row, i))[byte] ^= 0x40;

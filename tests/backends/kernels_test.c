@@ -318,6 +318,7 @@ static void inputs_keep_the_precision_that_a_matmul_asks_for(void) {
         double error;
     } CASES[] = {
         {"f16 q4_0 q4_1 q5_0 q5_1 q8_0 iq4_nl mxfp4 q2_K q3_K q4_K q5_K q6_K iq4_xs", TW_PRECISION_F32, 1, 1e-11},
+        {"iq1_s iq2_xs iq3_s q1_0", TW_PRECISION_F32, 1, 1e-11},
         {"f16 q8_0", TW_PRECISION_BF16, 0x1p30f, 5e-6},
         {"f16 q8_0", TW_PRECISION_F16, 0x1p-13f, 5e-7},
     };

@@ -11,8 +11,10 @@
 #define INPUTS (48 * TW_KIB)
 #define RESULTS (80 * TW_KIB)
 
-static const char *const TYPES[] = {"q4_0", "q4_1", "q5_0", "q5_1", "q8_0", "iq4_nl", "mxfp4",
-                                    "q2_K", "q3_K", "q4_K", "q5_K", "q6_K", "iq4_xs"};
+static const char *const TYPES[] = {"q4_0",  "q4_1",    "q5_0",   "q5_1",  "q8_0",    "iq4_nl", "mxfp4",
+                                    "q2_K",  "q3_K",    "q4_K",   "q5_K",  "q6_K",    "iq4_xs", "iq1_s",
+                                    "iq1_m", "iq2_xxs", "iq2_xs", "iq2_s", "iq3_xxs", "iq3_s",  "tq1_0",
+                                    "tq2_0", "q1_0",    "q2_0",   "nvfp4"};
 
 // A matmul, one with its first token, and other ways to read those bytes.
 static const tw_case USES[] = {

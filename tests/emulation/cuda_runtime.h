@@ -16,6 +16,7 @@
 #define __expf expf
 #define __sinf sinf
 #define __cosf cosf
+#define __popc(bits) __builtin_popcount(bits)
 #define __clz(bits) __builtin_clz((unsigned)(bits))
 #define __syncthreads tw_emulation_barrier
 #define blockIdx tw_emulated_block

@@ -9,7 +9,7 @@ void tw_cpu_arithmetic(tw_job *job, int64_t task) {
     const tw_op op = node->op;
     for (int64_t i = 0; i < node->ne[0]; i++) {
         const float a = tw_get(left, i), b = tw_get(right, i % node->src[1]->ne[0]);
-        tw_set(result, i, op == TW_OP_ADD ? a + b : op == TW_OP_SUB ? a - b : op == TW_OP_MUL ? a * b : a / b);
+        tw_set(result, i, op == TW_OP_MUL ? a * b : op == TW_OP_SUB ? a - b : op == TW_OP_DIV ? a / b : a + b);
     }
 }
 
@@ -38,6 +38,10 @@ static float clamp(float x, float least, float most) {
 // x * sigmoid(slope * x)
 static float swish(float x, float slope) {
     return x / (1 + expf(-slope * x));
+}
+
+float tw_cpu_sigmoid(float x) {
+    return 1 / (1 + expf(-x));
 }
 
 float tw_cpu_softplus(float x) {
@@ -86,7 +90,7 @@ float tw_cpu_apply(const tw_operand *node, float x) {
     case TW_OP_REGLU:
         return x > 0 ? x : 0;
     case TW_OP_SIGMOID:
-        return 1 / (1 + expf(-x));
+        return tw_cpu_sigmoid(x);
     case TW_OP_GELU:
     case TW_OP_GEGLU:
         return x / 2 * (1 + tanhf(sqrtf((float)M_2_PI) * x * (1 + 0.044715f * x * x)));
@@ -157,14 +161,11 @@ void tw_cpu_gated_unit(tw_job *job, int64_t task) {
     }
 }
 
-void tw_cpu_diagonal_mask(tw_job *job, int64_t task) {
-    const tw_operand *node = job->nodes[0];
-    const tw_place at = tw_place_of(node, task);
-    const tw_row result = tw_row_of(node, at), row = tw_row_of(node->src[0], at);
-    for (int64_t i = 0; i < node->ne[0]; i++) {
-        tw_set(result, i, i > node->params[0] + at.i1 ? -INFINITY : tw_get(row, i));
-    }
+static float diagonal_mask(const tw_operand *node, tw_place at, int64_t i) {
+    const float hidden = node->op == TW_OP_DIAG_MASK_INF ? -INFINITY : 0;
+    return i > node->params[0] + at.i1 ? hidden : tw_get(tw_row_of(node->src[0], at), i);
 }
+TW_KERNEL_BY_ELEMENT(diagonal_mask)
 
 void tw_cpu_arange(tw_job *job, int64_t task) {
     const tw_operand *node = job->nodes[0];

@@ -24,22 +24,78 @@ void tw_cpu_im2col(tw_job *job, int64_t task) {
     }
 }
 
-// An average counts the padding as zeros.
-void tw_cpu_pool(tw_job *job, int64_t task) {
-    const tw_operand *node = job->nodes[0], *image = node->src[0];
-    const int32_t *window = node->params + 1, *strides = node->params + 3, *paddings = node->params + 5;
+// The pixels that a window covers along one axis.
+typedef struct {
+    int64_t first, end;
+} span;
+
+// The parameters are the kind of pooling, then the windows of all `axes`, the strides and the paddings.
+static span covered(const tw_operand *node, const tw_operand *image, int axis, int axes, int64_t place) {
+    const int64_t start = place * node->params[1 + axes + axis] - node->params[1 + 2 * axes + axis];
+    return (span){TW_MAX(start, 0), TW_MIN(start + node->params[1 + axis], image->ne[axis])};
+}
+
+static float pool_window(const tw_operand *node, tw_place at, span across, span down) {
     const bool averages = node->params[0] == TW_POOL_AVERAGE;
-    const tw_place at = tw_place_of(node, task);
-    for (int64_t i = 0; i < node->ne[0]; i++) {
-        const int64_t left = i * strides[0] - paddings[0], top = at.i1 * strides[1] - paddings[1];
-        float pooled = averages ? 0 : -FLT_MAX;
-        for (int64_t y = TW_MAX(top, 0); y < TW_MIN(top + window[1], image->ne[1]); y++) {
-            for (int64_t x = TW_MAX(left, 0); x < TW_MIN(left + window[0], image->ne[0]); x++) {
-                const float pixel = tw_get(tw_row_at(image, y, at.i2, at.i3), x);
-                pooled = averages ? pooled + pixel : fmaxf(pooled, pixel);
+    float pooled = averages ? 0 : -FLT_MAX;
+    for (at.i1 = down.first; at.i1 < down.end; at.i1++) {
+        for (int64_t x = across.first; x < across.end; x++) {
+            const float pixel = tw_get(tw_row_of(node->src[0], at), x);
+            pooled = averages ? pooled + pixel : fmaxf(pooled, pixel);
+        }
+    }
+    return pooled;
+}
+
+// In one dimension an average leaves the padding out.
+static float pool_1d(const tw_operand *node, tw_place at, int64_t i) {
+    const span across = covered(node, node->src[0], 0, 1, i);
+    const float pooled = pool_window(node, at, across, (span){at.i1, at.i1 + 1});
+    return node->params[0] == TW_POOL_AVERAGE ? pooled / (float)TW_MAX(across.end - across.first, 1) : pooled;
+}
+TW_KERNEL_BY_ELEMENT(pool_1d)
+
+// In two it counts the padding as zeros.
+static float area_of(const tw_operand *node) {
+    return (float)node->params[1] * (float)node->params[2];
+}
+
+static float pool(const tw_operand *node, tw_place at, int64_t i) {
+    const tw_operand *image = node->src[0];
+    const float pooled = pool_window(node, at, covered(node, image, 0, 2, i), covered(node, image, 1, 2, at.i1));
+    return node->params[0] == TW_POOL_AVERAGE ? pooled / area_of(node) : pooled;
+}
+TW_KERNEL_BY_ELEMENT(pool)
+
+// Shares a window's gradient among its pixels, or gives it to the first of the largest.
+static void unpool_window(const tw_operand *node, tw_place at, span across, span down, float gradient) {
+    float largest = -FLT_MAX, *winner = NULL;
+    for (at.i1 = down.first; at.i1 < down.end; at.i1++) {
+        float *sums = (float *)tw_row_of(node, at).data;
+        for (int64_t x = across.first; x < across.end; x++) {
+            const float pixel = tw_get(tw_row_of(node->src[1], at), x);
+            if (node->params[0] == TW_POOL_AVERAGE) {
+                sums[x] += gradient / area_of(node);
+            } else if (pixel > largest) {
+                largest = pixel;
+                winner = &sums[x];
             }
         }
-        tw_set(tw_row_of(node, at), i, averages ? pooled / ((float)window[0] * (float)window[1]) : pooled);
+    }
+    if (winner) {
+        *winner += gradient;
+    }
+}
+
+void tw_cpu_pool_back(tw_job *job, int64_t task) {
+    const tw_operand *node = job->nodes[0], *gradients = node->src[0];
+    tw_place at = {0, task % node->ne[2], task / node->ne[2]};
+    memset(tw_row_of(node, at).data, 0, (size_t)(node->ne[0] * node->ne[1]) * sizeof(float));
+    for (; at.i1 < gradients->ne[1]; at.i1++) {
+        for (int64_t i = 0; i < gradients->ne[0]; i++) {
+            unpool_window(node, at, covered(node, node, 0, 2, i), covered(node, node, 1, 2, at.i1),
+                          tw_get(tw_row_of(gradients, at), i));
+        }
     }
 }
 

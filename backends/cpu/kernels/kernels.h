@@ -1,32 +1,43 @@
-// The definition of each op. A task is a row of the result, unless the kernel has a tw_task_count of its own.
-// core/rules has checked how the shapes fit together, and backends/coverage.c the types.
+// The definition of each op. backends/native_ops.def names its kernel, and says what a task is. core/rules has checked
+// how the shapes fit together, and backends/coverage.c the types.
 #pragma once
 
 #include "backends/cpu/job.h"
 
+#define TW_NATIVE_OP(op, kernel, tasks, ...)                                                                           \
+    tw_kernel tw_cpu_##kernel;                                                                                         \
+    tw_task_count tw_cpu_count_##tasks;
+#include "backends/native_ops.def"
+#undef TW_NATIVE_OP
+
+// Makes the kernel tw_cpu_NAME, whose tasks are rows, from float NAME(const tw_operand *node, tw_place at, int64_t i).
+#define TW_KERNEL_BY_ELEMENT(name)                                                                                     \
+    void tw_cpu_##name(tw_job *job, int64_t task) {                                                                    \
+        const tw_operand *node = job->nodes[0];                                                                        \
+        const tw_place at = tw_place_of(node, task);                                                                   \
+        const tw_row result = tw_row_of(node, at);                                                                     \
+        for (int64_t i = 0; i < node->ne[0]; i++) {                                                                    \
+            tw_set(result, i, name(node, at, i));                                                                      \
+        }                                                                                                              \
+    }
+
+// The kernels of two fusions.
+tw_kernel tw_cpu_gated_matmul, tw_cpu_rope_into_rows;
+tw_task_count tw_cpu_count_row_classes;
+
+// ---- What kernels share with each other, and with their vector versions
+
 // elementwise.c
-tw_kernel tw_cpu_arithmetic, tw_cpu_add_id, tw_cpu_unary, tw_cpu_gated_unit, tw_cpu_diagonal_mask, tw_cpu_arange,
-    tw_cpu_timestep_embedding;
+float tw_cpu_sigmoid(float x);
 float tw_cpu_softplus(float x);
 float tw_cpu_apply(const tw_operand *node, float x); // for a gated unit, the function of its gate
 float tw_cpu_gate(const tw_operand *unit, float gate, float value);
 
 // reduction.c
-tw_kernel tw_cpu_norm, tw_cpu_group_norm, tw_cpu_row_total, tw_cpu_cumulative_sum, tw_cpu_argmax, tw_cpu_rank;
-tw_task_count tw_cpu_count_groups;
 float tw_cpu_norm_scale(const tw_operand *node, double squares);
-
-// movement.c
-tw_kernel tw_cpu_copy, tw_cpu_repeat, tw_cpu_concat, tw_cpu_pad, tw_cpu_accumulate, tw_cpu_get_rows, tw_cpu_set_rows;
-tw_task_count tw_cpu_count_one, tw_cpu_count_matrices;
-
-// matrix.c
-tw_kernel tw_cpu_matmul, tw_cpu_gated_matmul;
-tw_task_count tw_cpu_count_tiles;
+float tw_cpu_log_sum_exp(tw_row row, int64_t count);
 
 // attention.c
-tw_kernel tw_cpu_soft_max, tw_cpu_flash_attention;
-
 typedef struct {
     tw_row mask; // without data if there is none
     float slope;
@@ -53,18 +64,32 @@ static inline int64_t tw_cpu_cache_row(tw_job *job, int64_t sequence, int64_t ke
     return tw_get_integer(list, key) >= 0 && tw_get_index(job, list, key, node->src[1]->ne[1], &row) ? row : -1;
 }
 
-// rope.c
-tw_kernel tw_cpu_rope, tw_cpu_rope_into_rows;
-tw_task_count tw_cpu_count_row_classes;
+// convolution.c. Each output channel has that many rows of weights.
+int64_t tw_cpu_count_kernel_rows(const tw_operand *node);
+tw_row tw_cpu_kernel_row(const tw_operand *node, int64_t output, int64_t index);
 
-// image.c
-tw_kernel tw_cpu_im2col, tw_cpu_pool, tw_cpu_upscale;
+// The row of the image that such a row of weights meets for the result's row `at`. It has no data in the padding.
+tw_row tw_cpu_row_under_kernel(const tw_operand *node, tw_place at, int64_t index);
 
-// recurrent.c
-tw_kernel tw_cpu_ssm_conv, tw_cpu_ssm_scan;
-tw_task_count tw_cpu_count_heads;
+// The pixels of that row which one weight meets for `count` elements of the result, from element `first` on.
+void tw_cpu_load_under_tap(const tw_operand *node, tw_row row, int64_t tap, int64_t first, int64_t count,
+                           float *pixels);
 
-// What all channels of a head share for one token.
+// linear_attention.c. One token's operands for one head.
+typedef struct {
+    int64_t size;
+    const float *query, *key, *value;
+    const float *kept;             // how much of the state is, for each element of the key
+    const float *bonus;            // RWKV 6 sees the old state, and this much of what enters it.
+    const float *recall, *restore; // RWKV 7, whose state has a row for each value, adds (state . recall) * restore.
+    float scale;
+    float *output;
+} tw_linear_step;
+
+// `advance` updates the head's square state, and writes the token's output.
+void tw_cpu_linear_head(tw_job *job, int64_t task, void (*advance)(float *state, const tw_linear_step *step));
+
+// recurrent.c. What all channels of a head share for one token.
 typedef struct {
     int64_t depth;
     float length, shared_decay;
@@ -75,11 +100,7 @@ typedef struct {
 // `advance` updates the state of one channel, and returns its output.
 void tw_cpu_scan_head(tw_job *job, int64_t task, float (*advance)(float *state, const tw_scan_step *step, float input));
 
-// delta_net.c
-tw_kernel tw_cpu_delta_net;
-tw_task_count tw_cpu_count_value_heads;
-
-// One token's operands for one head.
+// delta_net.c. One token's operands for one head.
 typedef struct {
     int64_t size;
     tw_row query, key, value;

@@ -1,15 +1,6 @@
 // Ops that copy, gather and scatter elements.
 #include "backends/cpu/kernels/kernels.h"
 
-int64_t tw_cpu_count_one(const tw_operand *node) {
-    (void)node;
-    return 1;
-}
-
-int64_t tw_cpu_count_matrices(const tw_operand *node) {
-    return node->ne[2] * node->ne[3];
-}
-
 // Copies elements from the `start`th of the whole tensor on, through as many rows as it takes.
 static void gather(const tw_operand *source, int64_t start, int64_t count, tw_row to) {
     for (int64_t done = 0, length; done < count; done += length) {
@@ -31,7 +22,7 @@ void tw_cpu_copy(tw_job *job, int64_t task) {
     for (int64_t i = 0; i < width; i += TW_SPAN_LENGTH) {
         float values[TW_SPAN_LENGTH];
         const int64_t length = TW_MIN(TW_SPAN_LENGTH, width - i);
-        gather(source, task * width + i, length, (tw_row){(uint8_t *)values, sizeof *values, TW_TYPE_F32});
+        gather(source, task * width + i, length, tw_packed_row(values));
         tw_store(result, i, length, values);
     }
 }
@@ -78,8 +69,8 @@ void tw_cpu_pad(tw_job *job, int64_t task) {
     }
 }
 
-// One task, because the rows of the window may overlap.
-void tw_cpu_accumulate(tw_job *job, int64_t task) {
+// ACC adds to a window of the first source, and SET replaces it. One task, because the rows of the window may overlap.
+void tw_cpu_patch(tw_job *job, int64_t task) {
     const tw_operand *node = job->nodes[0], *addend = node->src[1];
     const uint64_t size = tw_known_type(node->type)->block_bytes;
     gather(node->src[0], task, node->ne[0] * tw_row_count(node), (tw_row){node->data, size, node->type});
@@ -94,6 +85,10 @@ void tw_cpu_accumulate(tw_job *job, int64_t task) {
     for (int64_t row = 0; row < tw_row_count(addend); row++) {
         const tw_place at = tw_place_of(addend, row);
         const tw_row sums = tw_row_of(&window, at), terms = tw_row_of(addend, at);
+        if (node->op == TW_OP_SET) {
+            tw_copy_elements(sums, 0, terms, 0, addend->ne[0]);
+            continue;
+        }
         for (int64_t i = 0; i < addend->ne[0]; i++) {
             tw_set(sums, i, tw_get(sums, i) + tw_get(terms, i));
         }

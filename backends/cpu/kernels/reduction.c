@@ -81,6 +81,39 @@ void tw_cpu_row_total(tw_job *job, int64_t task) {
     tw_set(tw_row_of(node, at), 0, (float)(node->op == TW_OP_MEAN ? sum / (double)width : sum));
 }
 
+void tw_cpu_total(tw_job *job, int64_t task) {
+    const tw_operand *node = job->nodes[0], *source = node->src[0];
+    double sum = 0;
+    for (int64_t row = 0; source->ne[0] && row < tw_row_count(source); row++) {
+        sum += sum_of(tw_row_of(source, tw_place_of(source, row)), source->ne[0]);
+    }
+    tw_set(tw_row_at(node, task, 0, 0), 0, (float)sum);
+}
+
+void tw_cpu_matches(tw_job *job, int64_t task) {
+    const tw_operand *node = job->nodes[0], *first = node->src[0];
+    int64_t count = 0;
+    for (int64_t row = 0; first->ne[0] && row < tw_row_count(first); row++) {
+        const tw_place at = tw_place_of(first, row);
+        for (int64_t i = 0; i < first->ne[0]; i++) {
+            count += tw_get_integer(tw_row_of(first, at), i) == tw_get_integer(tw_row_of(node->src[1], at), i);
+        }
+    }
+    memcpy(tw_row_at(node, task, 0, 0).data, &count, sizeof count);
+}
+
+float tw_cpu_log_sum_exp(tw_row row, int64_t count) {
+    float peak = -INFINITY;
+    for (int64_t i = 0; i < count; i++) {
+        peak = fmaxf(peak, tw_get(row, i));
+    }
+    double total = 0;
+    for (int64_t i = 0; i < count; i++) {
+        total += expf(tw_get(row, i) - peak);
+    }
+    return peak + logf((float)total);
+}
+
 void tw_cpu_cumulative_sum(tw_job *job, int64_t task) {
     const tw_operand *node = job->nodes[0];
     const tw_place at = tw_place_of(node, task);

@@ -1,4 +1,5 @@
-// ROPE turns pairs of elements of each head by angles that grow with the token's position. A task is one token.
+// ROPE turns pairs of elements of each head by angles that grow with the token's position, and ROPE_BACK turns
+// them back. A task is one token.
 #include "backends/cpu/kernels/kernels.h"
 
 #define ROW_CLASSES 16
@@ -72,7 +73,7 @@ static void rotate_token(const tw_operand *node, int64_t token, int64_t sequence
             angles[axis] = positions[axis];
         }
         const float factor = factors ? tw_get(tw_row_at(factors, 0, 0, 0), pair) : 1;
-        const float angle = compress(&scaling, pair, angles[axis] / factor);
+        const float angle = compress(&scaling, pair, angles[axis] / factor) * (node->op == TW_OP_ROPE_BACK ? -1.0f : 1);
         const float cosine = cosf(angle) * scaling.magnitude, sine = sinf(angle) * scaling.magnitude;
         const int64_t first = offset + (mode == TW_ROPE_ADJACENT ? 2 * pair : pair);
         const int64_t second = first + (mode == TW_ROPE_ADJACENT ? 1 : pairs);

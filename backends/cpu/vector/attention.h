@@ -419,7 +419,7 @@ static void merge_attention(tw_job *job, int64_t task) {
     for (int64_t i = 0, width = node->ne[0]; i < width; i += LANES) {
         floats sums = {0};
         for (int64_t split = 0; split < plan.splits; split++) {
-            const tw_row part = packed_row(partial_at(job, &plan, at, split)->sums);
+            const tw_row part = tw_packed_row(partial_at(job, &plan, at, split)->sums);
             sums = fused(get(part, i, width), splat(shares[split]), sums);
         }
         put(result, i, width, total != 0 ? sums / total : sums);

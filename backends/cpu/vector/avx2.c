@@ -71,9 +71,19 @@ INLINE void to_signed_bytes(void *bytes, ints values) {
     _mm_storel_epi64(bytes, _mm_packs_epi16(shorts, shorts));
 }
 
-INLINE words look_up(const int8_t table[16], words bytes) {
-    const __m256i twice = _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)table));
-    return (words)_mm256_shuffle_epi8(twice, (__m256i)bytes);
+INLINE words repeated(const int8_t table[16]) {
+    return (words)_mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)table));
+}
+
+INLINE words shuffle(words table, words choices) {
+    return (words)_mm256_shuffle_epi8((__m256i)table, (__m256i)choices);
+}
+
+INLINE words look_up_pairs(const uint16_t *table, int size, words indices) {
+    const uint32_t last = (uint32_t)size - 1;
+    const __m256i low = _mm256_i32gather_epi32((const int *)table, (__m256i)(indices & last), 2);
+    const words high = (words)_mm256_i32gather_epi32((const int *)table, (__m256i)(indices >> 16 & last), 2);
+    return (words)_mm256_blend_epi16(low, (__m256i)(high << 16), 0xaa);
 }
 
 INLINE ints dot(ints sums, words levels, const int8_t *inputs, int step) {

@@ -67,8 +67,27 @@ INLINE void to_signed_bytes(void *bytes, ints values) {
     _mm_storeu_si128(bytes, _mm512_cvtepi32_epi8((__m512i)values));
 }
 
-INLINE words look_up(const int8_t table[16], words bytes) {
-    return (words)_mm512_shuffle_epi8(_mm512_broadcast_i32x4(_mm_loadu_si128((const void *)table)), (__m512i)bytes);
+INLINE words repeated(const int8_t table[16]) {
+    return (words)_mm512_broadcast_i32x4(_mm_loadu_si128((const void *)table));
+}
+
+INLINE words shuffle(words table, words choices) {
+    return (words)_mm512_shuffle_epi8((__m512i)table, (__m512i)choices);
+}
+
+// Gathers are slow. A permutation chooses among 64 entries, and the higher bits then choose among its results.
+INLINE words look_up_pairs(const uint16_t *table, int size, words indices) {
+    __m512i pending[6]; // by how many results each has been chosen from, as a power of two
+    UNROLLED for (int run = 0; run < size / 64; run++, table += 64) {
+        __m512i found =
+            _mm512_permutex2var_epi16(_mm512_loadu_si512(table), (__m512i)indices, _mm512_loadu_si512(table + 32));
+        UNROLLED for (int level = 0; level < __builtin_ctz(~(unsigned)run); level++) {
+            const __m512i bit = _mm512_set1_epi32(0x00400040 << level);
+            found = _mm512_mask_blend_epi16(_mm512_test_epi16_mask((__m512i)indices, bit), pending[level], found);
+        }
+        pending[__builtin_ctz(~(unsigned)run)] = found;
+    }
+    return (words)pending[__builtin_ctz((unsigned)size / 64)];
 }
 
 INLINE ints dot(ints sums, words levels, const int8_t *inputs, int step) {

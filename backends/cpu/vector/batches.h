@@ -91,7 +91,7 @@ static void copy_input(const tw_job *job, int matmul, int64_t index, uint8_t *to
     const tw_row row = tw_row_of(inputs, tw_place_of(inputs, index));
     const int64_t depth = inputs->ne[0];
     if (!rounds_inputs(job, matmul)) {
-        const tw_row copy = packed_row(to + (size_t)(index * depth) * sizeof(float));
+        const tw_row copy = tw_packed_row(to + (size_t)(index * depth) * sizeof(float));
         for (int64_t i = 0; i < depth; i += LANES) {
             put(copy, i, depth, get(row, i, depth));
         }

@@ -106,7 +106,7 @@ INLINE void dot_rows_as(tw_type type, const uint8_t *const *rows, const uintptr_
         if (k < depth) {
             UNROLLED for (int i = 0; i < 8; i++) {
                 const tw_row row = {(uint8_t *)rows[first + i % height], float_size(type), type};
-                const tw_row input = packed_row(inputs[i / height]);
+                const tw_row input = tw_packed_row(inputs[i / height]);
                 held[i] = fused(get_slowly(row, k, depth - k), get_slowly(input, k, depth - k), held[i]);
             }
         }
@@ -137,7 +137,9 @@ static void dot_rows(tw_type type, const uint8_t *const *rows, const uintptr_t *
         dot_rows_of(TW_TYPE_F32, rows, ahead, depth, inputs, count, sums);
     } else if (type == TW_TYPE_F16) {
         dot_rows_of(TW_TYPE_F16, rows, ahead, depth, inputs, count, sums);
-    } else {
+    } else if (type == TW_TYPE_BF16) {
         dot_rows_of(TW_TYPE_BF16, rows, ahead, depth, inputs, count, sums);
+    } else {
+        dot_rows_of(TW_TYPE_F8_E4M3, rows, ahead, depth, inputs, count, sums);
     }
 }

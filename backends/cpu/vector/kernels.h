@@ -3,6 +3,8 @@
 
 #include "backends/cpu/vector/attention.h"
 #include "backends/cpu/vector/matmul.h"
+#include "backends/cpu/vector/products.h"
+#include "backends/cpu/vector/recurrent.h"
 #include "backends/cpu/vector/rows.h"
 
 static bool is_float(const tw_operand *tensor) {
@@ -21,6 +23,8 @@ static void assign(tw_job *job, int threads) {
         assign_matmul(job, threads);
     } else if (plain == tw_cpu_flash_attention) {
         assign_attention(job);
+    } else {
+        assign_product(job);
     }
     const struct {
         tw_kernel *plain, *vector;
@@ -32,6 +36,7 @@ static void assign(tw_job *job, int threads) {
         {tw_cpu_norm, norm, true},
         {tw_cpu_ssm_scan, ssm_scan, true},
         {tw_cpu_delta_net, delta_net, true},
+        {tw_cpu_linear_attention, linear_attention, true},
         {tw_cpu_soft_max, soft_max, node->type == TW_TYPE_F32 && node->nb[0] == sizeof(float)},
         {tw_cpu_copy, convert, plain == tw_cpu_copy && is_conversion(node)},
         {tw_cpu_set_rows, set_rows, node->type == TW_TYPE_F16},

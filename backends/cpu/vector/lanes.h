@@ -78,25 +78,33 @@ INLINE floats sigmoid(floats x) {
 // ---- Rows
 
 INLINE size_t float_size(tw_type type) {
-    return type == TW_TYPE_F32 ? sizeof(float) : sizeof(uint16_t);
+    return type == TW_TYPE_F32 ? sizeof(float) : type == TW_TYPE_F8_E4M3 ? 1 : sizeof(uint16_t);
 }
 
-// For F32, F16 and BF16.
+// Each lane is such a byte, with its sign extended.
+INLINE floats from_e4m3(ints bytes) {
+    const ints bits = bytes & 127;
+    const floats magnitude = choose(bits < 8, to_floats(bits) / 512, (floats)((bits + (120 << 3)) << 20));
+    return (floats)((ints)magnitude | (bits == 127) | (bytes & INT32_MIN));
+}
+
+// For the four types of float.
 INLINE floats load_as(tw_type type, const uint8_t *row, int64_t i) {
     const uint8_t *at = row + (size_t)i * float_size(type);
-    return type == TW_TYPE_F32 ? load(at) : type == TW_TYPE_F16 ? from_halves(at) : (floats)(from_shorts(at) << 16);
+    return type == TW_TYPE_F32    ? load(at)
+           : type == TW_TYPE_F16  ? from_halves(at)
+           : type == TW_TYPE_BF16 ? (floats)(from_shorts(at) << 16)
+                                  : from_e4m3(from_signed_bytes(at));
 }
 
 static floats get_slowly(tw_row row, int64_t i, int64_t count) {
+    if (count == LANES && row.type == TW_TYPE_F8_E4M3 && row.stride == 1) {
+        return load_as(TW_TYPE_F8_E4M3, row.data, i);
+    }
     float room[TW_SPAN_LENGTH];
     floats values = {0};
     memcpy(&values, tw_load(row, i, count, room), (size_t)count * sizeof(float));
     return values;
-}
-
-// A row of F32 values that follow each other.
-INLINE tw_row packed_row(const void *values) {
-    return (tw_row){(uint8_t *)values, sizeof(float), TW_TYPE_F32};
 }
 
 // A vector from element `i` on, with zeros from `end` on. Any type and stride will do.

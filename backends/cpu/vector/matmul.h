@@ -54,7 +54,7 @@ static void find_factors(const tw_job *job, int matmul, const scratch_layout *la
 INLINE const uint8_t *panel_chunk(const factors *of, int64_t row, int64_t first_part, int64_t parts, uint8_t *room) {
     const tw_operand *weights = of->weights;
     const format *f = &BY_FORMAT[weights->type].traits;
-    const size_t offset = (size_t)(f->parts == 1 ? first_part : first_part / (LARGE / SMALL)) * f->bytes;
+    const size_t offset = (size_t)(first_part >> __builtin_ctz((unsigned)f->parts)) * f->bytes;
     const uint8_t *first_row = of->matrix + (size_t)row * weights->nb[1];
     if (weights->is_in_panels && row + LANES <= weights->ne[1]) {
         return first_row + offset * LANES;

@@ -60,8 +60,18 @@ INLINE void to_signed_bytes(void *bytes, ints values) {
     memcpy(bytes, &four, sizeof four);
 }
 
-INLINE words look_up(const int8_t table[16], words bytes) {
-    return (words)vqtbl1q_s8(vld1q_s8(table), (uint8x16_t)bytes);
+INLINE words repeated(const int8_t table[16]) {
+    return (words)vld1q_s8(table);
+}
+
+INLINE words shuffle(words table, words choices) {
+    return (words)vqtbl1q_u8((uint8x16_t)table, (uint8x16_t)choices);
+}
+
+INLINE words look_up_pairs(const uint16_t *table, int size, words indices) {
+    const uint16x8_t at = (uint16x8_t)indices & (uint16_t)(size - 1);
+    return (words)(uint16x8_t){table[at[0]], table[at[1]], table[at[2]], table[at[3]],
+                               table[at[4]], table[at[5]], table[at[6]], table[at[7]]};
 }
 
 // The lane must be a literal.

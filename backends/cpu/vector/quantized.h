@@ -31,6 +31,18 @@ INLINE int centre_of(format f, int plane) {
     return f.centre != WIDE ? f.centre : HAS_SIGNED_LEVELS || plane > 0 ? 0 : HAS_NARROW_SUMS ? 8 : WIDE;
 }
 
+// Puts inputs into the order of the weights' levels.
+INLINE void spread_out(int8_t levels[SMALL], int spread) {
+    int8_t orders[2][16];
+    UNROLLED for (int i = 0; i < 32; i++) {
+        orders[i / 16][i % 16] = (int8_t)weight_at(i < 16 ? 2 : 4, i % 16 / 4, i % 4);
+    }
+    UNROLLED for (int half = 0; half < SMALL; half += 16) {
+        const words ordered = shuffle(repeated(levels + half), repeated(orders[spread == 4]));
+        memcpy(levels + half, &ordered, 16);
+    }
+}
+
 static void round_inputs(format f, tw_row row, int64_t start, input_part *part) {
     floats values[SMALL / LANES], peaks = {0}, sums[4] = {0};
     UNROLLED for (int i = 0; i < SMALL / LANES; i++) {
@@ -42,7 +54,10 @@ static void round_inputs(format f, tw_row row, int64_t start, input_part *part) 
         const floats shifted = fused(values[i], splat(inverse), splat(ROUNDER)), whole = shifted - ROUNDER;
         to_signed_bytes(&part->levels[i * LANES], (ints)((words)shifted - (words)splat(ROUNDER)));
         sums[i * LANES / 16] += whole;
-        sums[i * LANES / 16 + 2] += choose((lane_numbers() & 2) != 0, whole, splat(0));
+        sums[i * LANES / 16 + 2] += choose(((lane_numbers() + i * LANES) & 2 * f.spread) != 0, whole, splat(0));
+    }
+    if (f.spread > 1) {
+        spread_out(part->levels, f.spread);
     }
     float totals[4]; // of each half, and then of what the second narrow sum gets from each
     sum_four(sums, totals);
@@ -179,7 +194,7 @@ static void expand_strip(format f, const weight_part *strip, int64_t parts, colu
             UNROLLED for (int byte = 0; byte < 4; byte++) {
                 const words on_top = strip[i].levels[step] << (24 - 8 * byte);
                 const ints level = HAS_SIGNED_LEVELS ? (ints)on_top >> 24 : (ints)(on_top >> 24);
-                floats *weights = &own[4 * step + byte].panels[i % PANELS];
+                floats *weights = &own[weight_at(f.spread, step, byte)].panels[i % PANELS];
                 *weights =
                     fused(to_floats(level - centre_of(f, plane)), strip[i].scales[group], plane ? *weights : offset);
             }

@@ -14,7 +14,7 @@ static void arithmetic(tw_job *job, int64_t task) {
     const floats only = splat(tw_get(right, 0));
     for (int64_t i = 0; i < width; i += LANES) {
         const floats a = get(left, i, width), b = period == 1 ? only : get_tiled(right, period, i);
-        put(result, i, width, op == TW_OP_ADD ? a + b : op == TW_OP_SUB ? a - b : op == TW_OP_MUL ? a * b : a / b);
+        put(result, i, width, op == TW_OP_MUL ? a * b : op == TW_OP_SUB ? a - b : op == TW_OP_DIV ? a / b : a + b);
     }
 }
 
@@ -121,7 +121,7 @@ static void norm(tw_job *job, int64_t task) {
 static void soft_max(tw_job *job, int64_t task) {
     const tw_operand *node = job->nodes[0];
     const tw_place at = tw_place_of(node, task);
-    const tw_row result = packed_row(tw_row_of(node, at).data), scores = tw_row_of(node->src[0], at);
+    const tw_row result = tw_packed_row(tw_row_of(node, at).data), scores = tw_row_of(node->src[0], at);
     const tw_bias bias = tw_cpu_bias(node, 1, at);
     const int64_t width = node->ne[0];
     const float scale = tw_float_param(node, 0);
@@ -175,53 +175,4 @@ static void set_rows(tw_job *job, int64_t task) {
             put(to, i, width, get(from, i, width));
         }
     }
-}
-
-// One channel of SSM_SCAN for one token.
-static float advance_state(float *state, const tw_scan_step *step, float input) {
-    const tw_row row = packed_row(state);
-    floats outputs = {0};
-    for (int64_t i = 0, depth = step->depth; i < depth; i += LANES) {
-        const floats kept =
-            step->shares_decay ? splat(step->shared_decay) : exponential(get(step->decay, i, depth) * step->length);
-        const floats next = fused(get(row, i, depth), kept, get(step->into, i, depth) * input);
-        outputs = fused(next, get(step->out_of, i, depth), outputs);
-        put(row, i, depth, next);
-    }
-    return sum_of(outputs);
-}
-
-static void ssm_scan(tw_job *job, int64_t task) {
-    tw_cpu_scan_head(job, task, advance_state);
-}
-
-// One head of GATED_DELTA_NET for one token.
-static void advance_delta_state(float *state, const tw_delta_step *step) {
-    const int64_t size = step->size;
-    const tw_row key = step->key, query = step->query;
-    const float kept = step->shares_gate ? expf(tw_get(step->gates, 0)) : 1, scale = 1 / sqrtf((float)size);
-    for (int64_t i = 0; !step->shares_gate && i < size; i += LANES) {
-        const floats column_kept = exponential(get(step->gates, i, size));
-        for (const float *row = state; row < state + size * size; row += size) {
-            put(packed_row(row), i, size, get(packed_row(row), i, size) * column_kept);
-        }
-    }
-    for (int64_t j = 0; j < size; j++) {
-        const tw_row row = packed_row(state + j * size);
-        floats recalled = {0}, outputs = {0};
-        for (int64_t i = 0; i < size; i += LANES) {
-            recalled = fused(get(row, i, size), get(key, i, size), recalled);
-        }
-        const float correction = (tw_get(step->value, j) - kept * sum_of(recalled)) * step->rate;
-        for (int64_t i = 0; i < size; i += LANES) {
-            const floats next = fused(get(row, i, size), splat(kept), get(key, i, size) * correction);
-            outputs = fused(next, get(query, i, size), outputs);
-            put(row, i, size, next);
-        }
-        step->output[j] = sum_of(outputs) * scale;
-    }
-}
-
-static void delta_net(tw_job *job, int64_t task) {
-    tw_cpu_delta_head(job, task, advance_delta_state);
 }

@@ -36,8 +36,14 @@ INLINE ints from_signed_bytes(const void *bytes);
 INLINE void to_halves(void *halves, floats values);
 INLINE void to_signed_bytes(void *bytes, ints values);
 
-// Each byte is below 16.
-INLINE words look_up(const int8_t table[16], words bytes);
+// The table in every 16 bytes of a vector.
+INLINE words repeated(const int8_t table[16]);
+
+// Each byte of `choices` names one of the 16 bytes that lie with it in `table`, or has its top bit set for a zero.
+INLINE words shuffle(words table, words choices);
+
+// Replaces each half of each lane with that entry. `size` is a power of two from 64 on, and higher bits are ignored.
+INLINE words look_up_pairs(const uint16_t *table, int size, words indices);
 
 // Adds to each lane its four levels times the `step`th four inputs of 32. If HAS_NARROW_SUMS, a lane holds two sums of
 // 16 bits, one for its first two bytes and one for the others. Levels are signed if HAS_SIGNED_LEVELS.

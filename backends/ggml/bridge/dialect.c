@@ -7,9 +7,8 @@
 #include <string.h>
 
 #include "core/map.h"
+#include "core/parameters.h"
 #include "core/text.h"
-
-#define BITS_OF_ONE 0x3f800000 // as a float
 
 static_assert(GGML_MAX_OP_PARAMS == TW_MAX_PARAMS * sizeof(int32_t), "parameters are copied whole");
 static_assert(GGML_MAX_SRC == TW_MAX_SOURCES && GGML_MAX_DIMS == TW_MAX_DIMS, "tensors are copied field by field");
@@ -159,7 +158,7 @@ bool tw_ggml_allows_slack(const struct ggml_tensor *tensor) {
 }
 
 static int32_t unit_scale(tw_op op) {
-    return op == TW_OP_DSV4_HC_PRE && has((change)WITH(dsv4_hc_pre_gated)) ? BITS_OF_ONE : 0;
+    return op == TW_OP_DSV4_HC_PRE && has((change)WITH(dsv4_hc_pre_gated)) ? TW_BITS_OF_ONE : 0;
 }
 
 void tw_ggml_params_to_wire(int32_t params[TW_MAX_PARAMS], const struct ggml_tensor *tensor, tw_op op) {

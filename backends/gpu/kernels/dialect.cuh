@@ -2,6 +2,7 @@
 // into the body of a class, so its functions become members and its variables those of one thread.
 #pragma once
 
+#include "backends/codebooks.h"
 #include "backends/gpu/instances.h"
 #include "backends/gpu/kernels/glsl.cuh"
 #include "core/parameters.h"
@@ -19,6 +20,10 @@
         return storage;                                                                                                \
     }                                                                                                                  \
     type *const name = name##_storage()
+
+static __device__ const uint16_t CODEBOOKS[TW_CODEBOOK_ENTRIES] = {
+#include "backends/codebooks.def"
+};
 
 struct dialect : glsl {
     const tw_kernel_arguments &args;
@@ -65,6 +70,10 @@ struct dialect : glsl {
     }
     FN static uint64_t load8(uint64_t address) {
         return *vendor::global<uint64_t>(address);
+    }
+
+    FN static uint codebook_entry(uint index) {
+        return CODEBOOKS[index];
     }
 
     FN static uvec4 load16(uint64_t address) {

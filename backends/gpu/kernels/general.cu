@@ -43,6 +43,46 @@ KERNEL(DELTA_NET)
 #include "shaders/delta_net.comp"
 };
 
+KERNEL(GATHER)
+#include "shaders/gather.comp"
+};
+
+KERNEL(CONVOLUTION)
+#include "shaders/convolution.comp"
+};
+
+KERNEL(PRODUCT)
+#include "shaders/product.comp"
+};
+
+KERNEL(HYPER)
+#include "shaders/hyper.comp"
+};
+
+KERNEL(SERIAL)
+#include "shaders/serial.comp"
+};
+
+KERNEL(KEEP_CELLS)
+#include "shaders/keep_cells.comp"
+};
+
+KERNEL(LINEAR_ATTENTION)
+#include "shaders/linear_attention.comp"
+};
+
+KERNEL(GRADIENT)
+#include "shaders/gradient.comp"
+};
+
+KERNEL(OPTIMIZER)
+#include "shaders/optimizer.comp"
+};
+
+KERNEL(MATCHES)
+#include "shaders/matches.comp"
+};
+
 KERNEL(QUANTIZE)
 #include "shaders/quantize.comp"
 };
@@ -73,6 +113,16 @@ extern "C" const tw_gpu_instance tw_general_instances[] = {
     INSTANCE(WINDOWS, 0, ANY_FORMS),
     INSTANCE(SCAN, 0, ANY_FORMS),
     INSTANCE(DELTA_NET, 0, ANY_FORMS),
+    INSTANCE(GATHER, 0, ANY_FORMS),
+    INSTANCE(CONVOLUTION, 0, ANY_FORMS),
+    INSTANCE(PRODUCT, 0, ANY_FORMS),
+    INSTANCE(HYPER, 0, ANY_FORMS),
+    INSTANCE(SERIAL, 0, ANY_FORMS),
+    INSTANCE(KEEP_CELLS, 0, ANY_FORMS),
+    INSTANCE(LINEAR_ATTENTION, 0, ANY_FORMS),
+    INSTANCE(GRADIENT, 0, ANY_FORMS),
+    INSTANCE(OPTIMIZER, 0, ANY_FORMS),
+    INSTANCE(MATCHES, 0, ANY_FORMS),
     INSTANCE(QUANTIZE, 0, wide(1, TW_TYPE_F32)),
     INSTANCE(QUANTIZE, 0, ANY_FORMS),
     INSTANCE(COMBINE, 0, ANY_FORMS),

@@ -56,6 +56,7 @@ struct glsl {
     FN static float cos(float x) { return __cosf(x); }
     FN static float dot(vec4 a, vec4 b) { return a.x * b.x + a.y * b.y + a.z * b.z + a.w * b.w; }
     FN static int findMSB(uint bits) { return 31 - __clz((int)bits); }
+    FN static int bitCount(uint bits) { return __popc(bits); }
     FN static uint floatBitsToUint(float x) { return __float_as_uint(x); }
     FN static float uintBitsToFloat(uint bits) { return __uint_as_float(bits); }
     FN static void barrier() { __syncthreads(); }

@@ -16,7 +16,7 @@ typedef union {
     __m128i lowest;
     float f[16];
     int32_t i[16];
-    uint16_t h[16];
+    uint16_t h[32];
     int8_t s[64];
     uint8_t u[64];
 } lanes_512;
@@ -53,6 +53,17 @@ EMULATED __m512i emulated_shuffle(__m512i table, __m512i picks) {
     BY_LANE(whole, u, 64, from.u[n] & 128 ? 0 : bytes.u[n / 16 * 16 + from.u[n] % 16]);
 }
 
+EMULATED __m512i emulated_permute_shorts(__m512i a, __m512i picks, __m512i b) {
+    const lanes_512 tables[] = {{.whole = a}, {.whole = b}}, from = {.whole = picks};
+    BY_LANE(whole, h, 32, tables[from.h[n] >> 5 & 1].h[from.h[n] & 31]);
+}
+
+// A mask is the vector whose shorts it tests.
+EMULATED __m512i emulated_blend(__m512i mask, __m512i a, __m512i b) {
+    const lanes_512 choices[] = {{.whole = a}, {.whole = b}}, from = {.whole = mask};
+    BY_LANE(whole, h, 32, choices[from.h[n] != 0].h[n]);
+}
+
 EMULATED __m512i emulated_dot(__m512i sums, __m512i a, __m512i b) {
     lanes_512 result = {.whole = sums}, first = {.whole = a}, second = {.whole = b};
     for (int n = 0; n < 64; n++) {
@@ -70,6 +81,7 @@ EMULATED float emulated_largest(__m512 a) {
 }
 
 #undef _mm512_extractf32x8_ps
+#undef _mm512_mask_blend_epi16
 #undef _mm512_maskz_cvtps_ph
 #define _mm512_fmadd_ps emulated_fmadd
 #define _mm512_max_ps emulated_max
@@ -78,6 +90,10 @@ EMULATED float emulated_largest(__m512 a) {
 #define _mm512_castps512_ps256(a) SEEN(floats, a).low_floats[0]
 #define _mm512_extractf32x8_ps(a, half) SEEN(floats, a).low_floats[half]
 #define _mm512_permutex2var_ps emulated_permute
+#define _mm512_permutex2var_epi16 emulated_permute_shorts
+#define _mm512_test_epi16_mask(a, b) ((a) & (b))
+#define _mm512_mask_blend_epi16 emulated_blend
+#define _mm512_loadu_si512(at) (*(const __m512i_u *)(at))
 #define _mm512_cvtph_ps emulated_from_halves
 #define _mm512_maskz_cvtps_ph(all, a, rounding) emulated_to_halves(a)
 #define _mm512_cvtepu16_epi32 emulated_from_shorts
