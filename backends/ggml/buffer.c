@@ -58,7 +58,9 @@ bool tw_ggml_allocate(tw_device *device, uint64_t size, tw_buffer **buffer, tw_e
 }
 
 bool tw_ggml_borrow(tw_device *device, void *memory, uint64_t size, tw_buffer **buffer, tw_error *error) {
-    (void)device;
+    // The lender would not know that its weights had been repacked.
+    tw_repacking_free(device->repacking);
+    device->repacking = NULL;
     tw_buffer *self = tw_new(tw_buffer);
     if (!self) {
         return tw_fail_memory(error);
@@ -69,15 +71,20 @@ bool tw_ggml_borrow(tw_device *device, void *memory, uint64_t size, tw_buffer **
     return true;
 }
 
-void tw_ggml_release(tw_device *device, tw_buffer *buffer) {
+static void drop_contents(tw_device *device, const tw_buffer *buffer) {
     tw_ggml_wait(device);
+    tw_repacking_forget(device->repacking, buffer->base, tw_ggml.backend_buffer_get_size(buffer->ggml));
+}
+
+void tw_ggml_release(tw_device *device, tw_buffer *buffer) {
+    drop_contents(device, buffer);
     tw_ggml.backend_buffer_free(buffer->ggml);
     tw_map_free(&buffer->extras);
     free(buffer);
 }
 
 void tw_ggml_clear(tw_device *device, tw_buffer *buffer, uint8_t value) {
-    tw_ggml_wait(device);
+    drop_contents(device, buffer);
     tw_ggml.backend_buffer_clear(buffer->ggml, value);
 }
 
@@ -135,7 +142,8 @@ static bool reach(tw_device *device, tw_buffer *buffer, const tw_region *region,
     leaf.flags = 0;
     tw_ggml_wait(device);
     tw_ggml_translate(tensor, &leaf);
-    return tw_ggml_place(buffer, tensor, &leaf, error);
+    return tw_ggml_place(buffer, tensor, &leaf, error) &&
+           tw_repacking_restore(device->repacking, (char *)tensor->data + region->start, region->size, error);
 }
 
 bool tw_ggml_write(tw_device *device, tw_buffer *buffer, const tw_region *region, const void *data, tw_error *error) {

@@ -149,6 +149,8 @@ bool tw_ggml_open(size_t index, tw_device **device, tw_error *error) {
     }
     if (self->cpu == self->backend) {
         keep_threads(self);
+        const char *repacks = getenv("TENSORWIRE_REPACK");
+        self->repacking = repacks && strcmp(repacks, "0") == 0 ? NULL : tw_repacking_new(cpu_device);
         start_accelerators(self);
     }
     return true;
@@ -168,6 +170,7 @@ void tw_ggml_close(tw_device *device) {
     if (free_threads) {
         free_threads(device->threads);
     }
+    tw_repacking_free(device->repacking);
     tw_ggml.backend_buffer_free(device->staging);
     free(device);
 }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "backends/backend.h"
-#include "backends/ggml/bridge/api.h"
+#include "backends/ggml/repacking.h"
 #include "core/memory.h"
 
 #define TW_MAX_ACCELERATORS 4
@@ -15,6 +15,7 @@ struct tw_device {
 
     ggml_backend_t cpu; // `backend` itself on the CPU device
     ggml_threadpool_t threads;
+    tw_repacking *repacking; // only on the CPU device, and only if its memory is its own
 
     // Partial backends such as BLAS, which llama.cpp prefers to the CPU for the nodes that they accept.
     ggml_backend_t accelerators[TW_MAX_ACCELERATORS];

@@ -20,6 +20,11 @@ typedef struct {
     tw_ggml_fragment fragment;
 } segment;
 
+typedef struct {
+    ggml_backend_buffer_t buffer;
+    bool as_written, repacked; // what the nodes want of its bytes
+} tensor_use;
+
 struct tw_program {
     struct ggml_tensor *tensors;
     struct ggml_context *context; // holds `whole`
@@ -28,6 +33,10 @@ struct tw_program {
     segment *segments;
     size_t segment_count;
     size_t segment_capacity;
+
+    size_t tensor_count;
+    tensor_use *uses; // by tensor
+    uint64_t epoch;   // of the device's repacking, when the program last fitted it
 };
 
 static struct ggml_tensor *translate_graph(const tw_graph *graph) {
@@ -74,10 +83,15 @@ static void warn_about_fallback(tw_device *device, const tw_tensor *node, const 
     }
 }
 
+static bool would_repack(const tw_device *device, const struct ggml_tensor *node) {
+    return tw_repacking_suits(device->repacking, node) &&
+           tw_ggml.backend_buffer_get_usage(node->src[0]->buffer) == GGML_BACKEND_BUFFER_USAGE_WEIGHTS;
+}
+
 // Sets `backend` to NULL for a node that must be staged.
 static bool choose_backend(tw_device *device, const tw_tensor *from, const struct ggml_tensor *node,
                            ggml_backend_t *backend, tw_error *error) {
-    for (size_t i = 0; i < device->accelerator_count; i++) {
+    for (size_t i = 0; i < device->accelerator_count && !would_repack(device, node); i++) {
         *backend = device->accelerators[i];
         if (tw_ggml_backend_supports(*backend, node)) {
             return true;
@@ -134,13 +148,49 @@ static bool add_node(tw_device *device, tw_program *program, const tw_graph *gra
     return true;
 }
 
+static void note_uses(const tw_device *device, tw_program *program, const tw_graph *graph) {
+    for (size_t i = 0; i < graph->count; i++) {
+        const tw_tensor *node = &graph->tensors[i];
+        program->uses[i].buffer = program->tensors[i].buffer;
+        if (!tw_tensor_computes(node)) {
+            continue;
+        }
+        program->uses[i].as_written = true;
+        for (size_t slot = 0; slot < TW_MAX_SOURCES; slot++) {
+            if (node->src[slot] != TW_NO_TENSOR) {
+                tensor_use *use = &program->uses[node->src[slot]];
+                *(slot == 0 && would_repack(device, &program->tensors[i]) ? &use->repacked : &use->as_written) = true;
+            }
+        }
+    }
+}
+
+// One tensor may undo what another has just repacked, if they share bytes. That happens once, so the loop ends.
+static bool fit(tw_device *device, tw_program *program, tw_error *error) {
+    do {
+        program->epoch = tw_repacking_epoch(device->repacking);
+        for (size_t i = 0; i < program->tensor_count; i++) {
+            struct ggml_tensor *tensor = &program->tensors[i];
+            const tensor_use *use = &program->uses[i];
+            if (use->as_written ? !tw_repacking_restore(device->repacking, tensor->data, tw_ggml.nbytes(tensor), error)
+                                : use->repacked && !tw_repack(device->repacking, tensor, use->buffer, error)) {
+                return false;
+            }
+        }
+    } while (program->epoch != tw_repacking_epoch(device->repacking));
+    return true;
+}
+
 static bool build(tw_device *device, tw_program *program, const tw_graph *graph, tw_buffer *const *buffers,
                   tw_error *error) {
     const size_t room = graph->count + 1;
     program->tensors = translate_graph(graph);
     program->context = tw_ggml.init(
         (struct ggml_init_params){.mem_size = tw_ggml.graph_overhead_custom(room, false), .no_alloc = true});
-    if (!program->tensors || !program->context) {
+    program->tensor_count = graph->count;
+    program->uses = tw_alloc_zeroed(graph->count, sizeof *program->uses);
+    program->epoch = UINT64_MAX;
+    if (!program->tensors || !program->context || !program->uses) {
         return tw_fail_memory(error);
     }
     program->whole = tw_ggml.new_graph_custom(program->context, room, false);
@@ -153,6 +203,7 @@ static bool build(tw_device *device, tw_program *program, const tw_graph *graph,
             return false;
         }
     }
+    note_uses(device, program, graph);
     static _Atomic uint64_t uids_given;
     for (size_t i = 0; i < program->segment_count; i++) {
         segment *part = &program->segments[i];
@@ -204,6 +255,9 @@ static bool run_with_screened_ids(tw_device *device, segment *part, tw_error *er
 }
 
 bool tw_ggml_run(tw_device *device, tw_program *program, tw_error *error) {
+    if (program->epoch != tw_repacking_epoch(device->repacking) && !fit(device, program, error)) {
+        return false;
+    }
     for (size_t i = 0; i < program->segment_count; i++) {
         segment *part = &program->segments[i];
         if (!(part->screens_ids ? run_with_screened_ids : run_segment)(device, part, error)) {
@@ -217,6 +271,7 @@ void tw_ggml_discard(tw_device *device, tw_program *program) {
     tw_ggml_wait(device);
     tw_ggml.free(program->context);
     free(program->segments);
+    free(program->uses);
     free(program->tensors);
     free(program);
 }

@@ -14,6 +14,7 @@ add_engine_program(tw-lowering-test lowering_test.c fusable_graph.c matmul_graph
 target_link_libraries(tw-device-test PRIVATE tw_lowering)
 target_link_libraries(tw-lowering-test PRIVATE tw_lowering)
 add_engine_program(tw-passes-test passes_test.c fusable_graph.c)
+add_engine_program(tw-repacking-test repacking_test.c)
 add_engine_program(tw-threads-test threads_test.c)
 target_link_libraries(tw-threads-test PRIVATE tw_threads)
 add_engine_program(tw-weights-test weights_test.c)
@@ -29,7 +30,8 @@ foreach(suite kernels passes)
     set_tests_properties(backends/reference_${suite} PROPERTIES ENVIRONMENT "TW_DEVICE=reference:CPU;GGML_DISABLE_VULKAN=1")
 endforeach()
 add_test(NAME backends/conformance_1 COMMAND tw-conformance-test)
-set_tests_properties(backends/conformance_1 PROPERTIES ENVIRONMENT "LLAMA_PREFIX=${llama}-1")
+add_test(NAME backends/repacking COMMAND tw-repacking-test)
+set_tests_properties(backends/conformance_1 backends/repacking PROPERTIES ENVIRONMENT "LLAMA_PREFIX=${llama}-1")
 add_test(NAME backends/ops_page
     COMMAND sh -c "\"$0\" | diff \"$1\" - || { echo \"docs/ops.md is stale; run: $0 > $1\"; exit 1; }"
         $<TARGET_FILE:tw-ops-page> ${PROJECT_SOURCE_DIR}/docs/ops.md)
