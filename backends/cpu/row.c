@@ -47,6 +47,12 @@ void tw_store(tw_row row, int64_t start, int64_t count, const float *values) {
 }
 
 static void copy_blocks(tw_row to, int64_t to_start, tw_row from, int64_t from_start, int64_t count) {
+    if (to.type == TW_TYPE_F32 && (count < LANES || to.stride != sizeof(float) || from.stride != sizeof(float))) {
+        for (int64_t i = 0; i < count; i++) {
+            memmove(tw_block_at(to, to_start + i), tw_block_at(from, from_start + i), sizeof(float));
+        }
+        return;
+    }
     const tw_type_info *type = tw_known_type(to.type);
     const int64_t size = type->block_elements, blocks = count / size;
     const int64_t together = to.stride == type->block_bytes && from.stride == type->block_bytes ? blocks : 1;

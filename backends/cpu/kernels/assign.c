@@ -30,7 +30,6 @@ void tw_cpu_assign(tw_job *job, tw_fusion fusion) {
     job->kernel = fusion == TW_FUSED_GATE ? tw_cpu_gated_matmul : DEFINITIONS[node->op].kernel;
     job->tasks = DEFINITIONS[node->op].count(node);
     if (fusion == TW_FUSED_ROPE) {
-        job->kernel = tw_cpu_rope_into_rows;
         job->tasks = tw_cpu_count_row_classes(node);
     }
 }

@@ -21,8 +21,8 @@
         }                                                                                                              \
     }
 
-// The kernels of two fusions.
-tw_kernel tw_cpu_gated_matmul, tw_cpu_rope_into_rows;
+// For two of the fusions.
+tw_kernel tw_cpu_gated_matmul;
 tw_task_count tw_cpu_count_row_classes;
 
 // ---- What kernels share with each other, and with their vector versions
@@ -32,6 +32,13 @@ float tw_cpu_sigmoid(float x);
 float tw_cpu_softplus(float x);
 float tw_cpu_apply(const tw_operand *node, float x); // for a gated unit, the function of its gate
 float tw_cpu_gate(const tw_operand *unit, float gate, float value);
+
+// movement.c. A piece is a row, or a part of a long one, such as a recurrent state that threads should copy together.
+typedef struct {
+    int64_t row, first, end;
+} tw_piece;
+
+tw_piece tw_cpu_piece_of(const tw_operand *node, int64_t task);
 
 // reduction.c
 float tw_cpu_norm_scale(const tw_operand *node, double squares);
@@ -100,15 +107,32 @@ typedef struct {
 // `advance` updates the state of one channel, and returns its output.
 void tw_cpu_scan_head(tw_job *job, int64_t task, float (*advance)(float *state, const tw_scan_step *step, float input));
 
-// delta_net.c. One token's operands for one head.
+// delta_net.c. Consecutive tokens of one head. The rows are those of the first.
 typedef struct {
-    int64_t size;
-    tw_row query, key, value;
+    const tw_operand *node;
+    int64_t size, count;
+    tw_row query, key, value, rate;
     tw_row gates;     // the logarithms of how much of the state is kept
     bool shares_gate; // There is one gate, and not one for each column of the state.
-    float rate;
     float *output;
-} tw_delta_step;
+} tw_delta_steps;
 
-// `advance` updates the head's square state, and writes the token's output.
-void tw_cpu_delta_head(tw_job *job, int64_t task, void (*advance)(float *state, const tw_delta_step *step));
+// Drops the first token.
+void tw_cpu_next_delta_step(tw_delta_steps *steps);
+
+// `advance` takes a square state through the tokens, from `before` into `after`, and writes their outputs.
+void tw_cpu_delta_head(tw_job *job, int64_t task,
+                       void (*advance)(const float *before, float *after, tw_delta_steps steps));
+
+// rope.c. Pair `i` of a head is the elements `first + i * step`, and `apart` further on. An element becomes itself
+// times a cosine, plus its partner times a sine. Both are at `i * step` for the first of a pair, and if the pairs are
+// adjacent, the second has its own after them.
+typedef struct {
+    int64_t first, count, step, apart;
+    float cosines[TW_SPAN_LENGTH], sines[TW_SPAN_LENGTH];
+} tw_turns;
+
+typedef void tw_turner(tw_row from, tw_row to, const tw_turns *turns);
+
+// With a fused SET_ROWS too.
+void tw_cpu_rope_with(tw_job *job, int64_t task, tw_turner *turn);

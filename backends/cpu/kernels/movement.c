@@ -1,28 +1,47 @@
 // Ops that copy, gather and scatter elements.
 #include "backends/cpu/kernels/kernels.h"
 
+#define PIECE_LENGTH (64 * TW_SPAN_LENGTH)
+
+static int64_t pieces_in_row(const tw_operand *node) {
+    return (node->ne[0] + PIECE_LENGTH - 1) / PIECE_LENGTH;
+}
+
+int64_t tw_cpu_count_pieces(const tw_operand *node) {
+    return tw_row_count(node) * pieces_in_row(node);
+}
+
+tw_piece tw_cpu_piece_of(const tw_operand *node, int64_t task) {
+    const int64_t first = task % pieces_in_row(node) * PIECE_LENGTH;
+    return (tw_piece){task / pieces_in_row(node), first, TW_MIN(first + PIECE_LENGTH, node->ne[0])};
+}
+
 // Copies elements from the `start`th of the whole tensor on, through as many rows as it takes.
-static void gather(const tw_operand *source, int64_t start, int64_t count, tw_row to) {
-    for (int64_t done = 0, length; done < count; done += length) {
-        const int64_t row = (start + done) / source->ne[0], column = (start + done) % source->ne[0];
+static void gather(const tw_operand *source, int64_t start, int64_t count, tw_row to, int64_t to_start) {
+    int64_t row = start / source->ne[0], column = start % source->ne[0];
+    tw_place at = tw_place_of(source, row);
+    for (int64_t done = 0, length; done < count; done += length, column = 0) {
         length = TW_MIN(count - done, source->ne[0] - column);
-        tw_copy_elements(to, done, tw_row_of(source, tw_place_of(source, row)), column, length);
+        tw_copy_elements(to, to_start + done, tw_row_of(source, at), column, length);
+        row++;
+        at = ++at.i1 < source->ne[1] ? at : tw_place_of(source, row);
     }
 }
 
 // CPY, DUP and CONT keep the order of the elements, whatever the two shapes.
 void tw_cpu_copy(tw_job *job, int64_t task) {
     const tw_operand *node = job->nodes[0], *source = node->src[0];
-    const tw_row result = tw_row_of(node, tw_place_of(node, task));
-    const int64_t width = node->ne[0];
+    const tw_piece piece = tw_cpu_piece_of(node, task);
+    const tw_row result = tw_row_of(node, tw_place_of(node, piece.row));
+    const int64_t start = piece.row * node->ne[0];
     if (source->type == node->type) {
-        gather(source, task * width, width, result);
+        gather(source, start + piece.first, piece.end - piece.first, result, piece.first);
         return;
     }
-    for (int64_t i = 0; i < width; i += TW_SPAN_LENGTH) {
+    for (int64_t i = piece.first; i < piece.end; i += TW_SPAN_LENGTH) {
         float values[TW_SPAN_LENGTH];
-        const int64_t length = TW_MIN(TW_SPAN_LENGTH, width - i);
-        gather(source, task * width + i, length, tw_packed_row(values));
+        const int64_t length = TW_MIN(TW_SPAN_LENGTH, piece.end - i);
+        gather(source, start + i, length, tw_packed_row(values), 0);
         tw_store(result, i, length, values);
     }
 }
@@ -73,7 +92,7 @@ void tw_cpu_pad(tw_job *job, int64_t task) {
 void tw_cpu_patch(tw_job *job, int64_t task) {
     const tw_operand *node = job->nodes[0], *addend = node->src[1];
     const uint64_t size = tw_known_type(node->type)->block_bytes;
-    gather(node->src[0], task, node->ne[0] * tw_row_count(node), (tw_row){node->data, size, node->type});
+    gather(node->src[0], task, node->ne[0] * tw_row_count(node), (tw_row){node->data, size, node->type}, 0);
     if (addend->ne[0] == 0 || tw_row_count(addend) == 0) {
         return;
     }
@@ -97,10 +116,12 @@ void tw_cpu_patch(tw_job *job, int64_t task) {
 
 void tw_cpu_get_rows(tw_job *job, int64_t task) {
     const tw_operand *node = job->nodes[0], *table = node->src[0];
-    const tw_place at = tw_place_of(node, task);
+    const tw_piece piece = tw_cpu_piece_of(node, task);
+    const tw_place at = tw_place_of(node, piece.row);
     int64_t id;
     if (tw_get_index(job, tw_row_at(node->src[1], at.i2, at.i3, 0), at.i1, table->ne[1], &id)) {
-        tw_copy_elements(tw_row_of(node, at), 0, tw_row_at(table, id, at.i2, at.i3), 0, node->ne[0]);
+        tw_copy_elements(tw_row_of(node, at), piece.first, tw_row_at(table, id, at.i2, at.i3), piece.first,
+                         piece.end - piece.first);
     }
 }
 

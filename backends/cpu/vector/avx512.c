@@ -77,7 +77,8 @@ INLINE words shuffle(words table, words choices) {
 
 // Gathers are slow. A permutation chooses among 64 entries, and the higher bits then choose among its results.
 INLINE words look_up_pairs(const uint16_t *table, int size, words indices) {
-    __m512i pending[6]; // by how many results each has been chosen from, as a power of two
+    __m512i pending[6];                       // by how many results each has been chosen from, as a power of two
+    __asm__("" : "+r"(table) : "X"(indices)); // or the compiler keeps the table for the next time, on the stack
     UNROLLED for (int run = 0; run < size / 64; run++, table += 64) {
         __m512i found =
             _mm512_permutex2var_epi16(_mm512_loadu_si512(table), (__m512i)indices, _mm512_loadu_si512(table + 32));
@@ -91,8 +92,8 @@ INLINE words look_up_pairs(const uint16_t *table, int size, words indices) {
 }
 
 INLINE ints dot(ints sums, words levels, const int8_t *inputs, int step) {
-    return (ints)_mm512_dpbusd_epi32((__m512i)sums, (__m512i)levels,
-                                     _mm512_set1_epi32(((const int32_t *)inputs)[step]));
+    const __m512i four = _mm512_set1_epi32(((const int32_t *)inputs)[step]);
+    return (ints)_mm512_dpbusd_epi32((__m512i)sums, (__m512i)levels, four);
 }
 
 INLINE ints widen_sums(ints sums) {

@@ -5,7 +5,7 @@
 
 #include "backends/cpu/vector/quantized.h"
 
-#define BATCH 128
+#define BATCH 258 // rows of input: whole tiles, and two batches hold llama.cpp's 512
 #define TASKS_PER_THREAD 8
 #define WORTH_A_TASK (1 << 17) // weights
 

@@ -80,7 +80,7 @@ INLINE words iq1_s_group(const uint8_t *block, int group) {
     return word_with(AT(iq1_s, groups), 2 * group) >> group % 2 * 16;
 }
 
-// IQ1_S has its eighths in the offset. Those of IQ1_M change within a group, so its levels count in eighths.
+// A weight is -1, 0 or 1, and an eighth more or less, so the levels count in eighths.
 INLINE words iq1_levels(tw_type type, const uint8_t *block, int i) {
     const int pair = i / 16, step = i % 16 / 4;
     const uint8_t *low = type == TW_TYPE_IQ1_S ? AT(iq1_s, low) : AT(iq1_m, low);
@@ -88,10 +88,9 @@ INLINE words iq1_levels(tw_type type, const uint8_t *block, int i) {
                                              : two_fields(word_with(AT(iq1_m, high), pair), pair % 4 * 8, 4, 8);
     const words ranks =
         look_up_pairs(tw_codebooks + TW_CODEBOOK_IQ1, 2048, two_bytes(word_with(low, 2 * pair), pair % 2 * 2) | high);
-    if (type == TW_TYPE_IQ1_S) {
-        return ranks >> 2 * step & 3 * EACH_BYTE;
-    }
-    return (moved(ranks, 2 * step, 3) & 24 * EACH_BYTE) | (~pick_bytes(high, 0x03030101) >> 2 & 2 * EACH_BYTE);
+    const words is_less = type == TW_TYPE_IQ1_S ? pick_bytes(iq1_s_group(block, pair / 2), EACH_BYTE) >> 6
+                                                : pick_bytes(high, 0x03030101) >> 2;
+    return (moved(ranks, 2 * step, 3) & 24 * EACH_BYTE) | (~is_less & 2 * EACH_BYTE);
 }
 
 INLINE floats oddly(ints factors) {
@@ -110,7 +109,7 @@ INLINE floats iq1_m_scale(const uint8_t *block, int group) {
 INLINE floats codebook_scale(tw_type type, const uint8_t *block, int group) {
     switch (type) {
     case TW_TYPE_IQ1_S:
-        return from_halves(block) * oddly((ints)iq1_s_group(block, group) >> 12 & 7);
+        return from_halves(block) / 8 * oddly((ints)iq1_s_group(block, group) >> 12 & 7);
     case TW_TYPE_IQ1_M:
         return iq1_m_scale(block, group);
     case TW_TYPE_IQ2_XXS:

@@ -23,6 +23,36 @@ static void transpose_strip(const tw_row *rows, int64_t count, int64_t start, in
     }
 }
 
+// The inverse, for rows of `width` floats that follow each other.
+static void untranspose_strip(const column *strip, int64_t count, int64_t width, float *rows) {
+    for (int panel = 0; panel < PANELS; panel++, rows += LANES * width, count -= LANES) {
+        for (int64_t i = 0; count > 0 && i < width; i += LANES) {
+            floats square[LANES];
+            UNROLLED for (int lane = 0; lane < LANES; lane++) {
+                square[lane] = strip[i + lane].panels[panel];
+            }
+            transpose(square);
+            for (int lane = 0; lane < TW_MIN(count, LANES); lane++) {
+                put(tw_packed_row(rows + lane * width), i, width, square[lane]);
+            }
+        }
+    }
+}
+
+INLINE column get_column(tw_row row, int64_t first, int64_t end) {
+    column values = {0};
+    for (int panel = 0; panel < PANELS && first + panel * LANES < end; panel++) {
+        values.panels[panel] = get(row, first + panel * LANES, end);
+    }
+    return values;
+}
+
+INLINE void put_column(tw_row row, int64_t first, int64_t end, column values) {
+    for (int panel = 0; panel < PANELS && first + panel * LANES < end; panel++) {
+        put(row, first + panel * LANES, end, values.panels[panel]);
+    }
+}
+
 INLINE void multiply_float_tile(const column *strip, int64_t depth, const float *const *inputs, int count,
                                 int64_t start, int64_t stride, column *sums) {
     floats held[FLOAT_TILE * PANELS];

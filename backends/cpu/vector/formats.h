@@ -34,7 +34,7 @@ typedef struct {
     X(Q5_K,    q5_k,    8, 32, 16,   true,  1) \
     X(Q6_K,    q6_k,    8, 16, 32,   false, 1) \
     X(IQ4_XS,  iq4_xs,  8, 32, WIDE, false, 1) \
-    X(IQ1_S,   iq1_s,   8, 32, 0,    true,  4) \
+    X(IQ1_S,   iq1_s,   8, 32, 9,    false, 4) \
     X(IQ1_M,   iq1_m,   8, 16, 9,    false, 4) \
     X(IQ2_XXS, iq2_xxs, 8, 32, WIDE, false, 4) \
     X(IQ2_XS,  iq2_xs,  8, 16, WIDE, false, 4) \
@@ -174,9 +174,6 @@ INLINE floats offset_of(tw_type type, const uint8_t *block, int group) {
     case TW_TYPE_Q4_K:
     case TW_TYPE_Q5_K:
         return -from_halves(AT(k_header, offset_scale)) * six_bits(block, 1, group);
-    case TW_TYPE_IQ1_S:
-        return scale_of(type, block, group) *
-               choose((iq1_s_group(block, group) & 0x8000) != 0, splat(-1.125f), splat(-0.875f));
     default:
         return from_halves(AT(q4_1, least));
     }

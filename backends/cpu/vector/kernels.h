@@ -11,6 +11,10 @@ static bool is_float(const tw_operand *tensor) {
     return tensor->type == TW_TYPE_F32 || tensor->type == TW_TYPE_F16 || tensor->type == TW_TYPE_BF16;
 }
 
+static bool has_packed_floats(const tw_operand *tensor) {
+    return tensor->type == TW_TYPE_F32 && tensor->nb[0] == sizeof(float);
+}
+
 static bool is_conversion(const tw_operand *node) {
     const tw_operand *source = node->src[0];
     return is_float(node) && is_float(source) && node->type != source->type && node->ne[0] == source->ne[0];
@@ -23,6 +27,12 @@ static void assign(tw_job *job, int threads) {
         assign_matmul(job, threads);
     } else if (plain == tw_cpu_flash_attention) {
         assign_attention(job);
+    } else if (plain == tw_cpu_ssm_conv && has_packed_floats(node->src[0]) && has_packed_floats(node->src[1])) {
+        job->kernel = ssm_conv;
+        job->tasks = divide_up(node->ne[0], LANES) * node->ne[2];
+    } else if (plain == tw_cpu_concat && node->type == TW_TYPE_F32 && node->params[0] == 0) {
+        job->kernel = join_rows;
+        job->tasks = divide_up(node->ne[1], JOINED_ROWS) * node->ne[2] * node->ne[3];
     } else {
         assign_product(job);
     }
@@ -35,7 +45,8 @@ static void assign(tw_job *job, int threads) {
         {tw_cpu_gated_unit, gated_unit, true},
         {tw_cpu_norm, norm, true},
         {tw_cpu_ssm_scan, ssm_scan, true},
-        {tw_cpu_delta_net, delta_net, true},
+        {tw_cpu_delta_net, delta_net, plain == tw_cpu_delta_net && node->src[0]->ne[0] <= WIDEST_STATE},
+        {tw_cpu_rope, rope, true},
         {tw_cpu_linear_attention, linear_attention, true},
         {tw_cpu_soft_max, soft_max, node->type == TW_TYPE_F32 && node->nb[0] == sizeof(float)},
         {tw_cpu_copy, convert, plain == tw_cpu_copy && is_conversion(node)},

@@ -87,6 +87,19 @@ static void multiply_one_quantized(const factors *of, int64_t first, int64_t end
     }
 }
 
+// The next chunk of the same rows, or after the last one the first chunk of the rows that come `height` further on.
+static next_strip find_next_strip(const factors *of, int64_t row, int64_t height, int64_t part) {
+    const format *f = &BY_FORMAT[of->weights->type].traits;
+    const bool is_last = part + CHUNK_PARTS >= of->weights->ne[0] / SMALL;
+    next_strip next = {.part_bytes = f->bytes * LANES >> __builtin_ctz((unsigned)f->parts)};
+    for (int panel = 0; panel < PANELS; panel++) {
+        const size_t top = (size_t)(row + panel * LANES + (is_last ? height : 0));
+        next.panels[panel] = (uintptr_t)of->matrix + top * of->weights->nb[1] +
+                             (is_last ? 0 : (size_t)(part + CHUNK_PARTS) * next.part_bytes);
+    }
+    return next;
+}
+
 static void multiply_many_quantized(const factors *of, int64_t first, int64_t end, strip_sums *sums) {
     const format_kernels *kernels = &BY_FORMAT[of->weights->type];
     const int64_t depth = of->weights->ne[0] / SMALL;
@@ -102,7 +115,8 @@ static void multiply_many_quantized(const factors *of, int64_t first, int64_t en
             column *own = sums[(row - first) / STRIP];
             if (of->has_rounded_inputs) {
                 const input_part *chunk = chunk_at(of->copied_inputs, of->inputs, part);
-                kernels->multiply_strip(strip, parts, chunk, of->input_rows, of->count, own);
+                kernels->multiply_strip(strip, parts, chunk, of->input_rows, of->count,
+                                        find_next_strip(of, row, end - first, part), own);
             } else {
                 column expanded[CHUNK_PARTS * SMALL];
                 expand_strip(kernels->traits, strip, parts, expanded);

@@ -24,20 +24,6 @@ static product_task find_product_task(const tw_operand *node, int64_t rows, int6
     return (product_task){task % strips * STRIP, row, TW_MIN(PRODUCT_ROWS, rows - row), task / strips / batches};
 }
 
-INLINE column get_column(tw_row row, int64_t first, int64_t end) {
-    column values = {0};
-    for (int panel = 0; panel < PANELS && first + panel * LANES < end; panel++) {
-        values.panels[panel] = get(row, first + panel * LANES, end);
-    }
-    return values;
-}
-
-INLINE void put_column(tw_row row, int64_t first, int64_t end, column values) {
-    for (int panel = 0; panel < PANELS && first + panel * LANES < end; panel++) {
-        put(row, first + panel * LANES, end, values.panels[panel]);
-    }
-}
-
 // ---- OUT_PROD
 
 static void outer_product(tw_job *job, int64_t task) {

@@ -83,9 +83,12 @@ static void round_inputs(format f, tw_row row, int64_t start, input_part *part) 
 
 INLINE void decode_part(format f, const uint8_t *block, int index, int plane, weight_part *part) {
     const int groups = SMALL / f.group;
+    words levels[STEPS]; // With no store between them, steps can share what they have looked up.
     UNROLLED for (int step = 0; step < STEPS; step++) {
-        const words levels = levels_of(f.type, block, index * SMALL + 4 * step);
-        part->levels[step] = planes_of(f) == 1 ? levels : (plane == 0 ? levels >> 4 : levels) & 15 * EACH_BYTE;
+        levels[step] = levels_of(f.type, block, index * SMALL + 4 * step);
+    }
+    UNROLLED for (int step = 0; step < STEPS; step++) {
+        part->levels[step] = planes_of(f) == 1 ? levels[step] : levels[step] >> (plane ? 0 : 4) & 15 * EACH_BYTE;
     }
     UNROLLED for (int group = 0; group < groups; group++) {
         const floats scale = scale_of(f.type, block, index * groups + group);
@@ -135,7 +138,7 @@ INLINE floats multiply_panel(format f, const uint8_t *block, const input_part *i
     for (int64_t first = 0; first < parts; first += f.parts, block += size) {
         UNROLLED for (int index = 0; index < f.parts; index++) {
             look_ahead(block, size * (size_t)index / (size_t)f.parts, size * (size_t)(index + 1) / (size_t)f.parts,
-                       LOOK_AHEAD);
+                       size + LOOK_AHEAD);
             __asm__ volatile("" ::: "memory"); // or the compiler gathers the prefetches, which then wait for each other
             UNROLLED for (int plane = 0; plane < planes_of(f); plane++) {
                 weight_part weights;
@@ -153,32 +156,55 @@ INLINE void decode_panel(format f, const uint8_t *block, int64_t parts, weight_p
         UNROLLED for (int i = 0; i < f.parts * planes_of(f); i++, to += PANELS) {
             decode_part(f, block, i / planes_of(f), i % planes_of(f), to);
         }
-        look_ahead(block, 0, f.bytes * LANES, CHUNK_PARTS / (size_t)f.parts * f.bytes * LANES);
     }
 }
 
+// The weights to fetch while a strip is multiplied, so that memory and arithmetic take their time together.
+typedef struct {
+    uintptr_t panels[PANELS];
+    size_t part_bytes; // of a panel; 0 if there are none
+} next_strip;
+
 INLINE void multiply_tile(format f, const weight_part *strip, int64_t parts, const input_part *chunk,
-                          const int64_t *rows, int count, column *sums) {
+                          const int64_t *rows, int count, next_strip next, column *sums) {
     const input_part *inputs[TILE];
     UNROLLED for (int i = 0; i < count; i++) {
         inputs[i] = chunk + rows[i] * parts;
     }
+    column held[TILE]; // which nothing else can point at, so they stay in registers
+    UNROLLED for (int i = 0; i < count * PANELS; i++) {
+        held[i / PANELS].panels[i % PANELS] = sums[i / PANELS].panels[i % PANELS];
+    }
+    size_t fetched = 0;
     for (int64_t part = 0; part < parts; part++) {
-        UNROLLED for (int plane = 0; plane < planes_of(f); plane++, strip += PANELS) {
-            multiply_part(f, plane, strip, PANELS, inputs, count, part, sums);
+        for (; fetched < (size_t)(part + 1) * next.part_bytes; fetched += CACHE_LINE) {
+            UNROLLED for (int panel = 0; panel < PANELS; panel++) {
+                __builtin_prefetch((const void *)(next.panels[panel] + fetched));
+            }
         }
+        UNROLLED for (int plane = 0; plane < planes_of(f); plane++, strip += PANELS) {
+            multiply_part(f, plane, strip, PANELS, inputs, count, part, held);
+        }
+    }
+    UNROLLED for (int i = 0; i < count * PANELS; i++) {
+        sums[i / PANELS].panels[i % PANELS] = held[i / PANELS].panels[i % PANELS];
     }
 }
 
 // `chunk` holds `parts` parts of each row of input. An odd count is rounded up, for `rows` and `sums` alike.
 INLINE void multiply_strip(format f, const weight_part *strip, int64_t parts, const input_part *chunk,
-                           const int64_t *rows, int64_t count, column *sums) {
-    int64_t i = 0;
-    for (; i + TILE - 1 <= count; i += TILE) {
-        multiply_tile(f, strip, parts, chunk, rows + i, TILE, sums + i);
-    }
-    for (; i < count; i += 2) {
-        multiply_tile(f, strip, parts, chunk, rows + i, 2, sums + i);
+                           const int64_t *rows, int64_t count, next_strip next, column *sums) {
+    // A tile of two waits for its own sums, so eight rows are two tiles of four.
+    for (int64_t left = count + count % 2, taken; left; left -= taken, rows += taken, sums += taken) {
+        taken = left == 8 ? 4 : TW_MIN(left, TILE);
+        if (taken == TILE) {
+            multiply_tile(f, strip, parts, chunk, rows, TILE, next, sums);
+        } else if (taken == 4) {
+            multiply_tile(f, strip, parts, chunk, rows, 4, next, sums);
+        } else {
+            multiply_tile(f, strip, parts, chunk, rows, 2, next, sums);
+        }
+        next.part_bytes = 0;
     }
 }
 
@@ -207,7 +233,7 @@ static void expand_strip(format f, const weight_part *strip, int64_t parts, colu
 typedef floats panel_multiplier(const uint8_t *block, const input_part *input, int64_t parts, floats so_far);
 typedef void panel_decoder(const uint8_t *block, int64_t parts, weight_part *to);
 typedef void strip_multiplier(const weight_part *strip, int64_t parts, const input_part *chunk, const int64_t *rows,
-                              int64_t count, column *sums);
+                              int64_t count, next_strip next, column *sums);
 
 #define FORMAT(type, layout, ...)                                                                                      \
     { TW_TYPE_##type, sizeof(layout), __VA_ARGS__ }
@@ -219,8 +245,8 @@ typedef void strip_multiplier(const weight_part *strip, int64_t parts, const inp
         decode_panel((format)FORMAT(type, __VA_ARGS__), block, parts, to);                                             \
     }                                                                                                                  \
     static void multiply_strip_##type(const weight_part *strip, int64_t parts, const input_part *chunk,                \
-                                      const int64_t *rows, int64_t count, column *sums) {                              \
-        multiply_strip((format)FORMAT(type, __VA_ARGS__), strip, parts, chunk, rows, count, sums);                     \
+                                      const int64_t *rows, int64_t count, next_strip next, column *sums) {             \
+        multiply_strip((format)FORMAT(type, __VA_ARGS__), strip, parts, chunk, rows, count, next, sums);               \
     }
 #define LIST(type, ...)                                                                                                \
     [TW_TYPE_##type] = {FORMAT(type, __VA_ARGS__), multiply_panel_##type, decode_panel_##type, multiply_strip_##type},

@@ -1,4 +1,4 @@
-// Ops that work along rows. A task is a row of the result, as for the plain kernels.
+// Ops that work along rows. The tasks are those of the plain kernels, unless a comment says otherwise.
 #pragma once
 
 #include "backends/cpu/kernels/kernels.h"
@@ -147,10 +147,11 @@ static void soft_max(tw_job *job, int64_t task) {
 // Between types of float, with rows of one length.
 static void convert(tw_job *job, int64_t task) {
     const tw_operand *node = job->nodes[0];
-    const tw_place at = tw_place_of(node, task);
-    const tw_row result = tw_row_of(node, at), row = tw_row_of(node->src[0], tw_place_of(node->src[0], task));
-    for (int64_t i = 0, width = node->ne[0]; i < width; i += LANES) {
-        put(result, i, width, get(row, i, width));
+    const tw_piece piece = tw_cpu_piece_of(node, task);
+    const tw_row result = tw_row_of(node, tw_place_of(node, piece.row));
+    const tw_row row = tw_row_of(node->src[0], tw_place_of(node->src[0], piece.row));
+    for (int64_t i = piece.first; i < piece.end; i += LANES) {
+        put(result, i, piece.end, get(row, i, piece.end));
     }
 }
 
@@ -175,4 +176,54 @@ static void set_rows(tw_job *job, int64_t task) {
             put(to, i, width, get(from, i, width));
         }
     }
+}
+
+#define JOINED_ROWS 16 // The rows of a transposed source share their cache lines.
+
+// CONCAT of F32 along rows, which in recurrent models are many and short. A task is JOINED_ROWS rows.
+static void join_rows(tw_job *job, int64_t task) {
+    const tw_operand *node = job->nodes[0];
+    const int64_t groups = divide_up(node->ne[1], JOINED_ROWS), matrix = task / groups;
+    const tw_place at = {task % groups * JOINED_ROWS, matrix % node->ne[2], matrix / node->ne[2]};
+    const int64_t count = TW_MIN(JOINED_ROWS, node->ne[1] - at.i1), width = node->ne[0];
+    uint32_t *to = (uint32_t *)tw_row_of(node, at).data;
+    for (int slot = 0; slot < 2; to += node->src[slot++]->ne[0]) {
+        const tw_row first = tw_row_of(node->src[slot], at);
+        const uint64_t apart = node->src[slot]->nb[1];
+        for (int64_t start = 0, length = node->src[slot]->ne[0]; start < length; start += JOINED_ROWS) {
+            for (int64_t row = 0; row < count; row++) {
+                const tw_row from = {first.data + (uint64_t)row * apart, first.stride, first.type};
+                for (int64_t i = start; i < TW_MIN(start + JOINED_ROWS, length); i++) {
+                    to[row * width + i] = *(const uint32_t *)tw_block_at(from, i);
+                }
+            }
+        }
+    }
+}
+
+static void turn_adjacent_pairs(tw_row from, tw_row to, const tw_turns *turns) {
+    static const int8_t SWAPPED[16] = {4, 5, 6, 7, 0, 1, 2, 3, 12, 13, 14, 15, 8, 9, 10, 11};
+    for (int64_t i = 0, end = turns->first + 2 * turns->count; i < 2 * turns->count; i += LANES) {
+        const floats values = get(from, turns->first + i, end),
+                     partners = (floats)shuffle((words)values, repeated(SWAPPED));
+        put(to, turns->first + i, end, values * load(turns->cosines + i) + partners * load(turns->sines + i));
+    }
+}
+
+static void turn_pairs(tw_row from, tw_row to, const tw_turns *turns) {
+    if (turns->step == 2) {
+        turn_adjacent_pairs(from, to, turns);
+        return;
+    }
+    const int64_t count = turns->count, first = turns->first, second = first + turns->apart;
+    for (int64_t i = 0; i < count; i += LANES) {
+        const floats x = get(from, first + i, first + count), y = get(from, second + i, second + count);
+        const floats cosines = load(turns->cosines + i), sines = load(turns->sines + i);
+        put(to, first + i, first + count, x * cosines + y * sines);
+        put(to, second + i, second + count, y * cosines - x * sines);
+    }
+}
+
+static void rope(tw_job *job, int64_t task) {
+    tw_cpu_rope_with(job, task, turn_pairs);
 }
