@@ -30,7 +30,7 @@ add_executable(print-enums ${PROJECT_SOURCE_DIR}/shaders/print_enums.c)
 set_target_properties(print-enums PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 add_custom_command(OUTPUT enums.glsl COMMAND print-enums > enums.glsl DEPENDS print-enums)
 
-# A kernel that is left out is an empty file.
+# Each kernel is built for each value of TW_TYPES. One that is left out is an empty file.
 file(GLOB shaders CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/shaders/*.comp)
 file(GLOB shader_parts CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/shaders/lib/*.glsl ${PROJECT_SOURCE_DIR}/shaders/lib/*.h
     ${PROJECT_SOURCE_DIR}/backends/codebooks.h)
@@ -38,13 +38,16 @@ foreach(shader ${shaders})
     cmake_path(GET shader STEM name)
     file(STRINGS ${shader} needs REGEX "^#define WITH_")
     string(REPLACE "#define WITH_" "" needs "${needs}")
-    if(NOT needs OR knows_${needs})
-        add_custom_command(OUTPUT ${name}.spv COMMAND ${compile_shader} ${shader} -o ${name}.spv
-            DEPENDS ${shader} ${shader_parts} enums.glsl)
-    else()
-        add_custom_command(OUTPUT ${name}.spv COMMAND truncate -s 0 ${name}.spv)
-    endif()
-    list(APPEND binaries ${CMAKE_CURRENT_BINARY_DIR}/${name}.spv)
+    foreach(types 0 1 2)
+        set(binary ${name}_${types}.spv)
+        if(NOT needs OR knows_${needs})
+            add_custom_command(OUTPUT ${binary} COMMAND ${compile_shader} -DTW_TYPES=${types} ${shader} -o ${binary}
+                DEPENDS ${shader} ${shader_parts} enums.glsl)
+        else()
+            add_custom_command(OUTPUT ${binary} COMMAND truncate -s 0 ${binary})
+        endif()
+        list(APPEND binaries ${CMAKE_CURRENT_BINARY_DIR}/${binary})
+    endforeach()
 endforeach()
 set_source_files_properties(code.c PROPERTIES OBJECT_DEPENDS "${binaries}"
     COMPILE_DEFINITIONS TW_CODE_FOLDER="${CMAKE_CURRENT_BINARY_DIR}")

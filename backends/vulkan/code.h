@@ -8,4 +8,5 @@ typedef struct {
     size_t size; // in bytes; 0 if the shader compiler was too old for the kernel
 } tw_vk_code;
 
-tw_vk_code tw_vk_code_of(tw_gpu_kernel kernel);
+// `types` is a value of TW_TYPES.
+tw_vk_code tw_vk_code_of(tw_gpu_kernel kernel, int types);

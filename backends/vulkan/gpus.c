@@ -58,8 +58,8 @@ static bool find_gpus(const tw_vk_settings *settings, tw_error *error) {
         tw_vk_gpu found = {.handle = handles[i]};
         if (tw_vk_inspect(found.handle, &found.can, error) &&
             tw_vk_choose(&found.can, settings, &found.choices, error)) {
-            found.choices.traits.has_dots &= tw_vk_code_of(TW_KERNEL_MATMUL_DOTS).size != 0;
-            found.choices.traits.has_matrices &= tw_vk_code_of(TW_KERNEL_MATMUL_MATRICES).size != 0;
+            found.choices.traits.has_dots &= tw_vk_code_of(TW_KERNEL_MATMUL_DOTS, TW_ALL_TYPES).size != 0;
+            found.choices.traits.has_matrices &= tw_vk_code_of(TW_KERNEL_MATMUL_MATRICES, TW_ALL_TYPES).size != 0;
             add(&found);
         }
     }

@@ -48,8 +48,8 @@ void tw_vk_pipelines_close(tw_vk_pipelines *self) {
     for (size_t i = 0; i < self->count; i++) {
         tw_vk.DestroyPipeline(self->device, self->made[i].handle, NULL);
     }
-    for (size_t i = 0; i < TW_KERNELS; i++) {
-        tw_vk.DestroyShaderModule(self->device, self->modules[i], NULL);
+    for (size_t i = 0; i < TW_KERNELS * TW_COUNT(self->modules[0]); i++) {
+        tw_vk.DestroyShaderModule(self->device, self->modules[i % TW_KERNELS][i / TW_KERNELS], NULL);
     }
     tw_vk.DestroyPipelineCache(self->device, self->cache, NULL);
     tw_vk.DestroyPipelineLayout(self->device, self->layout, NULL);
@@ -73,15 +73,30 @@ static tw_vk_constants constants_of(const tw_vk_choices *choices, const tw_launc
     return constants;
 }
 
-static bool load_module(tw_vk_pipelines *self, tw_gpu_kernel kernel, tw_error *error) {
-    const tw_vk_code code = tw_vk_code_of(kernel);
-    const VkShaderModuleCreateInfo info = {
-        .sType = VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO, .codeSize = code.size, .pCode = code.words};
-    return self->modules[kernel] ||
-           tw_vk_check(tw_vk.CreateShaderModule(self->device, &info, NULL, &self->modules[kernel]), "load it", error);
+// The least value of TW_TYPES that knows all the operands.
+static int types_for(const tw_launch *launch) {
+    int types = TW_PLAIN_TYPES;
+    for (size_t slot = 0; slot < TW_OPERANDS; slot++) {
+        const uint32_t type = launch->arguments.operands[slot].form & ~TW_FORM_WIDE;
+        const bool is_usual = (type >= TW_TYPE_Q4_0 && type <= TW_TYPE_Q6_K) || type == TW_TYPE_IQ4_NL ||
+                              type == TW_TYPE_IQ4_XS || type == TW_TYPE_MXFP4;
+        if (type > TW_TYPE_I64 && type < TW_KNOWN_TYPES) {
+            types = TW_MAX(types, is_usual ? TW_USUAL_TYPES : TW_ALL_TYPES);
+        }
+    }
+    return types;
 }
 
-static bool compile(tw_vk_pipelines *self, tw_vk_pipeline *pipeline, tw_error *error) {
+static bool load_module(tw_vk_pipelines *self, tw_gpu_kernel kernel, int types, tw_error *error) {
+    const tw_vk_code code = tw_vk_code_of(kernel, types);
+    const VkShaderModuleCreateInfo info = {
+        .sType = VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO, .codeSize = code.size, .pCode = code.words};
+    return self->modules[kernel][types] ||
+           tw_vk_check(tw_vk.CreateShaderModule(self->device, &info, NULL, &self->modules[kernel][types]), "load it",
+                       error);
+}
+
+static bool compile(tw_vk_pipelines *self, tw_vk_pipeline *pipeline, int types, tw_error *error) {
     const tw_vk_capabilities *can = &self->gpu->can;
     VkSpecializationMapEntry entries[CONSTANTS];
     for (uint32_t i = 0; i < CONSTANTS; i++) {
@@ -97,7 +112,7 @@ static bool compile(tw_vk_pipelines *self, tw_vk_pipeline *pipeline, tw_error *e
                   .pNext = can->controls_lanes && can->least_lanes != can->most_lanes ? &lanes : NULL,
                   .flags = can->controls_lanes ? VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT : 0,
                   .stage = VK_SHADER_STAGE_COMPUTE_BIT,
-                  .module = self->modules[pipeline->constants.kernel],
+                  .module = self->modules[pipeline->constants.kernel][types],
                   .pName = "main",
                   .pSpecializationInfo = &constants},
         .layout = self->layout,
@@ -120,7 +135,8 @@ bool tw_vk_pipeline_for(tw_vk_pipelines *self, const tw_launch *launch, VkPipeli
         return tw_fail_memory(error);
     }
     self->made = grown;
-    if (!load_module(self, launch->kernel, error) || !compile(self, &wanted, error)) {
+    const int types = types_for(launch);
+    if (!load_module(self, launch->kernel, types, error) || !compile(self, &wanted, types, error)) {
         return tw_fail_within(error, "the kernel %s, for %s", tw_kernel_name(launch->kernel), launch->label);
     }
     self->made[self->count++] = wanted;

@@ -20,7 +20,7 @@ typedef struct {
     const tw_vk_gpu *gpu;
     VkDescriptorSetLayout set_layout;
     VkPipelineLayout layout;
-    VkShaderModule modules[TW_KERNELS];
+    VkShaderModule modules[TW_KERNELS][TW_ALL_TYPES + 1];
     tw_vk_pipeline *made;
     size_t count, capacity;
 

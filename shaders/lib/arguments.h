@@ -15,6 +15,15 @@ typedef struct tw_kernel_arguments tw_kernel_arguments;
 #define TW_FORM_Q8_ACTIVATIONS 0x7eu // the inputs of a matmul, as quantize.comp leaves them
 #define TW_FORM_WIDE 0x80u           // every row starts at a multiple of 16 bytes, and has no gaps
 
+// Which types a build of a kernel knows. A Vulkan driver takes its time over all the code that it is given, even where
+// constants then rule it out, so it is given the least that will do.
+#define TW_PLAIN_TYPES 0
+#define TW_USUAL_TYPES 1 // and the formats of 32 elements, the K formats and IQ4_XS
+#define TW_ALL_TYPES 2
+#ifndef TW_TYPES
+#define TW_TYPES TW_ALL_TYPES
+#endif
+
 // Marks an address in a buffer of several allocations, which goes through the table of pages. Real addresses may start
 // with ones, as AMD's do, but never with these two bits.
 #define TW_PAGED_BIT 62

@@ -92,6 +92,9 @@ FN float power_of_two_scale(uint exponent) {
 
 // A scale, perhaps the least value, perhaps a fifth bit for each level, and the levels.
 FN Group decode_small_block(Row row, uint64_t at) {
+#if TW_TYPES == TW_PLAIN_TYPES
+    return make_group(uvec4(0u), uvec4(0u), vec2(0.0f), vec2(0.0f));
+#else
     const bool is_mxfp4 = row.type == TW_TYPE_MXFP4;
     const bool has_least = row.type == TW_TYPE_Q4_1 || row.type == TW_TYPE_Q5_1;
     const bool has_five_bits = row.type == TW_TYPE_Q5_0 || row.type == TW_TYPE_Q5_1;
@@ -108,6 +111,7 @@ FN Group decode_small_block(Row row, uint64_t at) {
     const float offset = has_least ? half_at(at + 2) : scale * (has_five_bits ? -16.0f : -8.0f);
     return make_group((low & NIBBLES) | fifth_bits(high), (low >> 4u & NIBBLES) | fifth_bits(high >> 16), vec2(scale),
                       vec2(offset));
+#endif
 }
 
 // In large blocks, 32 neighbouring bytes hold one field of each element of a group. This adds it to the levels.
@@ -238,6 +242,9 @@ FN Group decode_nvfp4(Row row, uint64_t at, uint index) {
 
 // The elements from 32 * `index` on.
 FN Group decode_group(Row row, uint index) {
+#if TW_TYPES == TW_PLAIN_TYPES
+    return decode_small_block(row, row.address);
+#else
     if (has_small_blocks(row.type)) {
         return decode_small_block(row, block_at(row, index));
     }
@@ -253,6 +260,7 @@ FN Group decode_group(Row row, uint index) {
         return decode_q5_k(row, at, index % 8);
     case TW_TYPE_Q6_K:
         return decode_q6_k(row, at, index % 8);
+#if TW_TYPES == TW_ALL_TYPES
     case TW_TYPE_Q1_0:
         return decode_q1_0(block_at(row, index / 4), index % 4);
     case TW_TYPE_Q2_0:
@@ -273,7 +281,9 @@ FN Group decode_group(Row row, uint index) {
     case TW_TYPE_IQ3_XXS:
     case TW_TYPE_IQ3_S:
         return decode_iq3(row.type, at, index % 8);
+#endif
     default:
         return decode_iq4_xs(row, at, index % 8);
     }
+#endif
 }

@@ -101,9 +101,11 @@ FN float get(Row row, uint i) {
         const uint bits = load2(at);
         return row.type == TW_TYPE_F16 ? half_value(bits) : uintBitsToFloat(bits << 16);
     }
+#if TW_TYPES == TW_ALL_TYPES
     if (row.type == TW_TYPE_F8_E4M3) {
         return e4m3_value(load1(at));
     }
+#endif
     const uint bits = load4(at);
     return row.type == TW_TYPE_I32 ? float(int(bits)) : uintBitsToFloat(bits);
 }
@@ -112,8 +114,10 @@ FN void set(Row row, uint i, float value) {
     const uint64_t at = block_at(row, i);
     if (row.type == TW_TYPE_F16 || row.type == TW_TYPE_BF16) {
         store2(at, row.type == TW_TYPE_F16 ? half_bits(value) : bfloat_bits(value));
+#if TW_TYPES == TW_ALL_TYPES
     } else if (row.type == TW_TYPE_F8_E4M3) {
         store1(at, e4m3_bits(value));
+#endif
     } else if (row.type == TW_TYPE_I32) {
         store4(at, value >= 2147483648.0f ? 0x7fffffffu : uint(int(max(value, -2147483648.0f))));
     } else {

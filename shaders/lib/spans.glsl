@@ -86,10 +86,12 @@ FN Eight eight_floats(Row row, uint start, uint end) {
         const uint64_t at = row.address + uint64_t(start) * 4;
         return make_eight(four_floats(load16(at)), four_floats(load16(at + 16)));
     }
+#if TW_TYPES == TW_ALL_TYPES
     if (row.type == TW_TYPE_F8_E4M3) {
         const uint64_t bytes = load8(row.address + start);
         return make_eight(four_e4m3(uint(bytes)), four_e4m3(uint(bytes >> 32)));
     }
+#endif
     const uvec4 bits = load16(row.address + uint64_t(start) * 2);
     return make_eight(four_halves(row.type, bits.x, bits.y), four_halves(row.type, bits.z, bits.w));
 }

@@ -5,7 +5,7 @@
 #include "backends/cpu/tuning.h"
 
 #define INLINE static inline __attribute__((always_inline))
-#ifdef __SANITIZE_ADDRESS__
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
 #define UNROLLED // the sanitizers' checks get in the way
 #elif !defined(UNROLLED)
 #define UNROLLED _Pragma("GCC unroll 32")
