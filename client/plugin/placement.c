@@ -76,7 +76,8 @@ static void explain(const census *self, char *text, size_t capacity) {
     }
     if (self->declined) {
         tw_format(text, capacity,
-                  "worker %s cannot compute with%s the type of %s of weights. Install llama.cpp there, or a newer one "
+                  "worker %s cannot compute with%s the type of %s of weights. Upgrade it, or install a recent "
+                  "llama.cpp there "
                   "(rpc-worker --ggml DIR), or use another quantization",
                   tw_cluster_address(tw_remote_row(self->decliner)), self->types, tw_size_text(self->declined).text);
         return;

@@ -64,15 +64,14 @@ def test_a_graph_that_the_native_engine_shares_with_ggml(cluster, plan):
     worker = cluster.worker("--no-sandbox", "--device", "native:CPU", env=seeing(LLAMA))
     for turn in itertools.count(1):
         with Session(cluster, worker) as s:
-            assert not s.allocate(1, 256)
+            assert not s.allocate(1, 4096)
             s.write(struct.pack("2f", 1, 2))
             s.finish()
             struct.pack_into("qq", plan, 0, turn, False)
             try:
-                ops = ["NONE", "SQR", "ROLL", "SQR"]
-                s.define([s.tensor(2, op=op, src=[2] if at else [], offset=64 * at) for at, op in enumerate(ops)])
+                s.define(s.chain(["SQR", "NARROW", "DUP"], 1024))
                 s.run()
-                assert s.read(8, offset=192) == struct.pack("2f", 16, 1)
+                assert struct.unpack("2f", s.read(8, offset=3072)) == pytest.approx((1, 4), abs=0.1)
             except SessionEnded as ending:
                 assert "memory" in str(ending)
             untouched = struct.unpack_from("q", plan)[0] > 0

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.cluster import LLAMA, LLAMA_1, hosting, mock, rpc, seeing, wait_for
+from tests.cluster import LLAMA, LLAMA_1, hosting, mock, rpc, wait_for
 from tests.e2e import llama
 from tests.e2e.llama import both_releases
 
@@ -104,20 +104,9 @@ def test_a_later_model_that_stays_on_the_client_is_pointed_out_too(cluster, mode
     assert "of the model's weights stay on this machine's CPU" in warning
 
 
-@both_releases
-def test_a_type_that_the_workers_lack_is_named_once(cluster, model):
-    path = cluster.folder / "iq3.gguf"
-    original = model("DENSE", layers=2, embedding=256, feed_forward=256)
-    cluster.start(LLAMA / "bin/llama-quantize", original, path, "IQ3_S", 1).succeed()
-    workers = cluster.workers(2)
-    [warning] = warnings_of(llama.generate(cluster, path, workers, 4).succeed())
-    assert f"worker {workers[0].address} cannot compute with iq3_s, the type of" in warning and "--ggml" in warning
-    assert not warnings_of(llama.generate(cluster, path, [cluster.worker(env=seeing(cluster.llama))], 4).succeed())
-
-
 def test_a_cache_type_that_the_worker_lacks_is_named(cluster, model):
     narrow = ("-ctk", "f8_e4m3", "-ctv", "f8_e4m3")
-    client = llama.generate(cluster, model("DENSE"), cluster.workers(1), 4, *narrow, llama=LLAMA_1)
+    client = llama.generate(cluster, model("DENSE"), cluster.workers(1, *hosting(LLAMA)), 4, *narrow, llama=LLAMA_1)
     assert client.wait() == BAD_SETUP and "lacks the type f8_e4m3 of tensor 'cache_k_l0'" in client.log
     llama.assert_same(cluster, model("DENSE"), cluster.workers(1, *hosting(LLAMA_1)), *narrow, llama=LLAMA_1)
 

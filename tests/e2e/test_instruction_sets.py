@@ -30,11 +30,11 @@ def build(cluster, compiler, vector_file, vector_options, *options):
 
 def assert_conforms(process, kernels):
     output = process.succeed(400).output
-    assert re.fullmatch(rf"(4\d\d) of \1 with kernels in {kernels} against kernels in plain C\n", output)
+    assert re.fullmatch(rf"([56]\d\d) of \1 with kernels in {kernels} against kernels in plain C\n", output)
 
 
 def test_neon(cluster):
-    program = build(cluster, "aarch64-linux-gnu-gcc", "neon.c", ["-march=armv8.2-a+dotprod"])
+    program = build(cluster, "aarch64-linux-gnu-gcc", "neon.c", ["-march=armv8.2-a+dotprod", "-DUNROLLED="])
     assert_conforms(cluster.start("qemu-aarch64", "-cpu", "neoverse-n1", program), "NEON with dot products")
     older = cluster.start("qemu-aarch64", "-cpu", "cortex-a72", program, env={"TENSORWIRE_CPU": "neon"})
     assert older.wait() == 1 and "this CPU can run only plain" in older.output

@@ -55,12 +55,16 @@ def test_thousands_of_kernels_arrive_in_a_row_within_their_run(cluster, gpus, sk
 
 def test_a_node_that_falls_back_has_a_span_too(cluster, gpus):
     with Session(cluster, gpus.worker(env=fake("vulkan") | seeing(LLAMA))) as s:
-        define_chain(s, ["SQR", "ROLL", "SQR"], [b"a", b"b", b"c"])
+        assert not s.allocate(1, 4096)
+        s.write(struct.pack("2f", 1, 2))
+        tensors = s.chain(["SQR", "NARROW", "DUP"], 1024)
+        s.define([tensor | {"name": name} for tensor, name in zip(tensors, [b"", b"a", b"b", b"c"], strict=True)])
+        s.finish()
         kernels = spans_of(traced(s, RUN), tw.Span.KERNEL)
-        assert s.read(8, offset=64) == struct.pack("2f", 16, 1)
+        assert struct.unpack("2f", s.read(8, offset=3072)) == pytest.approx((1, 4), abs=0.1)
         s.queue(RUN)
         assert not s.receive("reply")[0].spans
-    assert [(k.op, k.tensor) for k in kernels] == [(b"SQR", b"a"), (b"ROLL on the CPU", b"b"), (b"SQR", b"c")]
+    assert [(k.op, k.tensor) for k in kernels] == [(b"SQR", b"a"), (b"DUP on the CPU", b"b"), (b"DUP", b"c")]
 
 
 def test_an_engine_that_cannot_time_kernels_reports_the_run_alone(cluster):

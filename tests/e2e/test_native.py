@@ -49,30 +49,30 @@ def test_logits_do_not_depend_on_the_threads(cluster, model, preset, options):
     np.testing.assert_array_equal(one, many)
 
 
-def test_a_format_that_the_engine_lacks_is_computed_by_ggml_in_place(cluster, model):
-    path = cluster.folder / "ternary.gguf"
-    cluster.start(LLAMA / "bin/llama-quantize", model("DENSE", embedding=256, layers=2), path, "TQ2_0").succeed()
-    worker = cluster.worker(env=WITH_GGML)
-    assert_close_to_local(cluster, path, worker, "-ub", 16, tolerance=1e-2)
-    assert "native:CPU declines MUL_MAT" in worker.log
+@pytest.mark.parametrize("release", [LLAMA_1], ids=["1.0"])
+@pytest.mark.parametrize(
+    ("preset", "weight_type", "options"),
+    [("DENSE", "IQ1_S", "-ctk f8_e4m3 -ctv f8_e4m3"), ("MOE", "IQ2_XS", "-ub 1"), ("HYBRID", "IQ3_S", "-ub 20")],
+)
+def test_models_in_few_bits_need_no_ggml(cluster, model, preset, weight_type, options):
+    path = model(preset, embedding=256, feed_forward=256, weight_type=weight_type)
+    assert_close_to_local(cluster, path, cluster.worker(env=NO_GGML), *options.split(), tolerance=1e-2)
 
 
 @pytest.mark.parametrize("device", ["native:CPU", "native:CUDA0"], ids=["in place", "on copies"])
 def test_declined_nodes_fall_back_to_ggml_with_one_warning(cluster, gpus, device):
     worker = gpus.worker("--device", device, env=fake("cuda") | WITH_GGML)
-    values = np.arange(1, 300_001, dtype=np.float32) % 3  # more than one chunk of staging
-    size = 2 << 20
+    values = np.arange(256 * 1200, dtype=np.float32) % 3  # more than one chunk of staging
+    size, piece = 2 << 20, values.nbytes // 3
     with Session(cluster, worker) as s:
-        assert not s.allocate(1, 5 * size)
-        for start in range(0, values.size, 100_000):
-            s.write(values[start : start + 100_000].tobytes(), offset=4 * start)
-        ops = ["NONE", "SQR", "ROLL", "UNARY.NEG", "ROLL"]
-        s.define([s.tensor(4, 75_000, op=op, src=[2] if at else [], offset=at * size) for at, op in enumerate(ops)])
+        assert not s.allocate(1, 7 * size)
+        for start in range(0, values.nbytes, piece):
+            s.write(values.tobytes()[start : start + piece], offset=start)
+        s.define(s.chain(["SQR", "NARROW", "DUP", "UNARY.NEG", "NARROW", "DUP"], size, rows=1200))
         s.run()
-        result = b"".join(s.read(400_000, offset=4 * size + start) for start in range(0, values.nbytes, 400_000))
-    expected = -np.roll(np.square(values).reshape(-1, 4), 2, axis=1)
-    np.testing.assert_array_equal(np.frombuffer(result, np.float32), expected.ravel())
-    assert re.findall(rf"{device} declines (\S+) .*{FELL_BACK}", worker.log) == ["ROLL"]
+        result = b"".join(s.read(piece, offset=6 * size + start) for start in range(0, values.nbytes, piece))
+    np.testing.assert_allclose(np.frombuffer(result, np.float32), -np.square(values), atol=0.1)
+    assert re.findall(rf"{device} declines (\S+) .*{FELL_BACK}", worker.log) == ["DUP"]
 
 
 @pytest.mark.parametrize(("env", "declined"), [(WITH_GGML, "SUPPORT_FALLBACK"), (NO_GGML, "SUPPORT_NONE")])
@@ -85,7 +85,7 @@ def test_answers_say_who_would_compute(cluster, env, declined):
     with Session(cluster, cluster.worker(*NATIVE, env=env)) as s:
         assert support(s.tensor(256, op="DUP")) == "SUPPORT_DEVICE"
         assert support(s.tensor(256, op="DUP", type_="q4_K", nb=[144] * 4)) == declined
-        assert ("ROLL" in s.ops) == bool(env)
+        assert ("q8_K" in s.types) == bool(env)
 
 
 def test_a_bad_row_index_is_an_error_and_no_crash(cluster):
@@ -125,9 +125,9 @@ def test_it_is_the_default_unless_it_has_no_vector_kernels(cluster):
     ("device", "env", "reference", "declined", "unchecked"),
     [
         ("native:CPU", NO_GGML, "reference:CPU", 0, 0),
-        # ggml 1.0 has dropped DIAG_MASK_INF, and the old shape of GATED_DELTA_NET's state. 0.12 lacks far more.
-        ("ggml:CPU", seeing(LLAMA_1), "reference:CPU", 3, 0),
-        ("reference:CPU", seeing(LLAMA_1), "ggml:CPU", 0, 3),
+        # ggml 1.0 has dropped ADD1, both DIAG_MASKs and the old shape of GATED_DELTA_NET's state. 0.12 lacks far more.
+        ("ggml:CPU", seeing(LLAMA_1), "reference:CPU", 5, 0),
+        ("reference:CPU", seeing(LLAMA_1), "ggml:CPU", 0, 5),
         ("reference:CPU", NO_GGML, "reference:CPU without fusion", 0, 0),
     ],
 )
@@ -157,11 +157,12 @@ def test_a_build_without_ggml_or_any_toolkit_gives_a_working_worker(cluster, mod
     ]:
         (source / name).symlink_to(ROOT / name)
     hidden = f"-DCMAKE_IGNORE_PATH=/usr/include;/usr/local/include;{LLAMA}/include"
-    options = (hidden, "-DCMAKE_DISABLE_FIND_PACKAGE_CUDAToolkit=ON")
+    quickly = "-DCMAKE_C_FLAGS=-DUNROLLED="
+    options = (hidden, "-DCMAKE_DISABLE_FIND_PACKAGE_CUDAToolkit=ON", quickly)
     configured = cluster.start("cmake", "-S", source, "-B", build, "-G", "Ninja", *options)
     left_out = re.findall(r"the (?:native )?(\w+) engine (?:is|are) left out", configured.succeed().output)
     assert sorted(left_out) == ["CUDA", "HIP", "Vulkan", "ggml"]
-    cluster.start("cmake", "--build", build).succeed()
+    cluster.start("cmake", "--build", build).succeed(400)
     assert {path.name for path in build.rglob("*.so")} == {"engine-native-cpu.so", "engine-reference.so"}
 
     worker = cluster.start_worker("-H", "127.0.0.1", "-p", 0, build=build).listening()

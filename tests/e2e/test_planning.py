@@ -332,7 +332,7 @@ def test_check_names_the_worker_and_the_op(cluster):
     good, bad = cluster.worker("--device", "native:CPU"), cluster.worker(env=mock(skew="SOFT_MAX", refuse="ROPE"))
     process = tensorwire(cluster, "check", "--rpc", rpc([good, bad]), "--quick")
     assert process.wait() == 1
-    assert re.search(rf"RPC0  {good.address} CPU \(.*\): [12]\d\d passed, 0 failed, 0 declined", process.output)
+    assert re.search(rf"RPC0  {good.address} CPU \(.*\): [23]\d\d passed, 0 failed, 0 declined", process.output)
     # It declines ROPE, and the forms of other ops that ggml 0.12 lacks.
     assert re.search(rf"RPC1  {bad.address} Mock0 .*: WRONG in SOFT_MAX; .* 2 failed, 29 declined", process.output)
 

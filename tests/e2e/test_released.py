@@ -194,3 +194,12 @@ def test_a_hybrid_model_runs_on_released_workers_that_lack_some_of_its_ops(clust
 def test_a_tensor_split_that_a_worker_lacks_an_op_for_names_the_cause(cluster, model, released):
     client = llama.generate(cluster, model("HYBRID"), cluster.workers(2, build=released), 4, "-sm", "tensor")
     assert client.wait() == 78 and re.search(r"error: ggml cannot split .* by tensor.*-sm layer", client.log)
+
+
+@llama.both_releases
+def test_a_type_that_released_workers_lack_is_named_once(cluster, model, released):
+    path = model("DENSE", layers=2, embedding=256, feed_forward=256, weight_type="IQ3_S")
+    workers = cluster.workers(2, build=released)
+    [warning] = llama.warnings(llama.generate(cluster, path, workers, 4).succeed())
+    assert f"worker {workers[0].address} cannot compute with iq3_s, the type of" in warning and "--ggml" in warning
+    assert not llama.warnings(llama.generate(cluster, path, cluster.workers(2), 4).succeed())

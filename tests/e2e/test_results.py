@@ -3,6 +3,8 @@
 That takes the same kernels, so these workers host the client's release. test_releases_mixed.py has the default engine.
 """
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -41,8 +43,20 @@ def test_prompts_and_decoding_on_several_workers(cluster, model, preset, count):
 )
 @llama.both_releases
 def test_llama_options(cluster, model, options):
-    """A local run that repacked its weights would multiply with other kernels."""
+    """Nothing is repacked, because with AMX a local run would do so in a way that workers cannot."""
+    cluster.environment["TENSORWIRE_REPACK"] = 0
     llama.assert_same(cluster, model("DENSE", weight_type="Q4_0"), hosts(cluster, 2), "--no-repack", *options.split())
+
+
+@pytest.mark.skipif("amx_int8" in Path("/proc/cpuinfo").read_text(), reason="a local run would repack for AMX")
+@pytest.mark.parametrize("preset", ["DENSE", "MOE"])
+@llama.both_releases
+def test_weights_are_repacked_as_in_a_local_run(cluster, model, preset):
+    workers = hosts(cluster, 2)
+    llama.assert_same(
+        cluster, model(preset, weight_type="Q4_0"), workers, "-ub", 16, env={"TENSORWIRE_CHECKPOINT": 0.01}
+    )
+    assert not any("as it was written" in worker.log for worker in workers)
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ import pytest
 
 from tests.cluster import LLAMA, LLAMA_1, hosting, mock, wait_for
 from tests.e2e import llama
+from tests.e2e.altered import altered_ggml
 from tests.e2e.storm import RESTORED, Host
 
 PACED = ("--round-trip-ms", 10)  # A link that makes a run last long enough to be disturbed.
@@ -105,10 +106,10 @@ def test_a_survivor_is_renumbered_again_when_it_is_rewound(cluster, model):
 
 def test_an_engine_that_lacks_an_op_in_use_is_refused_by_its_name(cluster, model):
     host = host_with(cluster, "1.0")
-    client = llama.generate(cluster, model("HYBRID"), [host], 300, llama=LLAMA_1, env={"TENSORWIRE_TIMEOUT": 3})
+    client = llama.generate(cluster, model("DENSE"), [host], 300, llama=LLAMA_1, env={"TENSORWIRE_TIMEOUT": 3})
     llama.wait_until_generating(client)
-    return_with(host, *ENGINES["native"])
-    llama.assert_fails_naming(client, host.address, "its engine lacks ")
+    return_with(host, *hosting(altered_ggml(cluster, "worker", ("RMS_NORM", "RMS_NORX"))))
+    llama.assert_fails_naming(client, host.address, "its engine lacks RMS_NORM")
 
 
 def test_an_engine_that_pads_rows_is_refused(cluster, model):

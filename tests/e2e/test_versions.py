@@ -1,28 +1,9 @@
-import shutil
-
 import pytest
 import zmq
 
 from tests.cluster import LLAMA, LLAMA_1, hosting, mock, seeing
 from tests.e2e import llama, recent_ops, wire
-
-
-def altered_ggml(cluster, name, *replacements):
-    """A copy of ggml with some of its strings changed, to stand for another release. Returns the folder."""
-    folder = cluster.folder / name / "lib"
-    folder.mkdir(parents=True)
-    for library in (LLAMA / "lib").iterdir():
-        (folder / library.name).symlink_to(library)
-    for soname in ["libggml.so.0", "libggml-base.so.0"]:
-        (folder / soname).unlink()
-        shutil.copy(LLAMA / "lib" / soname, folder)
-    base = folder / "libggml-base.so.0"
-    contents = base.read_bytes()
-    for old, new in replacements:
-        assert f"{old}\0".encode() in contents and len(old) == len(new)
-        contents = contents.replace(f"{old}\0".encode(), f"{new}\0".encode())
-    base.write_bytes(contents)
-    return folder.parent
+from tests.e2e.altered import altered_ggml
 
 
 def using(ggml):
@@ -79,17 +60,14 @@ def test_revisions_follow_the_workers_ggml(cluster):
     assert described(LLAMA_1) == (4, 16, 1)
 
 
-BEYOND_NATIVE = {"plain_hc_pre", "gated_hc_pre", "no_comb", "half_tri", "exact_yarn_back"}
-
-
 @pytest.mark.parametrize(
     ("options", "env", "declined"),
     [
         (hosting(LLAMA_1), {}, ()),
         (hosting(LLAMA), {}, recent_ops.BEYOND_OLD_GGML),
         ((), mock(LLAMA), recent_ops.BEYOND_OLD_GGML),
-        ((), {}, {*BEYOND_NATIVE, "q8_inputs_of_iq3"}),
-        ((), seeing(LLAMA), BEYOND_NATIVE),
+        ((), {}, ()),
+        ((), seeing(LLAMA), ()),
         ((), seeing(LLAMA_1), ()),
     ],
     ids=["ggml 1.0", "ggml 0.12", "a GPU of 0.12", "native", "native beside 0.12", "native beside 1.0"],

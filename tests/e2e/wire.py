@@ -160,9 +160,22 @@ class Session(Connection):
         """Contiguous, in buffer 1 unless said otherwise."""
         ne = [*ne, 1, 1, 1][:4]
         nb = [4, 4 * ne[0], 4 * ne[0] * ne[1], 4 * ne[0] * ne[1] * ne[2]]
-        # ROLL is the tests' example of an op that the native engines lack. It turns each row by one place.
-        fields = {"params": [1], **fields} if op == "ROLL" else fields
         return {"op": self.ops[op], "type": self.types[type_], "ne": ne, "nb": nb, "buffer": 1, **fields}
+
+    def chain(self, ops, apart, rows=1):
+        """A leaf with rows of 256 floats, and a node of each op in turn, `apart` bytes from each other.
+
+        NARROW copies into Q6_K, which the native engines leave to ggml. Only DUP can follow it.
+        """
+        tensors = [self.tensor(256, rows)]
+        for at, op in enumerate(ops, 1):
+            how = (
+                {"op": "DUP", "type_": "q6_K", "nb": [210, 210, 210 * rows, 210 * rows]}
+                if op == "NARROW"
+                else {"op": op}
+            )
+            tensors.append(self.tensor(256, rows, src=[2], offset=at * apart, **how))
+        return tensors
 
     def region(self, size, **fields):
         return {"tensor": self.tensor(size // 4, **fields), "size": size}
