@@ -1,6 +1,8 @@
 """What narrowed activations and other kernels cost in accuracy. Meaningful only with a trained model."""
 
 import itertools
+import re
+from pathlib import Path
 
 import gguf
 import numpy as np
@@ -69,4 +71,36 @@ def engines(settings: Settings) -> Table:
             }
             for reference, other in itertools.combinations(results, 2):
                 table.rows.append([manner, reference, other, *compare(results[reference], results[other])])
+    return table
+
+
+TEXT = Path("/usr/share/common-licenses/GPL-3")
+FORMATS = (
+    "f8_e4m3 q8_0 q6_K q5_K q5_1 q5_0 q4_K q4_1 q4_0 iq4_nl iq4_xs mxfp4 nvfp4 q3_K iq3_s iq3_xxs q2_K iq2_s iq2_xs"
+)
+FORMATS += " iq2_xxs q2_0 tq2_0 tq1_0 iq1_m iq1_s q1_0"
+
+
+def perplexity(settings: Settings) -> Table:
+    """`--model` must be unquantized. All matrices of its layers get each format in turn."""
+    table = Table(f"Perplexity of the start of {TEXT.name}", ["Weights", "llama.cpp", "`native:CPU`", "Difference"])
+    with new_cluster(settings) as cluster:
+        worker, programs = cluster.worker("--threads", settings.threads, "--no-cache"), settings.llama / "bin"
+        model, importance = cluster.folder / "model.gguf", cluster.folder / "imatrix.gguf"
+        text = ("-f", TEXT, "-c", 512, "--chunks", 4, "-t", settings.threads)
+        cluster.start(programs / "llama-imatrix", "-m", small_model(settings), *text, "-o", importance).succeed(SLOWEST)
+        for name in FORMATS.split():
+            choice = ("--imatrix", importance, "--tensor-type", f"blk={name}")
+            cluster.start(programs / "llama-quantize", *choice, small_model(settings), model, "Q8_0").succeed(SLOWEST)
+            if f"converting to {name} " not in cluster.processes[-1].log:
+                raise RuntimeError(f"llama-quantize made no {name}")
+            command = (programs / "llama-perplexity", "-m", model, *text)
+            runs = [
+                cluster.start(*command).succeed(SLOWEST),
+                cluster.client(*command, "--rpc", worker.address).succeed(SLOWEST),
+            ]
+            if "tensorwire: warning" in runs[1].log:
+                raise RuntimeError(f"the worker did not compute all of {name}:\n{runs[1].log}")
+            local, ours = (float(re.findall(r"PPL = ([\d.]+)", run.log + run.output)[-1]) for run in runs)
+            table.rows.append([name, f"{local:.2f}", f"{ours:.2f}", f"{ours / local - 1:+.2%}"])
     return table

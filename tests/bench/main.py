@@ -37,6 +37,7 @@ BENCHMARKS = {
         planning.solver,
         accuracy.activations,
         accuracy.engines,
+        accuracy.perplexity,
         vulkan.vulkan,
     ]
 }
@@ -60,6 +61,7 @@ def main() -> None:
         "--model", type=Path, help="a small GGUF (default: random weights in the shape of a 135M model)"
     )
     parser.add_argument("--other-ggml", type=Path, help="a second ggml CPU build, as for rpc-worker --ggml")
+    parser.add_argument("--ik", type=Path, help="the build folder of an ik_llama.cpp, as a peer for the cpu benchmark")
     parser.add_argument("--chart", type=Path, help="an SVG file to draw the latency benchmark in")
     arguments = vars(parser.parse_args())
     names, chart = arguments.pop("names") or list(BENCHMARKS), arguments.pop("chart")

@@ -31,6 +31,7 @@ class Settings:
     mbit: float
     model: Path | None
     other_ggml: Path | None
+    ik: Path | None
     folder: Path
 
     @property
