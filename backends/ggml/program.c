@@ -57,7 +57,7 @@ static struct ggml_tensor *translate_graph(const tw_graph *graph) {
 
 static bool device_supports(const tw_device *device, uint32_t op, const struct ggml_tensor *node) {
     return device->backend == device->cpu ? tw_ggml_cpu_supports(device, op, node)
-                                          : tw_ggml_backend_supports(device->backend, node);
+                                          : tw_ggml_gpu_supports(device->backend, op, node);
 }
 
 bool tw_ggml_query(tw_device *device, const tw_graph *graph, tw_support *support, uint64_t *slack, tw_error *error) {
