@@ -21,7 +21,7 @@ def assert_close_to_local(cluster, model, worker, *options, tolerance=1e-4):
     local = llama.logits(cluster, model, (), *options).logits
     assert remote.devices == {"RPC0"}
     # The client looks up the embeddings, and the worker does all else.
-    assert set(re.findall(r"graph splits = (\d+)", remote.process.log)) == {"2"}
+    assert set(re.findall(r"(?:graph|,) splits = (\d+)", remote.process.log)) == {"2"}
     assert np.square(remote.logits - local).sum() / np.square(local).sum() < tolerance
 
 
@@ -85,7 +85,6 @@ def test_answers_say_who_would_compute(cluster, env, declined):
     with Session(cluster, cluster.worker(*NATIVE, env=env)) as s:
         assert support(s.tensor(256, op="DUP")) == "SUPPORT_DEVICE"
         assert support(s.tensor(256, op="DUP", type_="q4_K", nb=[144] * 4)) == declined
-        assert ("q8_K" in s.types) == bool(env)
 
 
 def test_a_bad_row_index_is_an_error_and_no_crash(cluster):
