@@ -197,7 +197,7 @@ INLINE void multiply_strip(format f, const weight_part *strip, int64_t parts, co
     // A tile of two waits for its own sums, so eight rows are two tiles of four.
     for (int64_t left = count + count % 2, taken; left; left -= taken, rows += taken, sums += taken) {
         taken = left == 8 ? 4 : TW_MIN(left, TILE);
-        if (taken == TILE) {
+        if (taken == TILE) { // NOLINT(bugprone-branch-clone): with some instruction sets TILE is 4
             multiply_tile(f, strip, parts, chunk, rows, TILE, next, sums);
         } else if (taken == 4) {
             multiply_tile(f, strip, parts, chunk, rows, 4, next, sums);
