@@ -72,16 +72,21 @@ tw_row tw_row_in(uint8_t *memory, const tw_tensor *tensor, int64_t index) {
     return (tw_row){memory + offset, tensor->nb[0], (tw_type)tensor->type};
 }
 
-// Random bytes try every field of a format without knowing it. Only those with a sensible scale are kept.
+// Random bytes try every field of a format without knowing it. Only those with a sensible scale are kept, and with a
+// small mean. A matrix of large means has nearly equal rows, whose products may all cancel and leave only rounding.
 static void draw_block(uint8_t *block, tw_type type, bool is_encoded, uint64_t *state) {
     const tw_type_info *info = tw_known_type(type);
     float values[TW_LARGEST_BLOCK];
-    for (float power = 0; !(power > 0.1f && power < 2);) {
+    for (float power = 0, mean = 0; !(power > 0.1f && power < 2 && mean * mean < power / 4);) {
         for (uint32_t i = 0; i < info->block_bytes; i++) {
             block[i] = (uint8_t)tw_random(state);
         }
         tw_codecs[type].decode(block, values);
         power = tw_dot(values, values, info->block_elements) / (float)info->block_elements;
+        mean = 0;
+        for (uint32_t i = 0; power < 2 && i < info->block_elements; i++) {
+            mean += values[i] / (float)info->block_elements;
+        }
     }
     if (is_encoded && tw_codecs[type].encode) {
         tw_codecs[type].encode(values, block);

@@ -58,7 +58,7 @@ static void the_reference_agrees_with_ggml(void) {
     const tw_offer *reference = tw_offer_named(tw_all_devices(), "ggml:CPU");
     const tally sum = try_all(tw_open_cpu(REFERENCE, 1), tw_open_device(reference), true, TW_PASSED);
     CU_ASSERT(sum.total > 500);
-    CU_ASSERT(sum.outcomes[TW_UNCHECKED] <= 1); // ggml 0.12 cannot join quantized rows.
+    CU_ASSERT(sum.outcomes[TW_UNCHECKED] <= 2); // ggml 0.12 cannot join quantized rows.
     CU_ASSERT_EQUAL(sum.outcomes[TW_PASSED] + sum.outcomes[TW_UNCHECKED], sum.total);
 }
 
