@@ -16,6 +16,11 @@ static int cpu_threads;
 static bool shares_cores;
 static bool (*is_wanted)(const char *device);
 
+static bool may_repack(void) {
+    const char *setting = getenv("TENSORWIRE_REPACK");
+    return !setting || strcmp(setting, "0") != 0;
+}
+
 static const char *backend_name(ggml_backend_dev_t device) {
     return tw_ggml.backend_reg_name(tw_ggml.backend_dev_backend_reg(device));
 }
@@ -86,7 +91,9 @@ void tw_ggml_describe(size_t index, tw_device_info *info) {
         info->whole_writes &= strcmp(backend_name(device), PLAIN_BACKENDS[i]) != 0;
     }
     tw_format(info->name, sizeof info->name, "%s", tw_ggml.backend_dev_name(device));
-    tw_format(info->description, sizeof info->description, "%s", tw_ggml.backend_dev_description(device));
+    // Clients tell by the description whether a successor rounds differently.
+    tw_format(info->description, sizeof info->description, "%s%s", tw_ggml.backend_dev_description(device),
+              device == cpu_device && !may_repack() ? ", not repacking" : "");
     if (info->kind > TW_KIND_CPU) {
         identify(device, info);
     }
@@ -149,8 +156,7 @@ bool tw_ggml_open(size_t index, tw_device **device, tw_error *error) {
     }
     if (self->cpu == self->backend) {
         keep_threads(self);
-        const char *repacks = getenv("TENSORWIRE_REPACK");
-        self->repacking = repacks && strcmp(repacks, "0") == 0 ? NULL : tw_repacking_new(cpu_device);
+        self->repacking = may_repack() ? tw_repacking_new(cpu_device) : NULL;
         start_accelerators(self);
     }
     return true;

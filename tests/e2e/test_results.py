@@ -45,7 +45,9 @@ def test_prompts_and_decoding_on_several_workers(cluster, model, preset, count):
 def test_llama_options(cluster, model, options):
     """Nothing is repacked, because with AMX a local run would do so in a way that workers cannot."""
     cluster.environment["TENSORWIRE_REPACK"] = 0
-    llama.assert_same(cluster, model("DENSE", weight_type="Q4_0"), hosts(cluster, 2), "--no-repack", *options.split())
+    workers = hosts(cluster, 2)
+    llama.assert_same(cluster, model("DENSE", weight_type="Q4_0"), workers, "--no-repack", *options.split())
+    assert all(", not repacking" in worker.log for worker in workers)
 
 
 @pytest.mark.skipif("amx_int8" in Path("/proc/cpuinfo").read_text(), reason="a local run would repack for AMX")
