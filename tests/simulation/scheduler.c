@@ -107,54 +107,6 @@ void tw_sim_wake_at(int64_t time) {
     TW_INSIST(tw_bytes_append(&self.wake_times, &time, sizeof time));
 }
 
-static void give_way(void) {
-    __attribute__((unused)) void *fake_stack = NULL;
-    __sanitizer_start_switch_fiber(self.current->state == ALIVE ? &fake_stack : NULL, self.stack, self.stack_size);
-    swapcontext(&self.current->context, &self.context);
-    __sanitizer_finish_switch_fiber(fake_stack, NULL, NULL);
-}
-
-bool tw_sim_block(bool (*is_ready)(const void *), const void *argument, int64_t deadline) {
-    self.current->is_ready = is_ready;
-    self.current->awaited = argument;
-    self.current->deadline = deadline;
-    give_way();
-    return is_ready && is_ready(argument);
-}
-
-static void enter_thread(void) {
-    __sanitizer_finish_switch_fiber(NULL, &self.stack, &self.stack_size);
-    self.current->run(self.current->argument);
-    self.current->state = self.current->is_joinable ? ENDED : FREE;
-    give_way();
-}
-
-// This is a function of its own because compilers assume that getcontext() may return twice.
-static void prepare_context(ucontext_t *context, void *stack) {
-    getcontext(context);
-    context->uc_stack = (stack_t){.ss_sp = stack, .ss_size = STACK_BYTES};
-    makecontext(context, enter_thread, 0);
-}
-
-static thread *add_thread(tw_sim_host *host, const char *name, void *(*run)(void *), void *argument) {
-    thread *added = self.threads;
-    while (added->state != FREE) {
-        TW_INSIST(++added < self.threads + MAX_THREADS);
-    }
-    if (!added->stack) {
-        added->stack = mmap(NULL, STACK_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-        TW_INSIST(added->stack != MAP_FAILED && mprotect(added->stack, 64 * TW_KIB, PROT_NONE) == 0);
-    }
-    *added = (thread){ALIVE, .name = name, .host = host, .run = run, .argument = argument, .stack = added->stack};
-    self.end = TW_MAX(self.end, (size_t)(added - self.threads) + 1);
-    prepare_context(&added->context, added->stack);
-    return added;
-}
-
-void tw_sim_spawn(tw_sim_host *host, const char *name, void *(*run)(void *), void *argument) {
-    add_thread(host, name, run, argument);
-}
-
 // Returns NULL if no thread can run now, and sets `next` to the nearest deadline.
 static thread *choose_thread(int64_t *next, bool *any_alive) {
     thread *ready[MAX_THREADS];
@@ -188,6 +140,78 @@ static void advance_clock(int64_t next) {
     self.now = next;
 }
 
+// Returns NULL once all threads have ended.
+static thread *begin_turn(void) {
+    for (;;) {
+        int64_t next = TW_NEVER;
+        bool any_alive = false;
+        thread *chosen = choose_thread(&next, &any_alive);
+        if (chosen) {
+            self.now += STEP_TIME;
+            tw_sim_note((uint64_t)self.now * MAX_THREADS + (uint64_t)(chosen - self.threads));
+        }
+        if (chosen || !any_alive) {
+            return chosen;
+        }
+        advance_clock(next);
+    }
+}
+
+// Each switch costs a system call, so threads hand over to each other directly. NULL stands for tw_sim_run() itself.
+static void give_way(void) {
+    thread *from = self.current, *to = self.current = begin_turn();
+    if (to == from) {
+        return;
+    }
+    __attribute__((unused)) void *fake_stack = NULL;
+    __sanitizer_start_switch_fiber(!from || from->state == ALIVE ? &fake_stack : NULL, to ? to->stack : self.stack,
+                                   to ? STACK_BYTES : self.stack_size);
+    swapcontext(from ? &from->context : &self.context, to ? &to->context : &self.context);
+    __sanitizer_finish_switch_fiber(fake_stack, NULL, NULL);
+}
+
+bool tw_sim_block(bool (*is_ready)(const void *), const void *argument, int64_t deadline) {
+    self.current->is_ready = is_ready;
+    self.current->awaited = argument;
+    self.current->deadline = deadline;
+    give_way();
+    return is_ready && is_ready(argument);
+}
+
+static void enter_thread(void) {
+    // The very first switch comes from the process's own stack, which the last thread of each run must return to.
+    __sanitizer_finish_switch_fiber(NULL, self.stack ? NULL : &self.stack, self.stack ? NULL : &self.stack_size);
+    self.current->run(self.current->argument);
+    self.current->state = self.current->is_joinable ? ENDED : FREE;
+    give_way();
+}
+
+// This is a function of its own because compilers assume that getcontext() may return twice.
+static void prepare_context(ucontext_t *context, void *stack) {
+    getcontext(context);
+    context->uc_stack = (stack_t){.ss_sp = stack, .ss_size = STACK_BYTES};
+    makecontext(context, enter_thread, 0);
+}
+
+static thread *add_thread(tw_sim_host *host, const char *name, void *(*run)(void *), void *argument) {
+    thread *added = self.threads;
+    while (added->state != FREE) {
+        TW_INSIST(++added < self.threads + MAX_THREADS);
+    }
+    if (!added->stack) {
+        added->stack = mmap(NULL, STACK_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        TW_INSIST(added->stack != MAP_FAILED && mprotect(added->stack, 64 * TW_KIB, PROT_NONE) == 0);
+    }
+    *added = (thread){ALIVE, .name = name, .host = host, .run = run, .argument = argument, .stack = added->stack};
+    self.end = TW_MAX(self.end, (size_t)(added - self.threads) + 1);
+    prepare_context(&added->context, added->stack);
+    return added;
+}
+
+void tw_sim_spawn(tw_sim_host *host, const char *name, void *(*run)(void *), void *argument) {
+    add_thread(host, name, run, argument);
+}
+
 uint64_t tw_sim_run(uint64_t seed, tw_sim_host *host, void *(*main)(void *), void *argument) {
     self.seed = self.random = seed;
     self.trace = self.end = 0;
@@ -199,23 +223,9 @@ uint64_t tw_sim_run(uint64_t seed, tw_sim_host *host, void *(*main)(void *), voi
     sigaction(SIGSEGV, &on_crash, NULL);
 #endif
     add_thread(host, "main", main, argument);
-    for (;;) {
-        int64_t next = TW_NEVER;
-        bool any_alive = false;
-        if ((self.current = choose_thread(&next, &any_alive))) {
-            self.now += STEP_TIME;
-            tw_sim_note((uint64_t)self.now * MAX_THREADS + (uint64_t)(self.current - self.threads));
-            __attribute__((unused)) void *fake_stack = NULL;
-            __sanitizer_start_switch_fiber(&fake_stack, self.current->stack, STACK_BYTES);
-            swapcontext(&self.context, &self.current->context);
-            __sanitizer_finish_switch_fiber(fake_stack, NULL, NULL);
-        } else if (any_alive) {
-            advance_clock(next);
-        } else {
-            tw_bytes_free(&self.wake_times);
-            return self.trace;
-        }
-    }
+    give_way();
+    tw_bytes_free(&self.wake_times);
+    return self.trace;
 }
 
 // ---- The runtime
