@@ -119,9 +119,7 @@ def cpu(settings: Settings) -> Table:
         for work in WORKS:
             path = settings.write_model(work.shape, weight_type=work.weight_type)
             speeds = _take_turns(1 if work.measure is decode_deep else settings.rounds, contenders, work, path)
-            bandwidths.append(
-                float(cluster.start(BUILD / "bin/tw-limits", settings.threads).succeed().output.split()[0])
-            )
+            bandwidths.append(float(cluster.start(BUILD / "bin/tw-limits", settings.threads).succeed().output))
             *prompt, decode = zip(*speeds.values(), strict=True)
             prompts += [(f"{work.title}, prompt", work.weight_type, row, 0.0) for row in prompt]
             decodes.append((f"{work.title}, decode", work.weight_type, decode, _bytes_per_token(path, work)))

@@ -1,6 +1,6 @@
-// Prints what this machine can do at best with a number of threads: bytes read from memory, and products of bytes
-// added up, both per second. It is compiled for the CPU at hand.
+// Prints how many bytes a second a number of threads can read from memory at best.
 #include <pthread.h>
+#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -8,35 +8,9 @@
 
 #include "core/clock.h"
 
-#if defined(__AVX512VNNI__)
-#include <immintrin.h>
-typedef __m512i vector;
-#define ADD_PRODUCTS(sum, a, b) _mm512_dpbusd_epi32(sum, a, b)
-#elif defined(__AVX2__)
-#include <immintrin.h>
-typedef __m256i vector;
-#define ADD_PRODUCTS(sum, a, b) _mm256_add_epi16(sum, _mm256_maddubs_epi16(a, b))
-#elif defined(__ARM_FEATURE_DOTPROD)
-#include <arm_neon.h>
-typedef int32x4_t vector;
-#define ADD_PRODUCTS(sum, a, b) vdotq_s32(sum, (int8x16_t)(a), (int8x16_t)(b))
-#else
-typedef uint8_t vector __attribute__((vector_size(16)));
-#define ADD_PRODUCTS(sum, a, b) ((sum) + (a) * (b))
-#endif
-
-#ifdef __aarch64__
-#define FORGET(value) __asm__ volatile("" : "+w"(value))
-#else
-#define FORGET(value) __asm__ volatile("" : "+v"(value))
-#endif
-
-#define UNROLLED _Pragma("GCC unroll 16")
 #define MAX_THREADS 1024
 #define MEMORY TW_GIB
 #define LINE 64
-#define ROUNDS 10000000
-#define SUMS 12
 #define TRIES 5
 
 typedef struct {
@@ -59,25 +33,13 @@ static void *read_share(void *context) {
     return (void)kept, NULL;
 }
 
-static void *multiply(void *context) {
-    vector sums[SUMS] = {0}, factor = {0};
-    for (int round = 0; round < ROUNDS; round++) {
-        UNROLLED for (int i = 0; i < SUMS; i++) {
-            FORGET(factor);
-            sums[i] = ADD_PRODUCTS(sums[i], factor, factor);
-            FORGET(sums[i]);
-        }
-    }
-    return context;
-}
-
-static double best_time(void *(*work)(void *), share *shares, size_t threads) {
+static double best_time(share *shares, size_t threads) {
     int64_t best = INT64_MAX;
     for (int try = 0; try < TRIES; try++) {
         pthread_t started[MAX_THREADS];
         const int64_t start = tw_now();
         for (size_t i = 0; i < threads; i++) {
-            if (pthread_create(&started[i], NULL, work, &shares[i]) != 0) {
+            if (pthread_create(&started[i], NULL, read_share, &shares[i]) != 0) {
                 abort();
             }
         }
@@ -105,10 +67,9 @@ int main(int argc, char **argv) {
         for (size_t i = 0; i < threads; i++) {
             shares[i] = (share){memory + MEMORY / threads * i, MEMORY / threads, 1u << way / 2, way % 2 * 1024};
         }
-        const double rate = MEMORY / best_time(read_share, shares, threads);
+        const double rate = MEMORY / best_time(shares, threads);
         bandwidth = TW_MAX(bandwidth, rate);
     }
-    const double products = (double)(threads * ROUNDS * SUMS * sizeof(vector)) / best_time(multiply, shares, threads);
-    printf("%.0f %.0f\n", bandwidth, products);
+    printf("%.0f\n", bandwidth);
     return EXIT_SUCCESS;
 }
